@@ -1,0 +1,16 @@
+from .checking.report import Report as Report
+from .checking.verdict import check_draws as check_draws
+from .decisions.prediction import Prediction as Prediction
+from .decisions.rules import predict as predict
+from .decisions.thresholds import Threshold as Threshold
+from .decisions.thresholds import best_threshold as best_threshold
+from .errors import ImpossibleDataError as ImpossibleDataError
+from .errors import IntractableModelError as IntractableModelError
+from .exact.planner import exact_posterior as exact_posterior
+from .files.bif import read_bif as read_bif
+from .files.saved import load as load
+from .files.saved import save as save
+from .posterior import Hypothesis as Hypothesis
+from .posterior import Posterior as Posterior
+from .sampling.front import sample as sample
+from .scenarios.catalogue import load_scenario as load_scenario

@@ -1,0 +1,95 @@
+"""Explains data of probability zero, by a smallest set of observations that contradict each other."""
+
+import time
+
+import numpy as np
+
+from ppl_bayes.errors import ImpossibleDataError
+from ppl_bayes.exact.discrete import Limits, TooLargeError
+from ppl_bayes.exact.enumeration import UndefinedDensityError
+from ppl_bayes.exact.products import solve_product
+from ppl_bayes.graph.density import Density
+from ppl_bayes.graph.factors import Domains, group_by_scope
+from ppl_bayes.graph.ops import Array
+from ppl_bayes.graph.program import Program
+from ppl_bayes.graph.structure import scopes, summands
+from ppl_bayes.runtime import listing
+
+_SECONDS = 5
+
+
+def impossible_data(
+    density: Density, domains: Domains | None, limits: Limits
+) -> ImpossibleDataError:
+    opening = "The data have probability zero under this model"
+    owners = density.owner_list[len(density.variables) :]
+    for variable in density.variables.values():
+        if density.tape.is_const(density.elementwise[variable.rv], -np.inf).any():
+            return ImpossibleDataError(
+                f"The prior of `{variable.name}` gives every value probability zero: its "
+                "parameters are invalid."
+            )
+    nodes = np.concatenate([[], *(density.elementwise[owner].ravel() for owner in owners)]).astype(
+        int
+    )
+    culprits = np.flatnonzero(density.tape.is_const(nodes, -np.inf)).tolist()
+    cause = "no hypothesis can produce {}"
+    if not culprits and domains is not None:
+        try:
+            culprits = _conflict(density, domains, limits, nodes)
+        except (TooLargeError, UndefinedDensityError, TimeoutError):
+            culprits = []
+        cause += " together" * (len(culprits) > 1)
+    if culprits:
+        named = listing(_describe(density, place) for place in sorted(culprits)[:100])
+    else:
+        named = listing(f"`{owner.name}`" for owner in owners or density.owner_list)
+    return ImpossibleDataError(
+        f"{opening}: {cause.format(named)}. Check those values, or let the likelihood allow noise."
+    )
+
+
+def _conflict(density: Density, domains: Domains, limits: Limits, nodes: Array) -> list[int]:
+    tape, deadline = density.tape, time.monotonic() + _SECONDS
+
+    def is_possible(chosen: list[int]) -> bool:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        with tape.scratch():
+            terms = np.concatenate(
+                [density.terms[density.is_prior], *summands(tape, nodes[chosen])]
+            )
+            used = scopes(Program(tape, terms))
+            kept = [i for i, scope in enumerate(used) if density.discrete[list(scope)].all()]
+            groups = group_by_scope(terms[kept], [used[i] for i in kept], domains)
+            return solve_product(tape, domains, groups, [], limits).log_total > -np.inf
+
+    found: list[int] = []
+    end = len(nodes)
+    if is_possible(list(range(end))):
+        return found
+    while is_possible(found):
+        # The shortest impossible run of observations ends in one that the conflict needs.
+        start = 0
+        while end - start > 1:
+            middle = (start + end) // 2
+            start, end = (
+                (middle, end) if is_possible(found + list(range(middle))) else (start, middle)
+            )
+        end -= 1
+        found.append(end)
+    return found
+
+
+def _describe(density: Density, place: int) -> str:
+    for owner in density.owner_list[len(density.variables) :]:
+        shape = density.elementwise[owner].shape
+        if place < density.elementwise[owner].size:
+            position = np.unravel_index(place, shape)
+            name = density.labels.element(owner.name, shape, position)
+            value = np.asarray(density.reader.constants.get(owner, np.zeros(0)))
+            if value.shape != shape:
+                return f"`{name}`"
+            return f"`{name}` = {density.labels.state(owner.name, value[position])}"
+        place -= density.elementwise[owner].size
+    raise IndexError(place)

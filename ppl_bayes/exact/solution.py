@@ -1,0 +1,165 @@
+"""A solved model, over sites: a distribution of the discrete ones, and blocks given those."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.exact.discrete import DiscreteSolver, Limits, TooLargeError
+from ppl_bayes.exact.enumeration import UndefinedDensityError
+from ppl_bayes.exact.groups import Block
+from ppl_bayes.exact.products import solve_product
+from ppl_bayes.graph.density import Density
+from ppl_bayes.graph.factors import Domains, Factor, digits, group_by_scope
+from ppl_bayes.graph.ops import Array
+from ppl_bayes.graph.program import Program
+from ppl_bayes.graph.structure import Scope, scopes
+from ppl_bayes.graph.unconstrained import Unconstrained
+from ppl_bayes.runtime import count_text, listing
+
+type Table = tuple[Scope, Callable[[], Factor]]
+
+
+@contextmanager
+def in_users_words(density: Density, domains: Domains, doing: str) -> Iterator[None]:
+    """Turn the solvers' failures, which know only site numbers, into errors that name variables."""
+    try:
+        yield
+    except TooLargeError as failure:
+        raise IntractableModelError(
+            f"{doing} needs {count_text(failure.entries)} states or table entries, above the limit "
+            f"of {failure.limit:,}. The largest factor joins {len(failure.scope):,} element(s) of "
+            f"{density.names(failure.scope)}, and has {count_text(domains.count(failure.scope))} "
+            "states. Make those variables smaller or fix some, raise max_states, or use pb.sample."
+        ) from None
+    except UndefinedDensityError as failure:
+        state = listing(
+            f"{density.site_name(site)} = {domains.low[site] + index:.0f}"
+            for site, index in failure.state.items()
+        )
+        raise ValueError(
+            f"The model's log density is undefined (NaN or +inf) at {state or 'every state'}, which "
+            "nothing else rules out. Look for an index beyond its array, or the log of a negative."
+        ) from None
+
+
+def block_table(block: Block, domains: Domains, scores: Callable[[Array], Array]) -> Table:
+    scope = domains.varying(block.group.scope)
+    return scope, lambda: Factor(
+        scope, scores(domains.grid(block.group.scope)).reshape(domains.shape(scope))
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    coordinates: Unconstrained
+    domains: Domains
+    blocks: Sequence[Block]
+    solver: DiscreteSolver
+    limits: Limits
+    tables: Sequence[Array]  # each block's log mass, for every state of its scope when first solved
+    first_domains: Domains
+    log_neglected: float = -np.inf
+    learned: tuple[int, ...] = ()  # terms that hold given Deterministics at their values
+    given_sites: frozenset[int] = frozenset()
+
+    @property
+    def density(self) -> Density:
+        return self.coordinates.density
+
+    @cached_property
+    def block_of(self) -> dict[int, Block]:
+        return {site: block for block in self.blocks for site in block.group.sites}
+
+    @cached_property
+    def discrete_terms(self) -> Array:
+        """Positions of the terms that belong to no block."""
+        taken = [block.group.terms for block in self.blocks]
+        return np.setdiff1d(np.arange(len(self.density.terms)), np.concatenate([[], *taken]))
+
+    @property
+    def quadrature_error(self) -> float:
+        return sum(block.error for block in self.blocks)
+
+    @property
+    def truncation_error(self) -> float:
+        return float(np.exp(min(self.log_neglected - self.solver.log_total, 0)))
+
+    def explained(self, doing: str) -> AbstractContextManager[None]:
+        return in_users_words(self.density, self.domains, doing)
+
+    def mass_table(self, number: int) -> Table:
+        block, first = self.blocks[number], self.first_domains
+
+        def stored(values: Array) -> Array:
+            position = np.zeros(values.shape[1], int)
+            for site, row in zip(block.group.scope, values):
+                position = position * first.sizes[site] + (row - first.low[site]).astype(int)
+            return self.tables[number][position]
+
+        return block_table(block, self.domains, stored)
+
+    def solver_for(self, nodes: Array, tables: Sequence[Table]) -> DiscreteSolver:
+        """Solve another product over the same sites; what has been learned still holds."""
+        tape = self.density.tape
+        nodes = np.append(nodes, self.learned).astype(int)
+        terms = group_by_scope(nodes, scopes(Program(tape, nodes)), self.domains)
+        return solve_product(tape, self.domains, terms, tables, self.limits)
+
+    def given(self, indices: Mapping[int, int], terms: Sequence[int]) -> "Solution":
+        """After learning some sites' value indices, and that some terms are not minus infinity."""
+        sizes = self.domains.sizes
+        evidence = {site: index for site, index in indices.items() if sizes[site] > 1}
+        learned = replace(
+            self,
+            domains=self.domains.fixed(evidence),
+            learned=(*self.learned, *terms),
+            given_sites=self.given_sites.union(indices),
+            solver=self.solver if terms else self.solver.given(evidence),
+        )
+        if not terms:
+            return learned
+        tables = [learned.mass_table(number) for number in range(len(self.blocks))]
+        with learned.explained("Conditioning on that Deterministic"):
+            solver = learned.solver_for(self.density.terms[self.discrete_terms], tables)
+        return replace(learned, solver=solver)
+
+    def marginal(self, site: int) -> Array:
+        """Over the site's current domain."""
+        return self.solver.marginal(site) if self.domains.sizes[site] > 1 else np.ones(1)
+
+    def states(self, wanted: Sequence[Scope]) -> Iterator[tuple[Array, Array]]:
+        """For each scope, its possible states as ``(scope, states)`` values, and their weights."""
+        varying = [self.domains.varying(scope) for scope in wanted]
+        joints = self.solver.joints([scope for scope in varying if len(scope) > 1])
+        for scope, free in zip(wanted, varying):
+            if len(free) > 1:
+                with self.explained("That question"):
+                    joint = next(joints)
+            else:
+                joint = self.marginal(free[0]) if free else np.ones(())
+            possible = np.flatnonzero(joint)
+            yield self._values(scope, free, possible, joint.shape), joint.ravel()[possible]
+
+    def _values(self, scope: Scope, free: Scope, flat: Array, shape: tuple[int, ...]) -> Array:
+        # The narrowest type: a joint over 24 bits has 24 rows of 16 million values.
+        low = self.domains.low[list(scope)]
+        largest = max([1, *np.abs(low), *(low + self.domains.shape(scope))])
+        values = np.empty((len(scope), len(flat)), np.min_scalar_type(-int(largest) - 1))
+        for start in range(0, len(flat), 2**18):
+            indices = digits(flat[start : start + 2**18], shape)
+            values[:, start : start + 2**18] = self.domains.values(
+                np.array(scope, int), free, indices
+            )
+        return values
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """Independent states, ``(sites, count)``."""
+        states = np.repeat(self.domains.low[:, None], count, axis=1)
+        states[list(self.solver.sites)] += self.solver.sample(count, rng)
+        for block in self.blocks:
+            states[list(block.group.sites)] = block.sample(states[list(block.group.scope)], rng)
+        return states

@@ -1,0 +1,120 @@
+"""Cuts unbounded counts off, with a proven bound on the posterior mass that this neglects.
+
+The neglected part of the evidence is at most the prior probability that some count passes its cut,
+times the largest value that the likelihood can take anywhere.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import xlogy
+
+from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.graph.density import FreeVariable
+from ppl_bayes.graph.distributions import is_custom, parameters
+from ppl_bayes.graph.ops import Array
+from ppl_bayes.graph.program import Program
+from ppl_bayes.graph.snapshot import is_discrete
+from ppl_bayes.graph.unconstrained import Unconstrained
+
+_WAY_OUT = "Bound it yourself, with pm.Truncated or pm.DiscreteUniform, or use pb.sample."
+
+
+@dataclass(frozen=True)
+class Truncation:
+    low: Array
+    high: Array
+    log_neglected: float  # a bound on the evidence left out
+
+
+def truncate(coordinates: Unconstrained, depth: float) -> Truncation:
+    """Cut each site where its prior tail is below ``exp(-depth)``, whatever its parents' values."""
+    density, tape = coordinates.density, coordinates.tape
+    low = np.where(density.discrete, density.low, np.fmax(tape.low[coordinates.natural], -np.inf))
+    high = np.where(density.discrete, density.high, np.fmin(tape.high[coordinates.natural], np.inf))
+    unbounded = np.flatnonzero(density.discrete & np.isinf(high - low))
+    ceiling = _likelihood_ceiling(coordinates, low, high, density.names(unbounded))
+    n_cuts = 0
+    for variable in density.variables.values():
+        sites = variable.sites.ravel()
+        if variable.discrete and np.isinf(high - low)[sites].any():
+            low, high = density.narrowed(low, high)
+        if not np.isinf(high - low)[sites].any():
+            continue
+        ranges = [
+            [
+                np.broadcast_to(end, variable.sites.shape).ravel()
+                for end in _range(coordinates, x, low, high)
+            ]
+            for x in (parameters(density.reader, variable.rv) if variable.family in _TAILS else [])
+        ]
+        with np.errstate(all="ignore"):
+            floor, cut = _cuts(variable, ranges, depth)
+        low[sites], high[sites] = np.fmax(low[sites], floor), np.fmin(high[sites], cut)
+        n_cuts += 2 * len(sites)
+        if variable.discrete and np.isinf(high - low)[sites].any():
+            raise IntractableModelError(
+                f"`{variable.name}` has infinitely many values, and no bound is known on the prior "
+                f"probability of the large ones. {_WAY_OUT}"
+            )
+    return Truncation(low, np.maximum(low, high), ceiling + np.log(n_cuts) - depth)
+
+
+def _range(coordinates: Unconstrained, nodes: Array, low: Array, high: Array) -> list[Array]:
+    program = Program(coordinates.tape, nodes)
+    ends = program.bounds(low[program.slots, None], high[program.slots, None])
+    return [end.reshape(nodes.shape) for end in ends]
+
+
+def _likelihood_ceiling(coordinates: Unconstrained, low: Array, high: Array, names: str) -> float:
+    density, total = coordinates.density, 0.0
+    for owner, nodes in density.elementwise.items():
+        if owner in density.snapshot.free:
+            improper = density.variables[owner.name].family in ("Flat", "HalfFlat")
+            total += np.inf if improper or is_custom(owner) else 0.0
+        elif owner in density.snapshot.potentials or is_custom(owner) or not is_discrete(owner):
+            total += _range(coordinates, nodes, low, high)[1].sum()
+        if not total < np.inf:
+            raise IntractableModelError(
+                f"{names} has infinitely many values, and the large ones cannot be neglected, "
+                f"because no upper bound is known on the term `{owner.name}`. {_WAY_OUT}"
+            )
+    return total
+
+
+_TAILS = (
+    "Poisson", "NegativeBinomial", "Geometric", "Gamma", "Exponential", "Normal", "HalfNormal",
+    "LogNormal",
+)  # fmt: skip
+
+
+def _cuts(variable: FreeVariable, ranges: list[list[Array]], depth: float) -> tuple[Array, Array]:
+    """Chernoff bounds, at the parameters that make the tail heaviest. NaN where there is none."""
+    none = np.full(variable.sites.size, np.nan)
+    match variable.family, ranges:
+        case "Poisson", [(_, rate)]:
+            return none, np.ceil(_beyond(rate, lambda k: k - rate - xlogy(k, k / rate), depth))
+        case (("NegativeBinomial" | "Geometric"), [*successes, (p, _)]):
+            n = successes[0][1] if successes else 1.0
+
+            def log_tail(k: Array) -> Array:
+                return xlogy(n, p * (n + k) / n) + xlogy(k, (1 - p) * (n + k) / k)
+
+            mean = np.where(p > 0, n * (1 - p) / p, np.nan)
+            return none, np.ceil(_beyond(mean, log_tail, depth)) + 1
+        case (("Gamma" | "Exponential"), [*shape, (_, scale)]):
+            a = shape[0][1] if shape else np.ones_like(scale)
+            return none, scale * _beyond(a, lambda x: a - x + xlogy(a, x / a), depth)
+        case (("Normal" | "HalfNormal" | "LogNormal"), [(least, most), (_, sd)]):
+            reach = sd * np.sqrt(2 * depth)
+            ends = least - reach, most + reach
+            return (np.exp(ends[0]), np.exp(ends[1])) if variable.family == "LogNormal" else ends
+    return none, none
+
+
+def _beyond(mean: Array, log_tail: Callable[[Array], Array], depth: float) -> Array:
+    """A point above the mean where the bound on the tail has fallen to ``exp(-depth)``."""
+    candidates = np.maximum(mean, 0) + 1.05 ** np.arange(750)[:, None]
+    deep = log_tail(candidates) <= -depth
+    return np.where(deep.any(axis=0), candidates[deep.argmax(axis=0), np.arange(len(mean))], np.nan)

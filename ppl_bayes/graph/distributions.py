@@ -1,0 +1,71 @@
+"""Which of PyMC's distributions a random variable has, and the nodes of its parameters."""
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.basic import Variable
+from pytensor.tensor.random.op import RandomVariable
+
+from ppl_bayes.graph.ops import Array
+from ppl_bayes.graph.reader import Reader
+
+_FAMILIES = {
+    getattr(pm, name).rv_type: name
+    for name in (
+        "Bernoulli", "Beta", "BetaBinomial", "Binomial", "Categorical", "Dirichlet",
+        "DirichletMultinomial", "DiscreteUniform", "Exponential", "Flat", "Gamma", "Geometric",
+        "HalfFlat", "HalfNormal", "InverseGamma", "LogNormal", "Multinomial", "MvNormal",
+        "NegativeBinomial", "Normal", "Poisson", "Uniform",
+    )
+}  # fmt: skip
+_WITH_ATOMS = ("Censored", "DiracDelta", "Hurdle")
+
+
+def family(rv: Variable) -> str | None:
+    """The distribution's name in PyMC, if it is one that some method treats specially."""
+    return _FAMILIES.get(type(rv.owner.op)) if rv.owner else None
+
+
+def parameters(reader: Reader, rv: Variable) -> list[Array]:
+    """In PyTensor's order and form: a Gamma has (shape, scale), an Exponential its scale."""
+    return [reader.nodes(param) for param in rv.owner.op.dist_params(rv.owner)]
+
+
+def is_elementwise(rv: Variable) -> bool:
+    """Whether the log density has one indivisible term for each element."""
+    op = rv.owner.op if rv.owner else None
+    return isinstance(op, RandomVariable) and op.ndim_supp == 0 and not is_custom(rv)
+
+
+def is_custom(rv: Variable) -> bool:
+    """Whether the user wrote its density, which then need not sum to one."""
+    return any("Custom" in base.__name__ for base in type(rv.owner.op).__mro__)
+
+
+def has_atoms(rv: Variable, free: list[Variable]) -> bool:
+    """Whether a real-valued variable gives single points a probability of their own."""
+    parts = [rv, *(x for x in rv.owner.inputs if x.owner and x not in free)]
+    return any(word in type(x.owner.op).__name__ for x in parts for word in _WITH_ATOMS)
+
+
+def has_random_shape(reader: Reader, rv: Variable) -> bool:
+    if None not in rv.type.shape or not isinstance(rv.owner.op, RandomVariable):
+        return False
+    size = rv.owner.op.size_param(rv.owner)
+    return hasattr(size, "ndim") and not reader.tape.is_const(reader.nodes(size)).all()
+
+
+def support(reader: Reader, rv: Variable) -> tuple[Array | float, Array | float]:
+    """Bounds that hold a discrete variable's values, whatever its parents' values are."""
+    name, tape = family(rv), reader.tape
+    if name in ("Poisson", "NegativeBinomial", "Geometric", "Bernoulli"):
+        return float(name == "Geometric"), 1.0 if name == "Bernoulli" else np.inf
+    if name is None:
+        return -np.inf, np.inf
+    params = parameters(reader, rv)
+    if name == "Categorical":
+        return 0.0, params[0].shape[-1] - 1.0
+    last = params[1 if name == "DiscreteUniform" else 0]
+    high = np.where(np.isnan(tape.high[last]), np.inf, np.floor(tape.high[last]))
+    if name == "DiscreteUniform":
+        return np.where(np.isnan(tape.low[params[0]]), -np.inf, np.ceil(tape.low[params[0]])), high
+    return 0.0, high[..., None] if name.endswith("Multinomial") else high

@@ -1,0 +1,100 @@
+"""Converts between states of sites and the ``DataTree`` that PyMC and ArviZ use."""
+
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppl_bayes.graph.density import Density
+from ppl_bayes.graph.ops import Array
+
+_MAX_VALUES = 2**28
+
+
+def require_room(density: Density, count: int) -> None:
+    if count * density.n_sites > _MAX_VALUES:
+        raise ValueError(
+            f"{count:,} draws of {density.n_sites:,} element(s) are above the limit of "
+            f"{_MAX_VALUES:,} values (2 GB). Ask for fewer draws or chains."
+        )
+
+
+def to_datatree(
+    density: Density,
+    states: Array,
+    attrs: Mapping[str, Any],
+    sample_stats: Mapping[str, Array] | None = None,
+) -> xr.DataTree:
+    """From ``(sites, chains, draws)``, with Deterministics, observed data and constant data."""
+    snapshot, labels, layout = density.snapshot, density.labels, states.shape[1:]
+    flat = states.reshape(len(states), -1)
+    draws = {name: density.values(name, flat) for name in snapshot.quantities}
+    observed_as = {snapshot.values[rv] for rv in snapshot.observed}
+    groups = {
+        "posterior": {name: x.reshape(*layout, *x.shape[1:]) for name, x in draws.items()},
+        "sample_stats": sample_stats or {},
+        "observed_data": {rv.name: density.reader.constants[rv] for rv in snapshot.observed},
+        "constant_data": {
+            data.name: value
+            for data, value in snapshot.data.items()
+            if data.name in snapshot.named and data not in observed_as
+        },
+    }
+    attrs = {
+        "inference_library": "ppl_bayes",
+        "inference_library_version": version("ppl-bayes"),
+        **attrs,
+    }
+    datasets = {}
+    for group, arrays in groups.items():
+        before = () if group.endswith("data") else ("chain", "draw")
+        variables, coords = {}, {dim: np.arange(n) for dim, n in zip(before, layout)}
+        for name, values in arrays.items():
+            shape = np.shape(values)[len(before) :]
+            variables[name] = ([*before, *labels.dims(name, shape)], np.array(values))
+            coords |= labels.coords(name, shape)
+        if arrays:
+            datasets[group] = xr.Dataset(variables, coords, attrs)
+    tree = xr.DataTree.from_dict(datasets)
+    tree.attrs.update(attrs)
+    return tree
+
+
+def posterior_group(draws: Any) -> xr.Dataset:
+    if isinstance(draws, xr.DataTree):
+        if "posterior" not in draws.children and "draw" not in draws.dims:
+            raise ValueError("The draws have no `posterior` group.")
+        draws = draws.children.get("posterior", draws).to_dataset()
+    if not isinstance(draws, xr.Dataset):
+        raise TypeError(f"The draws must be an xarray.DataTree, not {type(draws).__name__}.")
+    if not (draws.sizes.get("chain") and draws.sizes.get("draw")):
+        raise ValueError("The draws need non-empty dimensions `chain` and `draw`.")
+    return draws
+
+
+def read_draws(density: Density, draws: xr.Dataset, name: str) -> Array:
+    """A quantity's draws as ``(elements, chains, draws)``, matched to the model by label."""
+    if name not in draws:
+        raise ValueError(f"The draws have no variable `{name}`, which the model has.")
+    array, shape = draws[name], density.quantity(name).nodes.shape
+    if not {"chain", "draw"} <= set(array.dims) or array.dtype.kind not in "biuf":
+        raise ValueError(f"The draws of `{name}` must be numbers along `chain` and `draw`.")
+    coords = density.labels.coords(name, shape)
+    if set(array.dims) == {"chain", "draw", *coords}:
+        array = array.transpose(*coords, ...)
+    array = array.transpose(..., "chain", "draw")
+    if array.shape[:-2] != shape:
+        raise ValueError(
+            f"`{name}` has shape {shape} in the model, but {array.shape[:-2]} in the draws."
+        )
+    for dim, labels in coords.items():
+        if dim in array.indexes and len(set(labels) & set(array.indexes[dim])) == len(labels):
+            array = array.isel({dim: array.indexes[dim].get_indexer(labels)})
+    return array.to_numpy().astype(float).reshape(-1, *array.shape[-2:])
+
+
+def read_states(density: Density, draws: xr.Dataset) -> Array:
+    """All free variables' draws, as ``(sites, chains, draws)``."""
+    return np.concatenate([read_draws(density, draws, name) for name in density.variables])

@@ -1,0 +1,160 @@
+"""Terms over discrete sites, as tables of log values."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ppl_bayes.graph.ops import Array
+from ppl_bayes.graph.program import Program
+from ppl_bayes.graph.structure import Scope
+from ppl_bayes.graph.tape import Tape
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """Axis ``i`` of the table runs over the values of site ``scope[i]``, from its lowest."""
+
+    scope: Scope
+    table: Array
+
+
+@dataclass(frozen=True, eq=False)
+class LazyFactor:
+    """A factor too large to store: a function of ``(scope, lanes)`` value indices."""
+
+    scope: Scope
+    function: Callable[[Array], Array]
+    cost: int
+
+
+@dataclass(frozen=True, eq=False)
+class Domains:
+    """The lowest value and the number of values of each discrete site."""
+
+    low: Array
+    sizes: dict[int, int]
+
+    @classmethod
+    def between(cls, low: Array, high: Array, finite: Array) -> "Domains":
+        sizes = {site: int(high[site] - low[site]) + 1 for site in np.flatnonzero(finite).tolist()}
+        return cls(np.where(finite, low, 0), sizes)
+
+    def fixed(self, indices: Mapping[int, int]) -> "Domains":
+        low = self.low.copy()
+        low[list(indices)] += list(indices.values())
+        return Domains(low, self.sizes | dict.fromkeys(indices, 1))
+
+    def grid(self, scope: Scope) -> Array:
+        """Every state of the sites, as ``(scope, states)`` values."""
+        varying = self.varying(scope)
+        indices = digits(np.arange(self.count(varying)), self.shape(varying))
+        return self.values(np.array(scope, int), varying, indices)
+
+    def varying(self, scope: Iterable[int]) -> Scope:
+        return tuple(site for site in scope if self.sizes.get(site, 1) > 1)
+
+    def shape(self, scope: Iterable[int]) -> tuple[int, ...]:
+        return tuple(self.sizes[site] for site in scope)
+
+    def count(self, scope: Iterable[int]) -> int:
+        return math.prod(size**times for size, times in Counter(self.shape(scope)).items())
+
+    def values(self, slots: Array, scope: Scope, indices: Array) -> Array:
+        """States of ``slots``, given the value indices of those in ``scope``."""
+        states = np.repeat(self.low[slots, None], indices.shape[1], axis=1)
+        rows = np.flatnonzero(np.isin(slots, scope))
+        states[rows] += indices[np.searchsorted(scope, slots[rows])]
+        return states
+
+
+def digits(flat: Array, shape: Sequence[int]) -> Array:
+    """Positions in an array of this shape, ``(axes, lanes)``."""
+    return np.array(np.unravel_index(flat, shape)) if len(shape) else np.zeros((0, len(flat)), int)
+
+
+def group_by_scope(nodes: Array, scopes: Sequence[Scope], domains: Domains) -> dict[Scope, Array]:
+    groups = defaultdict(list)
+    varying = {scope: domains.varying(scope) for scope in set(scopes)}
+    for node, scope in zip(nodes.tolist(), scopes):
+        groups[varying[scope]].append(node)
+    return {scope: np.array(members) for scope, members in groups.items()}
+
+
+def lazy_factor(tape: Tape, scope: Scope, nodes: Array, domains: Domains) -> LazyFactor:
+    program = Program(tape, nodes)
+
+    def function(indices: Array) -> Array:
+        return program.total(domains.values(program.slots, scope, indices))
+
+    return LazyFactor(scope, function, program.cost)
+
+
+@dataclass
+class _Batch:
+    """Scopes that one grid can tabulate together, because each site keeps to one of its axes."""
+
+    shape: tuple[int, ...]
+    axis_of: dict[int, int] = field(default_factory=dict)
+    scopes: list[Scope] = field(default_factory=list)
+
+    def admit(self, scope: Scope, sizes: Mapping[int, int]) -> bool:
+        taken = [self.axis_of[site] for site in scope if site in self.axis_of]
+        if len(set(taken)) < len(taken):
+            return False
+        for site in scope:
+            if site not in self.axis_of:
+                self.axis_of[site] = next(
+                    axis
+                    for axis, size in enumerate(self.shape)
+                    if size == sizes[site] and axis not in taken
+                )
+                taken.append(self.axis_of[site])
+        self.scopes.append(scope)
+        return True
+
+
+def tabulate(tape: Tape, groups: Mapping[Scope, Array], domains: Domains) -> list[Factor]:
+    """Sum each group's terms over its scope. A chain of any length needs only a few passes."""
+    batches: dict[tuple[int, ...], list[_Batch]] = defaultdict(list)
+    for scope in sorted(groups):
+        shape = tuple(sorted(domains.shape(scope)))
+        if not any(batch.admit(scope, domains.sizes) for batch in batches[shape][-4:]):
+            batches[shape].append(_Batch(shape))
+            batches[shape][-1].admit(scope, domains.sizes)
+    return [
+        factor
+        for same_shape in batches.values()
+        for batch in same_shape
+        for factor in _tabulate_batch(tape, batch, groups, domains)
+    ]
+
+
+def _tabulate_batch(
+    tape: Tape, batch: _Batch, groups: Mapping[Scope, Array], domains: Domains
+) -> list[Factor]:
+    members = [groups[scope] for scope in batch.scopes]
+    program = Program(tape, np.concatenate(members))
+    starts = np.cumsum([0, *map(len, members[:-1])])
+    # A site with one value has no axis, and reads a last row of zeros.
+    axes = [batch.axis_of.get(site, -1) for site in program.slots.tolist()]
+    size = math.prod(batch.shape)
+    tables = np.empty((len(members), size))
+    width = max(1, 2**22 // (len(program.outputs) + len(axes)))
+    for start in range(0, size, width):
+        grid = digits(np.arange(start, min(start + width, size)), batch.shape)
+        grid = np.vstack([grid, np.zeros((1, grid.shape[1]))])
+        terms = program(domains.low[program.slots, None] + grid[axes])
+        with np.errstate(invalid="ignore"):
+            sums = np.add.reduceat(terms, starts)
+        if np.isnan(sums).any():
+            sums[np.logical_or.reduceat(terms == -np.inf, starts)] = -np.inf
+        tables[:, start : start + width] = sums
+    return [
+        Factor(
+            scope, table.reshape(batch.shape).transpose([batch.axis_of[s] for s in scope]).copy()
+        )
+        for scope, table in zip(batch.scopes, tables)
+    ]

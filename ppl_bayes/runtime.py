@@ -1,0 +1,62 @@
+"""Threads, progress bars and argument checks shared by the long-running calls."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from numbers import Integral
+
+from joblib import effective_n_jobs
+from rich.console import Console
+from rich.progress import Progress
+
+
+def in_threads[T, R](work: Callable[[T], R], items: Sequence[T], n_jobs: int) -> Iterator[R]:
+    """Yield ``work(item)`` in the items' order, so results never depend on ``n_jobs``."""
+    workers = min(effective_n_jobs(n_jobs), len(items))
+    if workers <= 1:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(workers) as pool:
+        # A few at a time bounds the memory held by finished results, and the wait after Ctrl-C.
+        for start in range(0, len(items), 8 * workers):
+            yield from pool.map(work, items[start : start + 8 * workers])
+
+
+@contextmanager
+def progress(description: str, total: float, *, show: bool) -> Iterator[Callable[[float], None]]:
+    """Give a function that advances a bar on standard error, drawn only where someone watches."""
+    console = Console(stderr=True) if show else None
+    if console is None or not (console.is_terminal or console.is_jupyter):
+        yield lambda amount: None
+        return
+    with Progress(console=console, transient=True) as bar:
+        task = bar.add_task(description, total=total)
+        yield lambda amount: bar.advance(task, amount)
+
+
+def require_count(name: str, value: object, minimum: int = 1) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < minimum:
+        raise ValueError(f"`{name}` must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"`{name}` must be one of {', '.join(choices)}; not {value!r}.")
+
+
+def as_names(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Join the first few items for a message, and count the rest."""
+    words = [str(item) for item in items]
+    rest = f" and {len(words) - most:,} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest
+
+
+def count_text(count: int) -> str:
+    """Write a count of states, however large."""
+    if count < 10**15:
+        return f"{count:,}"
+    return f"about 10^{round(count.bit_length() * 0.30103)}"
