@@ -69,9 +69,13 @@ class Labels:
     def value(self, name: str, given: Any) -> NDArray[Any]:
         """Numbers for what a user gives as a quantity's value: numbers, or names of states."""
         array = np.asarray(given)
+        states = [str(state) for state in self.states(name)]
+        if array.dtype == bool and states:  # a network may well list "True" first
+            spelling = {state.lower(): state for state in states}
+            words = [spelling.get(str(each).lower(), str(each)) for each in array.flat]
+            array = np.reshape(words, array.shape)
         if array.dtype.kind in "biuf":
             return array.astype(float)
-        states = [str(state) for state in self.states(name)]
         for word in array.flat:
             if word not in states:
                 valid = f"Its states are {listing(states, 20)}" if states else "Give a number"

@@ -168,5 +168,6 @@ def _in_order(tree: Tree, losses: Array, n_summed: int, most: int) -> Iterator[t
             for other in others:
                 if row[other] > -np.inf:
                     heapq.heappush(heap, (lost - row[other], next(counter), bucket, other, state))
-        heap = heapq.nsmallest(most, heap)
+        if len(heap) > 4 * most:
+            heap = heapq.nsmallest(most, heap)
         yield lost, state

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
+from scipy import stats
 
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact import quantiles
@@ -94,7 +95,7 @@ class Affine:
             variances[part] += posterior.variance(sites, slopes)
         return np.sqrt(self.weights @ variances)
 
-    def _components(self) -> list[tuple[Array, Array, Array, Any]] | None:
+    def components(self) -> list[tuple[Array, Array, Array, Any]] | None:
         """Weights, centres and signed scales, with the law of the variable that they scale."""
         parts = list(self._parts())
         laws = [x.sum_law(sites) if isinstance(x, Gaussian) else None for _, x, sites, _ in parts]
@@ -102,7 +103,7 @@ class Affine:
             variances = np.zeros_like(self.offset)
             for part, posterior, sites, slopes in parts:
                 variances[part] += posterior.variance(sites, slopes)
-            return [(self.weights, self._means(), np.sqrt(variances), laws[0])]
+            return [(self.weights, self._means(), np.sqrt(variances), stats.norm())]
         if len({self._solution.block_of[site] for site in self._sites}) > 1:
             return None
         found = []
@@ -120,9 +121,9 @@ class Affine:
         return found
 
     def quantiles(self, levels: Array) -> Array:
-        components = self._components()
+        components = self.components()
         if components is not None:
-            return np.array([_mixture_quantile(components, level) for level in levels])
+            return np.array([mixture_quantile(components, level) for level in levels])
         solution, rest = self._solution, (self._scope, self._values, self.weights)
         if len(self._nodes) == 1:
             return NumericLaw(solution, self._nodes, *rest).quantiles(levels)
@@ -131,7 +132,7 @@ class Affine:
         )
 
 
-def _mixture_quantile(components: list[tuple[Array, Array, Array, Any]], level: float) -> Array:
+def mixture_quantile(components: list[tuple[Array, Array, Array, Any]], level: float) -> Array:
     with np.errstate(divide="ignore", invalid="ignore"):
         each = np.vstack([
             centres + np.where(scales == 0, 0, scales * np.where(scales > 0, law.ppf(level), law.isf(level)))

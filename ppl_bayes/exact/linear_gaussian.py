@@ -57,6 +57,8 @@ class Gaussian(Conjugate):
         self._root = np.linalg.inv(self._upper)
         self._is_weight = np.arange(self._width + bool(scale)) != (scale.site if scale else -1)
         self._column = np.cumsum(self._is_weight) - 1
+        self.scale_sites = [scale.site] if scale else []
+        self.noise_exponent = -scale.power / 2 if scale else 0.0  # of the scale site, in an SD
         if scale:
             self._shape = scale.shape + (repeats.sum() - self._width) / 2
             self._rate = scale.rate + residual / 2

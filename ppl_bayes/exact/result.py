@@ -173,6 +173,7 @@ class ExactPosterior(Posterior):
 
     def probability(self, values: Mapping[str, Any]) -> float:
         tape = self._density.tape
+        # Read before the scratch block below, which would forget their nodes.
         events = [self.quantity(name) for name in values]
         if all(event.discrete for event in events) and events:
             nodes = np.concatenate([event.nodes.ravel() for event in events])

@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 from ppl_bayes.graph.density import Density
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.graph.ops import Array, Op
+from ppl_bayes.graph.program import Program
 
 _MAX_VALUES = 2**28
 
@@ -62,6 +63,23 @@ def to_datatree(
     return tree
 
 
+def add_log_likelihood(tree: xr.DataTree, density: Density, states: Array) -> None:
+    """Add the group that ``az.loo`` needs, unless it is large or some term is a black box."""
+    tape, observed = density.tape, density.snapshot.observed
+    nodes = [density.elementwise[rv] for rv in observed]
+    if not 0 < sum(each.size for each in nodes) * states[0].size <= _MAX_VALUES // 16:
+        return
+    if any((tape.op[each] == Op.OPAQUE).any() for each in nodes):
+        return
+    arrays = {}
+    for rv, each in zip(observed, nodes):
+        program = Program(tape, each)
+        values = program(states[program.slots].reshape(len(program.slots), states[0].size)).T
+        values = values.reshape(*states.shape[1:], *each.shape)
+        arrays[rv.name] = density.labels.array(rv.name, values, ["chain", "draw"])
+    tree["log_likelihood"] = xr.Dataset(arrays)
+
+
 def posterior_group(draws: Any) -> xr.Dataset:
     if isinstance(draws, xr.DataTree):
         if "posterior" not in draws.children and "draw" not in draws.dims:
@@ -81,18 +99,23 @@ def read_draws(density: Density, draws: xr.Dataset, name: str) -> Array:
     array, shape = draws[name], density.quantity(name).nodes.shape
     if not {"chain", "draw"} <= set(array.dims) or array.dtype.kind not in "biuf":
         raise ValueError(f"The draws of `{name}` must be numbers along `chain` and `draw`.")
-    coords = density.labels.coords(name, shape)
-    if set(array.dims) == {"chain", "draw", *coords}:
-        array = array.transpose(*coords, ...)
-    array = array.transpose(..., "chain", "draw")
+    array = aligned(array, density.labels.coords(name, shape))
     if array.shape[:-2] != shape:
         raise ValueError(
             f"`{name}` has shape {shape} in the model, but {array.shape[:-2]} in the draws."
         )
-    for dim, labels in coords.items():
-        if dim in array.indexes and len(set(labels) & set(array.indexes[dim])) == len(labels):
-            array = array.isel({dim: array.indexes[dim].get_indexer(labels)})
     return array.to_numpy().astype(float).reshape(-1, *array.shape[-2:])
+
+
+def aligned(array: xr.DataArray, coords: Mapping[Any, Any]) -> xr.DataArray:
+    """Put chains and draws last, and the rest in the order of ``coords`` where the labels match."""
+    if set(array.dims) == {"chain", "draw", *coords}:
+        array = array.transpose(*coords, ...)
+    for dim, labels in coords.items():
+        index = array.indexes.get(dim)
+        if index is not None and index.is_unique and set(labels) == set(index):
+            array = array.isel({dim: index.get_indexer(labels)})
+    return array.transpose(..., "chain", "draw")
 
 
 def read_states(density: Density, draws: xr.Dataset) -> Array:

@@ -50,7 +50,9 @@ class CompiledGraph:
             return pm.compile([flat], output, on_unused_input="ignore")
 
     def __call__(self, states: Array) -> Array:
-        distinct, inverse = np.unique(states.T, axis=0, return_inverse=True)
+        distinct, inverse = states.T, np.zeros(1, int)
+        if states.shape[1] > 1:
+            distinct, inverse = np.unique(distinct, axis=0, return_inverse=True)
         results = np.full((len(distinct), self.size), np.nan)
         with self._lock:
             function = self._function
@@ -77,9 +79,16 @@ class Reader:
 
     def nodes(self, variable: Variable, *, summed: bool = False) -> Array:
         """The variable's nodes. With ``summed``, only their sum matters to the caller."""
+        known, guards = self._tracer.known, self._tracer.guards
+        mark, n_known, n_guards = self.tape.mark(), len(known), len(guards)
         try:
             return as_nodes(self.tape, self._tracer.trace(variable))
         except (NotScalarError, RecursionError):
+            # The half-made nodes may have filled the tape.
+            self.tape.rewind(mark)
+            del guards[n_guards:]
+            while len(known) > n_known:
+                known.popitem()
             return self._black_box(variable.sum() if summed else variable)
 
     def take_guards(self) -> Array:

@@ -113,17 +113,26 @@ class Tape:
             low=np.nan, high=np.nan,
         )  # fmt: skip
 
-    @contextmanager
-    def scratch(self) -> Iterator[None]:
-        """Forget the nodes made inside the block, so that repeated questions use no more memory."""
-        size, pool, opaques = self.size, len(self.pool), len(self.opaques)
-        try:
-            yield
-        finally:
+    def mark(self) -> tuple[int, int, int]:
+        return self.size, len(self.pool), len(self.opaques)
+
+    def rewind(self, mark: tuple[int, int, int]) -> None:
+        """Forget the nodes made since the mark."""
+        size, pool, opaques = mark
+        if size < self.size:
             for name in _COLUMNS:
                 getattr(self, name)[size : self.size] = 0
             self.log[:size][self.log[:size] >= size] = 0
-            self.size, self.pool, self.opaques = size, self.pool[:pool], self.opaques[:opaques]
+        self.size, self.pool, self.opaques = size, self.pool[:pool], self.opaques[:opaques]
+
+    @contextmanager
+    def scratch(self) -> Iterator[None]:
+        """Forget the nodes made inside the block, so that repeated questions use no more memory."""
+        mark = self.mark()
+        try:
+            yield
+        finally:
+            self.rewind(mark)
 
     def _build(self, op: int, args: list[Array]) -> Array:
         result = np.full(len(args[0]), -1, np.int32)

@@ -1,0 +1,1 @@
+"""Holds any sampler's draws against an exact posterior."""

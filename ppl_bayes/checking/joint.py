@@ -1,0 +1,104 @@
+"""Comparisons that marginals cannot see, made against independent draws from the exact posterior."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ppl_bayes.checking.comparisons import Comparison
+from ppl_bayes.checking.marginals import Element
+from ppl_bayes.graph.ops import Array
+from ppl_bayes.runtime import listing
+
+_WORKED_OUT = 12  # of each kind: the rest have a share of alpha, but are too ordinary to use it
+_MAX_PAIRED, _MAX_TRIPLED = 2000, 30
+_STATES = 40
+
+
+def joint_comparisons(elements: list[Element]) -> list[Comparison]:
+    """Their weights add up to at most 3."""
+    varying = [each for each in elements if np.ptp(each.reference) > 0]
+    if len(varying) < 2:
+        return []
+    return [*_sides(varying[:_MAX_PAIRED]), *_common_states(varying)]
+
+
+def _against(row: str, what: str, series: Array, reference: Array, weight: float) -> Comparison:
+    return Comparison(row, what, series, reference.mean(), weight, reference_draws=len(reference))
+
+
+def _sides(elements: list[Element]) -> Iterator[Comparison]:
+    """Cut each element near its median, and compare how often two or three fall on like sides."""
+    cuts = []
+    for each in elements:
+        median = np.quantile(each.reference, 0.5, method="inverted_cdf")
+        upto, before = (each.reference <= median).mean(), (each.reference < median).mean()
+        cuts.append(median if upto - 0.5 < 0.5 - before else np.nextafter(median, -np.inf))
+    ours = np.array([np.where(e.draws > cut, 1, -1) for e, cut in zip(elements, cuts)], np.float32)
+    theirs = np.array(
+        [np.where(e.reference > c, 1, -1) for e, c in zip(elements, cuts)], np.float32
+    )
+    flat = ours.reshape(len(ours), -1)
+    for size in (2, 3) if 3 <= len(elements) <= _MAX_TRIPLED else (2,):
+        sampled, exact = (
+            (x @ x.T if size == 2 else np.array([(x * row) @ x.T for row in x])) / x.shape[1]
+            for x in (flat, theirs)
+        )
+        surprise = np.abs(sampled - exact) / np.sqrt(1 - exact**2 + 4 / flat.shape[1])
+        index = np.indices(surprise.shape, sparse=True)
+        for first, second in itertools.pairwise(index):
+            surprise = np.where(first < second, surprise, -1)
+        n_sets = math.comb(len(elements), size)
+        for place in np.argsort(-surprise, axis=None)[: min(_WORKED_OUT, n_sets)]:
+            members = list(np.unravel_index(place, surprise.shape))
+            names = [elements[i].row for i in members]
+            what = f"P({names[0]} and {names[1]} are both high or both low)"
+            if size == 3:
+                what = f"P(an odd number of {', '.join(names)} are high)"
+            series, reference = ours[members].prod(axis=0) > 0, theirs[members].prod(axis=0) > 0
+            yield _against("joint: dependence", what, series, reference, 1 / n_sets)
+
+
+def _common_states(elements: list[Element]) -> Iterator[Comparison]:
+    discrete = [each for each in elements if each.probabilities is not None]
+    if len(discrete) < 2:
+        return
+    # Small whole weights keep the keys exact, so that equal states get equal keys.
+    weights = np.random.default_rng(0).integers(1, 2**30, len(discrete)).astype(float)
+    ours = sum(w * each.draws for w, each in zip(weights, discrete))
+    theirs = np.asarray(sum(w * each.reference for w, each in zip(weights, discrete)))
+    # States are chosen on one part of the reference and measured on the rest, to avoid bias.
+    choosing = len(theirs) // 5
+    keys, first, counts = np.unique(theirs[:choosing], return_index=True, return_counts=True)
+    common = np.argsort(-counts, kind="stable")[: min(_STATES, (counts > 2).sum())]
+    for key, place in zip(keys[common], first[common]):
+        state = listing((f"{each.row} = {each.reference[place]:g}" for each in discrete), 6)
+        series = np.asarray(ours == key)
+        yield _against(
+            "joint: states", f"P({state})", series, theirs[choosing:] == key, 1 / len(common)
+        )
+
+
+def density_comparisons(ours: Array, theirs: Array) -> list[Comparison]:
+    """The log density sums up a whole state in one number. The weights add up to at most 1."""
+    cuts = np.quantile(theirs, [0.05, 0.25, 0.5, 0.75, 0.95], method="inverted_cdf")
+    cuts = np.unique(cuts + 1e-7 * (1 + np.abs(cuts)))  # clear of states that tie but for rounding
+    return [
+        _against(
+            "joint: log density", f"P(log density <= {cut:.4g})", ours <= cut, theirs <= cut, 0.2
+        )
+        for cut in cuts
+    ]
+
+
+def unvisited_mass(visited: Array, of_reference: Array, ess: float) -> tuple[float, float, float]:
+    """The mass never visited, what to expect of ``ess`` independent draws, and a p-value.
+
+    The arguments are the probabilities of the distinct visited states and of reference draws. The
+    p-value is the concentration bound of McAllester and Ortiz (2003) on the missing mass.
+    """
+    missing = max(1 - visited.sum(), 0.0)
+    expected = float(np.mean((1 - np.minimum(of_reference, 1)) ** ess))
+    size = 1 / (1 / ess + 1 / len(of_reference))
+    return missing, expected, math.exp(-size * max(missing - expected, 0) ** 2)

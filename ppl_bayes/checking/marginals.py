@@ -1,0 +1,163 @@
+"""Comparisons of each element's own distribution."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import xarray as xr
+
+from ppl_bayes.checking.comparisons import Comparison
+from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.exact import laws
+from ppl_bayes.exact.result import ExactPosterior
+from ppl_bayes.graph.ops import Array
+
+LEVELS = np.array([0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99])
+_FEW_VALUES = 20
+_STORED_DRAWS = 20_000
+
+
+@dataclass(frozen=True)
+class Element:
+    """One scalar of a checked quantity. A comparison's weight is still relative to the others'."""
+
+    row: str
+    draws: Array  # (chains, draws)
+    reference: Array  # independent draws from the exact posterior
+    comparisons: list[Comparison]
+    distance: float  # total variation, or Kolmogorov
+    probabilities: Array | None = None
+    unvisited: float = np.nan
+    outside: Array = field(default_factory=lambda: np.zeros(0, bool))  # draws of no listed value
+
+    @property
+    def alpha_units(self) -> float:
+        """The weights of all its comparisons, also of those too ordinary to be worked out."""
+        many = self.probabilities is not None and np.count_nonzero(self.probabilities) > _FEW_VALUES
+        return _FEW_VALUES if many else len(self.comparisons)
+
+    def noise_floor(self, ess: float) -> float:
+        """The distance to expect of that many independent draws."""
+        p = self.probabilities
+        if p is None:
+            return 0.87 * np.sqrt(1 / ess + 1 / len(self.reference))
+        return float(np.minimum(np.sqrt(p * np.abs(1 - p) / (2 * np.pi * ess)), p).sum())
+
+
+def elements_of(
+    exact: ExactPosterior, name: str, draws: Array, reference: Array
+) -> tuple[list[Element], xr.Dataset]:
+    """A quantity's elements, and the part of the exact answer that a report keeps."""
+    quantity, labels = exact.quantity(name), exact.solution.density.labels
+    shape = quantity.nodes.shape
+    rows, flat = labels.elements(name, shape), reference.reshape(len(reference), -1).T.astype(float)
+    try:
+        values, table = exact.table(name)
+    except ValueError:  # continuous, or a function of too many sites to tabulate
+        pass
+    else:
+        if not quantity.discrete:  # another program's rounding must not make a new value
+            nearest = values[np.searchsorted((values[1:] + values[:-1]) / 2, draws)]
+            draws = np.where(np.isclose(draws, nearest, 1e-6, 1e-12), nearest, draws)
+        elements = [
+            _discrete(*each, values, lambda value: labels.state(name, value), exact.error)
+            for each in zip(rows, draws, flat, table)
+        ]
+        return elements, xr.Dataset({"probability": exact.marginal(name)})
+
+    def attempt(ask: Callable[..., Array], *levels: Array) -> Array:
+        try:
+            return ask(exact.solution, quantity.nodes, *levels)
+        except IntractableModelError:
+            return np.full((*map(len, levels), *shape), np.nan)
+
+    means, sds, cuts = attempt(laws.mean), attempt(laws.sd), attempt(laws.quantile, LEVELS)
+    slack = exact.error + (
+        0 if exact.error == 0 and name in exact.solution.density.variables else 2e-4
+    )
+    parts = zip(rows, draws, flat, means.ravel(), sds.ravel(), cuts.reshape(len(LEVELS), -1).T)
+    stored = {
+        "mean": labels.array(name, means),
+        "sd": labels.array(name, sds),
+        "quantiles": labels.array(name, cuts, ["level"]).assign_coords(level=LEVELS),
+        "draws": labels.array(
+            name, reference[: max(_STORED_DRAWS // max(len(rows) // 10, 1), 1000)], ["exact_draw"]
+        ),
+    }
+    return [_continuous(*each, slack) for each in parts], xr.Dataset(stored)
+
+
+def _discrete(
+    row: str,
+    draws: Array,
+    reference: Array,
+    p: Array,
+    values: Array,
+    word: Callable[[float], str],
+    slack: float,
+) -> Element:
+    place = np.minimum(np.searchsorted(values, draws), len(values) - 1)
+    counts = np.bincount(place[values[place] == draws], minlength=len(values))
+    possible = np.flatnonzero(p)
+    cuts: list[int] = []
+    if len(possible) <= _FEW_VALUES:
+        chosen = possible[-1:] if len(possible) <= 2 else possible
+        weights = np.ones(len(p))
+    else:
+        # Every value has a share of alpha, but only those that could use it are worked out.
+        surprise = np.abs(counts - p * draws.size) / np.sqrt(p * draws.size + 1)
+        chosen = np.union1d(np.argsort(-p)[:10], possible[np.argsort(-surprise[possible])[:10]])
+        weights = 10 * p + 5 / len(possible)
+        cuts = np.unique(np.searchsorted(np.cumsum(p), np.arange(1, 10) / 10)).tolist()
+    comparisons = [
+        Comparison(row, f"P({row} = {word(values[i])})", draws == values[i], min(p[i], 1), weights[i], slack=slack + 1e-12)
+        for i in chosen
+    ]  # fmt: skip
+    comparisons += [
+        Comparison(row, f"P({row} <= {word(values[i])})", draws <= values[i], min(p[: i + 1].sum(), 1), 0.5, slack=slack + 1e-12)
+        for i in cuts
+    ]  # fmt: skip
+    distance = np.maximum(p - counts / draws.size, 0).sum()
+    return Element(
+        row,
+        draws,
+        reference,
+        comparisons,
+        distance,
+        p,
+        p[counts == 0].sum(),
+        values[place] != draws,
+    )
+
+
+def _continuous(
+    row: str, draws: Array, reference: Array, mean: float, sd: float, cuts: Array, slack: float
+) -> Element:
+    known = np.isfinite(cuts).all()
+    cuts = cuts if known else np.quantile(reference, LEVELS, method="inverted_cdf")
+
+    def between(low: float, high: float, level: float) -> Comparison:
+        what = f"P({low:.4g} < {row} <= {high:.4g})" if low > -np.inf else f"P({row} <= {high:.4g})"
+        inside, share = (
+            (draws > low) & (draws <= high),
+            np.mean((reference > low) & (reference <= high)),
+        )
+        # Where single values have mass of their own, a quantile overshoots its level.
+        if known and np.isin(reference, [low, high]).sum() < 2:
+            return Comparison(row, what, inside, level, 1, slack=slack)
+        return Comparison(row, what, inside, share, 1, reference_draws=len(reference))
+
+    comparisons = [between(-np.inf, cut, level) for cut, level in zip(cuts, LEVELS)]
+    comparisons += [between(cuts[i], cuts[-1 - i], 1 - 2 * LEVELS[i]) for i in (1, 2)]
+    # If these many exact draws have not found most of the variance, no run's mean is Gaussian yet.
+    if sd > 0 and _kurtosis(reference, mean, sd) < 30 and reference.std() > 0.8 * sd:
+        comparisons.append(
+            Comparison(row, f"the mean of {row}", draws, mean, 1, sd, slack=slack * sd)
+        )
+    pooled = np.sort(draws.ravel())
+    below = [np.searchsorted(x, pooled, "right") / len(x) for x in (pooled, np.sort(reference))]
+    return Element(row, draws, reference, comparisons, float(np.abs(below[0] - below[1]).max()))
+
+
+def _kurtosis(sample: Array, mean: float, sd: float) -> float:
+    return float(np.mean(((sample - mean) / sd) ** 4))

@@ -1,0 +1,121 @@
+"""Draws against the exact posterior, one panel for each element."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_plots import PlotCollection
+from matplotlib.axes import Axes
+
+from ppl_bayes.graph.draws import aligned
+from ppl_bayes.graph.ops import Array
+from ppl_bayes.runtime import as_names, listing
+
+SAMPLED, EXACT = "#6BAED6", "#1A1A1A"
+_PANELS, _BARS, _NAMED_BARS = 12, 120, 16
+
+
+def overlay(
+    draws: xr.Dataset,
+    exact: Mapping[str, xr.Dataset],
+    table: pd.DataFrame,
+    var_names: str | Sequence[str] | None,
+) -> PlotCollection:
+    panels = {}
+    for name in as_names(var_names or exact):
+        if name not in exact:
+            raise ValueError(f"`{name}` was not checked. The report has {listing(exact)}.")
+        panels |= _elements(name, draws[name], exact[name])
+    worst = set(table.index[table.index.isin(panels)][:_PANELS])
+    rows = [row for row in panels if row in worst]
+    columns = min(len(rows), 3 if len(rows) in (5, 6, 9) else 4)
+    size = (3.3 * columns + 1.2, 2.5 * -(-len(rows) // columns) + 0.6)
+    # ArviZ cannot hold a name with a slash, and matplotlib reads dollars as mathematics.
+    keys = [row.replace("/", "\N{DIVISION SLASH}") for row in rows]
+    data = xr.Dataset({key: (("chain", "draw"), panels[row][0]) for key, row in zip(keys, rows)})
+    collection = PlotCollection.wrap(
+        data,
+        cols=["__variable__"],
+        col_wrap=columns,
+        backend="matplotlib",
+        figure_kwargs={"figsize": size, "layout": "constrained"},
+    )
+    for key, row in zip(keys, rows):
+        axes, (values, truth) = collection.get_target(key, {}), panels[row]
+        (_bars if "probability" in truth else _histogram)(axes, values.ravel(), truth)
+        verdict = table.loc[row, "verdict"]
+        title = row if verdict == "agrees" else f"{row}: {verdict}"
+        axes.set_title(
+            title, parse_math=False, color="#B2182B" if verdict == "disagrees" else EXACT
+        )
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_ylim(bottom=0)
+    collection.viz["figure"].item().legend(
+        *axes.get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False
+    )
+    return collection
+
+
+def _elements(
+    name: str, draws: xr.DataArray, exact: xr.Dataset
+) -> dict[str, tuple[Array, xr.Dataset]]:
+    template = exact["probability"].isel(value=0) if "probability" in exact else exact["mean"]
+    draws = aligned(draws, {dim: template.indexes[dim] for dim in template.dims})
+    found = {}
+    for position in np.ndindex(template.shape):
+        where = dict(zip(template.dims, position))
+        labels = ", ".join(str(template.indexes[dim][i]) for dim, i in where.items())
+        found[f"{name}[{labels}]" if where else name] = draws.values[position], exact.isel(where)
+    return found
+
+
+def _bars(axes: Axes, draws: Array, truth: xr.Dataset) -> None:
+    exact = truth["probability"].to_series()
+    shares = pd.Series(draws.astype(float)).round(9).value_counts(normalize=True)
+    both = pd.DataFrame(
+        {"exact": exact.set_axis(exact.index.to_numpy(float).round(9)), "sampled": shares}
+    )
+    both = both.fillna(0).sort_index()
+    if len(both) > _NAMED_BARS:
+        visible = np.flatnonzero(both.max(axis=1) > 1e-3 * both.max(axis=None))
+        both = both.iloc[visible[0] : visible[-1] + 1]
+    if len(both) > _BARS and (likely := both.max(axis=1).nlargest(_NAMED_BARS)).sum() > 0.5:
+        both = both.loc[likely.index].sort_index()
+        axes.set_xlabel(f"the {_NAMED_BARS} most probable values")
+    places, width = both.index.to_numpy(), 0.8
+    if len(both) <= _NAMED_BARS:
+        names = dict(zip(exact.index, truth["state"].values)) if "state" in truth.coords else {}
+        ticks = [str(names.get(value, f"{value:g}")) for value in places]
+        places = np.arange(len(both))
+        slant = {"rotation": 45, "ha": "right"} if sum(len(tick) + 1 for tick in ticks) > 30 else {}
+        axes.set_xticks(places, ticks, parse_math=False, **slant)
+    else:
+        if len(both) > _BARS:
+            edges = np.linspace(0, len(both), _BARS // 2, endpoint=False).astype(int)
+            both = both.groupby(
+                places[edges[edges.searchsorted(range(len(both)), "right") - 1]]
+            ).sum()
+            places = both.index.to_numpy()
+            axes.set_xlabel("neighbouring values pooled")
+        width *= np.diff(places).min()
+    axes.bar(places, both["sampled"], width, color=SAMPLED, label="sampled")
+    size = 7 if len(both) <= _NAMED_BARS else 3
+    axes.plot(
+        places, both["exact"], "o", color=EXACT, markersize=size, label="exact", clip_on=False
+    )
+    axes.set_ylabel("probability")
+
+
+def _histogram(axes: Axes, draws: Array, truth: xr.Dataset) -> None:
+    reference, draws = truth["draws"].to_numpy().astype(float), draws[np.isfinite(draws)]
+    ends = np.concatenate([np.quantile(x, [0.003, 0.997]) for x in (reference, draws) if len(x)])
+    edges = np.histogram_bin_edges(ends, 36)
+    for values, style in (
+        (draws, {"fill": True, "color": SAMPLED, "label": "sampled"}),
+        (reference, {"color": EXACT, "linewidth": 1.4, "label": "exact"}),
+    ):
+        heights = np.histogram(values, edges)[0] / max(len(values), 1) / np.diff(edges)
+        axes.stairs(heights, edges, **style)
+    axes.locator_params(axis="x", nbins=5)
+    axes.set_ylabel("density")

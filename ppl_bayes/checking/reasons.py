@@ -1,0 +1,82 @@
+"""The verdict's reasons, in plain words, the worst first."""
+
+import math
+
+import pandas as pd
+
+from ppl_bayes.runtime import listing
+
+_SHOWN = 4
+
+
+def impossible(count: int, total: int, owners: list[str]) -> str:
+    return (
+        f"{count:,} of {total:,} draws have probability zero: {listing(f'`{x}`' for x in owners)} "
+        "rules them out. A sampler that starts at an impossible state may never leave it."
+    )
+
+
+def errors(failed: pd.DataFrame) -> list[str]:
+    worst = failed.sort_values("score", ascending=False).drop_duplicates("row")
+    # One wrong marginal upsets many joint tests, which then add nothing.
+    worst = worst.sort_values("row", key=lambda rows: rows.str.startswith("joint: "), kind="stable")
+    found = []
+    for test in worst.head(_SHOWN).itertuples():
+        text = f"{test.what[0].upper()}{test.what[1:]} is {test.sampled:.4g} in the draws, "
+        text += f"but {test.exact:.4g} in the exact posterior"
+        if test.sampled in (0, 1) and test.what.startswith("P("):
+            text += f": no draw ever visits {abs(test.sampled - test.exact):.3g} of the mass."
+        else:
+            text += (
+                f" ({abs(test.z):.1f} Monte Carlo standard errors)."
+                if math.isfinite(test.z)
+                else "."
+            )
+        found.append(text)
+    if len(worst) > _SHOWN:
+        found.append(f"{len(worst) - _SHOWN:,} more rows of the table disagree.")
+    return found
+
+
+def unvisited(row: str, missing: float, expected: float) -> str:
+    return (
+        f"The {row} that no draw visits hold {missing:.3g} of the posterior, "
+        f"where about {expected:.3g} would be normal."
+    )
+
+
+def frozen(chains: dict[int, list[str]]) -> list[str]:
+    rows = dict.fromkeys(row for names in chains.values() for row in names)
+    which = (
+        f"Chain {listing(chains)} never moves"
+        if len(chains) == 1
+        else f"Chains {listing(chains)} never move"
+    )
+    return [f"{which} in {listing(rows, 4)}, which should vary. A frozen chain shows no precision."]
+
+
+def imprecise(test: pd.Series, needed: int | None, chains: int) -> str:
+    text = (
+        f"The draws are too few or too correlated to judge: {test.what} has a Monte Carlo standard "
+        f"error of {test.mcse:.2g}, above the {test.mcse / test.imprecision:.2g} allowed "
+        f"(effective sample size {test.ess:,.0f})."
+    )
+    if needed is None:
+        return text
+    return f"{text} About {needed:,} draws in each of {chains} chain(s) would settle it."
+
+
+def advice(method: str | None) -> str:
+    if method == "tempered":
+        return "Try more `tune` and `draws`, or use independent draws from Posterior.sample."
+    return (
+        'Try pb.sample(model, method="tempered"), which crosses constraints and valleys, or use '
+        "independent draws from Posterior.sample."
+    )
+
+
+def agreement(n_tests: int, tolerance: float) -> str:
+    return (
+        f"Monte Carlo noise explains every difference in {n_tests:,} comparison(s), and each is "
+        f"precise to the tolerance of {tolerance:g}."
+    )

@@ -1,0 +1,106 @@
+"""The verdict on some draws, and how it shows itself."""
+
+import html
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pandas as pd
+import xarray as xr
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+
+_SHOWN_ROWS = 8
+_SHOWN_COLUMNS = ["test", "exact", "sampled", "mcse", "z", "ess", "r_hat", "verdict"]
+_FORMATS = {
+    "exact": "{:.4g}",
+    "sampled": "{:.4g}",
+    "mcse": "{:.2g}",
+    "z": "{:.1f}",
+    "ess": "{:.0f}",
+    "r_hat": "{:.2f}",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """What ``check_draws`` found.
+
+    Attributes
+    ----------
+    verdict : {"agrees", "disagrees", "inconclusive"}
+    reasons : list of str
+        What is wrong and what to try, the worst first.
+    table : pandas.DataFrame
+        One row for each element and each kind of joint test, the worst first. ``test``, ``exact``,
+        ``sampled``, ``mcse`` and ``z`` belong to the row's most surprising comparison.
+        ``p_adjusted`` allows for all the tests made. ``distance`` is total variation for a discrete
+        element and Kolmogorov's otherwise, and ``noise_floor`` is its usual size in right draws.
+        ``unvisited`` is the mass of values never drawn, and ``ess`` the least of the row's tests.
+    draws_needed : int or None
+        Where imprecise draws leave the verdict inconclusive, how many in each chain would settle it.
+    method, log_evidence
+        Of the exact posterior.
+    draws : xarray.DataTree
+    exact : dict of xarray.Dataset
+        For each name, ``probability``; or ``mean``, ``sd``, ``quantiles`` and independent ``draws``.
+    """
+
+    verdict: str
+    reasons: list[str]
+    table: pd.DataFrame
+    draws_needed: int | None
+    method: str
+    log_evidence: float | None
+    draws: xr.DataTree
+    exact: Mapping[str, xr.Dataset]
+
+    @property
+    def sampled_log_evidence(self) -> float | None:
+        """The sampler's own estimate, if it made one."""
+        stats = self.draws.children.get("sample_stats")
+        value = None if stats is None else stats.attrs.get("log_evidence")
+        return None if value is None else float(value)
+
+    def raise_unless_agrees(self) -> None:
+        """Raise ``AssertionError`` with the reasons, for use in tests."""
+        if self.verdict != "agrees":
+            raise AssertionError(str(self))
+
+    def plot(self, *, var_names: str | Sequence[str] | None = None) -> "PlotCollection":
+        """Overlay the draws and the exact posterior, for the twelve elements that agree least."""
+        from ppl_bayes.checking.plots import overlay  # ArviZ is slow to import
+
+        return overlay(self.draws["posterior"].to_dataset(), self.exact, self.table, var_names)
+
+    def _shown(self) -> tuple[pd.DataFrame, list[str]]:
+        shown = self.table.head(_SHOWN_ROWS)[_SHOWN_COLUMNS].copy()
+        for column, pattern in _FORMATS.items():
+            shown[column] = shown[column].map(pattern.format, na_action="ignore").fillna("")
+        shown["test"] = [textwrap.shorten(test, 44, placeholder=" ...") for test in shown["test"]]
+        notes = []
+        if len(self.table) > _SHOWN_ROWS:
+            notes.append(f"These are the worst {_SHOWN_ROWS} of {len(self.table):,} rows.")
+        if self.log_evidence is not None:
+            notes.append(
+                f"Log evidence: {self.log_evidence:.4f} by {self.method.replace('_', ' ')}"
+            )
+            sampled = self.sampled_log_evidence
+            notes[-1] += "." if sampled is None else f", {sampled:.4f} from the draws."
+        return shown, notes
+
+    def __repr__(self) -> str:
+        shown, notes = self._shown()
+        reasons = [textwrap.fill(f"- {x}", 100, subsequent_indent="  ") for x in self.reasons]
+        lines = [f"Verdict: {self.verdict}", *reasons, "", shown.to_string(index=False), *notes]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        shown, notes = self._shown()
+        reasons = "".join(f"<li>{html.escape(reason)}</li>" for reason in self.reasons)
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>Verdict: <b>{self.verdict}</b></p>'
+            f"<ul>{reasons}</ul>{shown.to_html(index=False)}<p>{' '.join(notes)}</p></div>"
+        )

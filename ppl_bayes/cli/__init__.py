@@ -1,0 +1,1 @@
+"""The `ppl-bayes` command and its HTML pages. No mathematics lives here."""

@@ -1,0 +1,1 @@
+"""The MAP, ML, Bayes-optimal and Gibbs rules; losses and thresholds."""

@@ -1,0 +1,109 @@
+"""The states that the MAP and ML rules choose, from an exact posterior or from draws."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.exact.climb import summit
+from ppl_bayes.exact.maximise import Search
+from ppl_bayes.exact.solution import Solution
+from ppl_bayes.graph.ops import Array
+from ppl_bayes.graph.program import Program, add_logs
+from ppl_bayes.graph.unconstrained import Unconstrained
+
+MAX_TIES = 4096
+_STARTS = 3
+_MAX_CLIMBED = 150  # continuous dimensions: each step of the climb is quadratic in them
+
+
+def exact_best(solution: Solution, names: Sequence[str], *, likelihood: bool) -> Array:
+    """All the best states, ``(sites, ties)``. Only the named sites mean anything."""
+    search = Search(solution, names, likelihood=likelihood)
+    count = search.top(1)[0].n_ties or 1
+    if count > MAX_TIES:
+        raise IntractableModelError(
+            f"{count:,} hypotheses tie for first place, and the rule can compare at most "
+            f'{MAX_TIES:,}. Use rule="optimal", which averages over all of them.'
+        )
+    ties = search.top(count)
+    states = np.zeros((solution.density.n_sites, len(ties)))
+    for name in names:
+        sites = solution.density.variables[name].sites.ravel()
+        states[sites] = np.array([np.ravel(tie[name]) for tie in ties]).T
+    return states
+
+
+def most_frequent(states: Array, named: Array, ess_share: float) -> Array:
+    """The commonest values of the ``named`` sites, and those within Monte Carlo error of them."""
+    _, first, counts = np.unique(states[named], axis=1, return_index=True, return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    close = counts.max() - counts[order] <= 3.5 * np.sqrt(
+        (counts.max() + counts[order]) / ess_share
+    )
+    return states[:, first[order[close]]]
+
+
+def climbed_best(
+    coordinates: Unconstrained, states: Array, left_out: Array, *, likelihood: bool
+) -> Array:
+    """Improve the best draws by local search. ``left_out`` marks terms to ignore altogether."""
+    density, tape = coordinates.density, coordinates.tape
+    terms, supports = density.terms[~left_out], (density.is_prior & likelihood)[~left_out]
+
+    def scorer(program: Program) -> Callable[[Array], Array]:
+        def score(points: Array) -> Array:
+            parts = [
+                program(part)
+                for part in np.array_split(points, 1 + points.shape[1] * len(terms) // 2**22, 1)
+            ]
+            for values in parts:
+                values[supports] = np.where(values[supports] > -np.inf, 0, -np.inf)
+            total = np.concatenate([add_logs(values) for values in parts])
+            return np.where(total < np.inf, total, -np.inf)
+
+        return score
+
+    natural = scorer(Program(tape, terms, np.arange(density.n_sites)))
+    candidates = np.unique(states, axis=1)
+    best = candidates[:, np.argsort(-natural(candidates), kind="stable")[:_STARTS]]
+    free = scorer(Program(tape, coordinates.rewrite(terms), coordinates.slots))
+    improved = np.column_stack([_improve(coordinates, free, state) for state in best.T])
+    if density.discrete.all():
+        improved = np.unique(np.hstack([improved, candidates]), axis=1)
+    scores = natural(improved)
+    if scores.max() == -np.inf:
+        raise ValueError(
+            "Every draw has probability zero under the model, so none is a hypothesis."
+        )
+    tied = scores >= scores.max() - 1e-12 * (1 + abs(scores.max()))
+    return improved[:, tied] if density.discrete.all() else improved[:, [scores.argmax()]]
+
+
+def _improve(coordinates: Unconstrained, score: Callable[[Array], Array], state: Array) -> Array:
+    density, point = coordinates.density, coordinates.from_natural(state)
+    sites = np.flatnonzero(density.discrete)
+    if len(point) - len(sites) > _MAX_CLIMBED:
+        raise IntractableModelError(
+            f"The MAP and ML rules can climb in at most {_MAX_CLIMBED} continuous dimensions, and "
+            f'this model has {len(point) - len(sites):,}. Use rule="optimal".'
+        )
+    for _ in range(20):
+        if len(point) > len(sites):
+            fixed = point[: len(sites), None]
+            point[len(sites) :] = summit(
+                lambda x, fixed=fixed: score(np.vstack([np.repeat(fixed, x.shape[1], 1), x])),
+                point[len(sites) :],
+            ).point
+        before = point.copy()
+        for place, site in enumerate(sites):
+            reach = (
+                max(density.low[site], point[place] - 5000),
+                min(density.high[site], point[place] + 5000),
+            )
+            trials = np.repeat(point[:, None], int(reach[1] - reach[0]) + 2, axis=1)
+            trials[place, 1:] = np.arange(reach[0], reach[1] + 1)
+            point = trials[:, score(trials).argmax()].copy()
+        if (point == before).all():
+            break
+    return coordinates.to_natural(point[:, None])[:, 0]

@@ -1,0 +1,59 @@
+"""What a decision rule says about new instances."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppl_bayes.graph.ops import Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction:
+    """The result of ``predict``.
+
+    Attributes
+    ----------
+    rule : str
+    approximate : bool
+        Whether it rests on draws, or on a search that started from draws.
+    probabilities : xarray.DataArray or None
+        The rule's P(target = value), with ``value`` last. None for a real-valued target.
+    labels : xarray.DataArray
+        The rule's answer for each instance. For a real-valued target it is the mean, or the Gibbs
+        rule's draw.
+    tied : xarray.DataArray
+        Where another label is as good, or tied hypotheses give different labels. The label shown
+        there is the lowest of them.
+    mean : xarray.DataArray
+        Of the rule's predictive distribution.
+    hypothesis : mapping or None
+        The state that the MAP or ML rule used; the first, if several tie.
+    """
+
+    rule: str
+    approximate: bool
+    probabilities: xr.DataArray | None
+    labels: xr.DataArray
+    tied: xr.DataArray
+    mean: xr.DataArray
+    hypothesis: Mapping[str, Any] | None
+    _quantiles: Callable[[Array], Array] = field(repr=False)
+
+    def interval(self, prob: float = 0.89) -> xr.DataArray:
+        """The equal-tailed predictive interval, along a last dimension ``ci_bound``."""
+        if not 0 < prob < 1:
+            raise ValueError(f"`prob` must lie between 0 and 1, not {prob!r}.")
+        ends = self._quantiles(np.array([1 - prob, 1 + prob]) / 2)
+        both = self.mean.expand_dims(ci_bound=["lower", "upper"])
+        return both.copy(data=ends.reshape(both.shape)).transpose(..., "ci_bound")
+
+    def __repr__(self) -> str:
+        labels = np.array2string(self.labels.to_numpy(), threshold=20, precision=4)
+        notes = (
+            f", {int(self.tied.sum())} tied" * bool(self.tied.any())
+            + ", approximate" * self.approximate
+        )
+        return f"Prediction(rule={self.rule!r}, labels={labels}{notes})"

@@ -1,0 +1,107 @@
+"""Results as netCDF files that ArviZ opens. They hold numbers and text: no pickle, and no code."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ppl_bayes.checking.report import Report
+from ppl_bayes.files.atomic import PathLike, replacing
+
+FORMAT_VERSION = 1
+_VERSION, _KIND = "ppl_bayes_format_version", "ppl_bayes_kind"
+
+
+def save(obj: Report | xr.DataTree, path: PathLike) -> None:
+    """Write a ``Report`` or draws to one netCDF file, replacing an old file only on success.
+
+    A ``Posterior`` needs its model, which is code. Save the report of a check, or its draws.
+    """
+    if isinstance(obj, Report):
+        groups, kind = report_groups(obj), "report"
+    elif isinstance(obj, xr.DataTree):
+        groups, kind = groups_of(obj), "draws"
+    else:
+        raise TypeError(f"save takes a Report or an xarray.DataTree, not {type(obj).__name__}.")
+    write_groups(groups, kind, path)
+
+
+def load(path: PathLike) -> Any:
+    """Read what ``save`` wrote. Any other netCDF file comes back as an ``xarray.DataTree``."""
+    tree = read_tree(path)
+    if tree.attrs.get(_KIND) != "report":
+        return tree
+    try:
+        return _report_of(tree)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: its report is incomplete ({error}).") from None
+
+
+def read_tree(path: PathLike) -> xr.DataTree:
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
+    try:
+        tree = xr.load_datatree(path, engine="h5netcdf")
+    except (OSError, ValueError, KeyError, RuntimeError):
+        raise ValueError(f"{path} is not a netCDF file, or is damaged.") from None
+    version = tree.attrs.get(_VERSION, FORMAT_VERSION)
+    if not isinstance(version, int | np.integer) or version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this ppl_bayes reads up to {FORMAT_VERSION}. "
+            "Upgrade ppl_bayes."
+        )
+    return tree
+
+
+def write_groups(groups: Mapping[str, xr.Dataset], kind: str, path: PathLike) -> None:
+    tree = xr.DataTree.from_dict({name: _storable(group) for name, group in groups.items()})
+    tree.attrs.update({_VERSION: FORMAT_VERSION, _KIND: kind})
+    with replacing(path) as draft:
+        tree.to_netcdf(draft, engine="h5netcdf")
+
+
+def groups_of(tree: xr.DataTree) -> dict[str, xr.Dataset]:
+    return {name: node.to_dataset(inherit=False) for name, node in tree.subtree_with_keys}
+
+
+def report_groups(report: Report) -> dict[str, xr.Dataset]:
+    """The draws' own groups, then ``exact/<name>`` and ``report``."""
+    groups = groups_of(report.draws)
+    groups = {
+        name: x for name, x in groups.items() if name.split("/")[0] not in ("exact", "report")
+    }
+    groups |= {f"exact/{name}": each for name, each in report.exact.items()}
+    fields = ("verdict", "reasons", "draws_needed", "method", "log_evidence")
+    summary = json.dumps({name: getattr(report, name) for name in fields})
+    table = report.table.rename_axis("row").to_xarray()
+    return groups | {"report": table.assign_attrs(summary=summary)}
+
+
+def _report_of(tree: xr.DataTree) -> Report:
+    stored = tree["report"].to_dataset()
+    table = pd.DataFrame(
+        {name: x.to_numpy() for name, x in stored.items()}, stored["row"].to_numpy()
+    )
+    draws = tree.drop_nodes(["exact", "report"])
+    draws.attrs = {key: value for key, value in tree.attrs.items() if key not in (_VERSION, _KIND)}
+    exact = {name: node.to_dataset() for name, node in tree["exact"].children.items()}
+    return Report(table=table, draws=draws, exact=exact, **json.loads(stored.attrs["summary"]))
+
+
+def _storable(group: xr.Dataset) -> xr.Dataset:
+    """netCDF has no Python objects: labels such as tuples become text, and odd attributes JSON."""
+    group = group.copy()
+    for name, variable in list(group.variables.items()):
+        if variable.dtype.kind == "O":
+            text = np.array([str(value) for value in variable.values.flat], str).reshape(
+                variable.shape
+            )
+            group[name] = (variable.dims, text)
+    for key, value in group.attrs.items():
+        if value is None or isinstance(value, bool | dict):
+            group.attrs[key] = json.dumps(value, default=str)
+    return group

@@ -1,0 +1,1 @@
+"""MCMC. Nothing here may see the exact engine, or agreement with it would prove nothing."""

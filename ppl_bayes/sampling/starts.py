@@ -1,0 +1,73 @@
+"""Dispersed starting states, from the prior or from the user."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl_bayes.errors import ImpossibleDataError
+from ppl_bayes.graph.density import Density
+from ppl_bayes.graph.ops import Array
+from ppl_bayes.graph.unconstrained import Unconstrained
+from ppl_bayes.runtime import listing
+
+type Initvals = Mapping[Any, Any] | Sequence[Mapping[Any, Any] | None] | None
+
+
+def prior_draws(coordinates: Unconstrained, count: int, rng: np.random.Generator) -> Array:
+    """``(count, coordinates)``; not finite where a draw is outside its transform's range."""
+    density = coordinates.density
+    states = [density.state_of(density.snapshot.prior_draw(rng)) for _ in range(count)]
+    return np.array(
+        [coordinates.from_natural(np.clip(x, density.low, density.high)) for x in states]
+    )
+
+
+def with_initvals(coordinates: Unconstrained, starts: Array, initvals: Initvals) -> Array:
+    """Overwrite each chain's start with the values that the user gave."""
+    if initvals is None:
+        return starts
+    each = [initvals] * len(starts) if isinstance(initvals, Mapping) else list(initvals)
+    if len(each) != len(starts):
+        raise ValueError(f"`initvals` has {len(each)} entries, but there are {len(starts)} chains.")
+    density, found = coordinates.density, []
+    for state, given in zip(coordinates.to_natural(starts.T).T, each):
+        for key, value in (given or {}).items():
+            _set(density, state, getattr(key, "name", key), value)
+        found.append(coordinates.from_natural(state))
+        if not (
+            np.isfinite(found[-1]).all()
+            and ((density.low <= state) & (state <= density.high)).all()
+        ):
+            raise ValueError(
+                f"The initial values of {listing(map(str, given or {}))} are outside the support."
+            )
+    return np.array(found)
+
+
+def _set(density: Density, state: Array, name: str, value: Any) -> None:
+    if name not in density.variables:
+        raise ValueError(
+            f"`initvals` names `{name}`, but the free variables are {listing(density.variables)}."
+        )
+    variable, numbers = density.variables[name], density.labels.value(name, value)
+    if variable.discrete and (numbers % 1).any():
+        raise ValueError(f"The initial value of `{name}` must be a whole number.")
+    try:
+        state[variable.sites] = numbers
+    except ValueError:
+        raise ValueError(
+            f"`{name}` has shape {variable.sites.shape}, but its initial value has {numbers.shape}."
+        ) from None
+
+
+def no_possible_state(coordinates: Unconstrained, tried: Array) -> ImpossibleDataError:
+    """``tried`` are ``(states, coordinates)``, the best that were found."""
+    density = coordinates.density
+    terms = density.program(coordinates.to_natural(tried.T))
+    owners = np.unique(density.owners[~(np.abs(terms) < np.inf).all(axis=1)])
+    names = listing(f"`{density.owner_list[owner].name}`" for owner in owners)
+    return ImpossibleDataError(
+        f"The sampler found no state of positive probability: {names} ruled out its best ones. "
+        "The data may be impossible under this model; if not, give a possible state as `initvals`."
+    )
