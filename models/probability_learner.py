@@ -32,7 +32,7 @@ def model(n_rows: int = 40, prior_sd: float = 3.0, seed: int = 0) -> pm.Model:
     return built
 
 
-def network(n_rows: int = 80, hidden: int = 6, prior_sd: float = 3.0, seed: int = 0) -> pm.Model:
+def network(n_rows: int = 60, hidden: int = 4, prior_sd: float = 2.5, seed: int = 0) -> pm.Model:
     """One hidden layer. Swapping its units changes nothing, so only predictions can be diagnosed."""
     inputs, labels = quadrants(n_rows, seed)
     with pm.Model() as built:

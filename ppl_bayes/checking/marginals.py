@@ -133,7 +133,8 @@ def _discrete(
 def _continuous(
     row: str, draws: Array, reference: Array, mean: float, sd: float, cuts: Array, slack: float
 ) -> Element:
-    known = np.isfinite(cuts).all()
+    # Where single values have mass of their own, a quantile overshoots its level.
+    known = np.isfinite(cuts).all() and np.unique(reference, return_counts=True)[1].max() < 3
     cuts = cuts if known else np.quantile(reference, LEVELS, method="inverted_cdf")
 
     def between(low: float, high: float, level: float) -> Comparison:
@@ -142,8 +143,7 @@ def _continuous(
             (draws > low) & (draws <= high),
             np.mean((reference > low) & (reference <= high)),
         )
-        # Where single values have mass of their own, a quantile overshoots its level.
-        if known and np.isin(reference, [low, high]).sum() < 2:
+        if known:
             return Comparison(row, what, inside, level, 1, slack=slack)
         return Comparison(row, what, inside, share, 1, reference_draws=len(reference))
 

@@ -22,7 +22,7 @@ from ppl_bayes.scenarios.run import ScenarioRun, run_scenario, worst
 
 ALPHA = 0.01
 # These compile NUTS. Starting them first keeps every worker busy to the end.
-_SLOWEST = ("probability_learner", "class_tables", "tennis_table", "gaussian_regression")
+_SLOWEST = ("probability_learner", "gaussian_regression")
 
 
 def run(names: list[str], out: Path, seed: int, *, as_json: bool) -> tuple[str, str]:

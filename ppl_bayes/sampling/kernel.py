@@ -1,7 +1,7 @@
 """The compiled local moves. Each leaves one rung of the ladder invariant.
 
 On the rung ``beta`` the log density is ``(1 - beta) * reference + beta * terms``, except that a
-*violated* term (impossible, or a huge penalty) costs only ``30 beta / (1 - beta)``. At ``beta = 0``
+*violated* term (impossible, or a huge penalty) costs only ``300 beta / (1 - beta)``. At ``beta = 0``
 that is the reference alone, and at ``beta = 1`` it is exactly the posterior.
 """
 
@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.sampling.machine import Code, compiled, inlined, run
@@ -83,10 +84,10 @@ def uniform(random: Array) -> float:
     return (float((z ^ (z >> np.uint64(31))) >> np.uint64(12)) + 0.5) / 2.0**52
 
 
-@inlined
+@register_jitable(error_model="numpy", _nrt=False)
 def penalty(beta: float) -> float:
     # Steep enough that constraints bind while the rung is still broad, and easy to cross.
-    return -30 * beta / (1 - beta) if beta < 1 else HARD
+    return -300 * beta / (1 - beta) if beta < 1 else HARD
 
 
 @inlined

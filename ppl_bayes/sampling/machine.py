@@ -13,8 +13,16 @@ from ppl_bayes.graph.ops import FUNCTIONS, Array, Op
 from ppl_bayes.graph.program import Program
 
 # Without the runtime's reference counts, passing tuples of arrays around costs nothing.
-compiled = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
-inlined = njit(cache=True, nogil=True, error_model="numpy", _nrt=False, forceinline=True)
+entry_point = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+# Python cannot call these two kinds. Leaving out their wrappers halves the time to compile.
+_INNER = {
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+compiled = njit(**_INNER)
+inlined = njit(forceinline=True, **_INNER)
 
 
 class Code(NamedTuple):
@@ -111,7 +119,7 @@ def _binary(op: int, a: float, b: float) -> float:
         return a if b != 0 else -math.inf
     if op == Op.MAX:
         return np.maximum(a, b)
-    if op == Op.MIN or op == Op.TIE:  # noqa: SIM109 - a tuple would not compile to a jump table
+    if op == Op.MIN or op == Op.TIE:
         return np.minimum(a, b)
     if op == Op.POW:
         return a**b
@@ -177,7 +185,7 @@ def _unary(op: int, a: float) -> float:
     return math.atan(a)
 
 
-@compiled
+@entry_point
 def run(code: Code, positions: Array, start: int, stop: int, values: Array) -> None:
     """Recompute the nodes at ``positions[start:stop]``, which are in order."""
     steps = code.steps

@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.sampling.kernel import (
@@ -23,7 +24,7 @@ from ppl_bayes.sampling.kernel import (
     tally,
     uniform,
 )
-from ppl_bayes.sampling.machine import compiled, inlined
+from ppl_bayes.sampling.machine import entry_point, inlined
 
 
 class Chain(NamedTuple):
@@ -53,13 +54,13 @@ def _replica(chain: Chain, number: int) -> Replica:
     )
 
 
-@compiled
+@entry_point
 def load_all(t: Target, chain: Chain, states: Array) -> None:
     for number in range(len(states)):
         load(t, _replica(chain, number), states[number])
 
 
-@inlined
+@njit(inline="always")
 def _explore(
     t: Target, m: Moves, chain: Chain, ladder: Array, widths: Array, travel: Array
 ) -> None:
@@ -99,7 +100,7 @@ def _communicate(chain: Chain, tallies: Tallies) -> None:
         chain.heading[last] = -1
 
 
-@compiled
+@entry_point
 def advance(
     t: Target,
     m: Moves,

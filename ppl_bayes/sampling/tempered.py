@@ -40,7 +40,7 @@ class Tempered:
         heights = engine.log_density(scattered.T)
         heights = heights[np.isfinite(heights)]
         ladder = first_ladder(
-            np.ptp(np.quantile(heights, [0.3, 0.9])) if len(heights) == 32 else 100
+            np.ptp(np.quantile(heights, [0.3, 0.9])) if len(heights) == 32 else 1000
         )
         ladder = ladder[np.unique(np.linspace(0, len(ladder) - 1, self.most_rungs).astype(int))]
         states = np.repeat(starts[:, None], len(ladder), axis=1)

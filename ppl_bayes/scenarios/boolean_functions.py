@@ -77,18 +77,15 @@ def figure() -> Figure:
     fig, grid = panels(3, 3, sharex=True)
     for k, axes in enumerate(grid):
         mass = pb.exact_posterior(model(rows=ARRIVAL[:k])).marginal("h").values
-        axes.vlines(
-            range(256),
-            0,
-            mass,
-            color=[RED if h == MAJORITY else BLUE for h in range(256)],
-            linewidth=1.2,
-        )
+        axes.vlines(range(256), 0, mass, color=BLUE, linewidth=1.2)
+        axes.plot(MAJORITY, mass[MAJORITY], "o", color=RED, markersize=5)
         left = int((mass > 0).sum())
         axes.set_title(f"{k} row{'s' * (k != 1)}: {left} left", fontsize="medium")
         axes.set_yticks([0, mass.max()], ["0", f"1/{left}" if left > 1 else "1"])
         axes.set_ylim(0, (mass.max() ** 0.75) * 1.05)
-    fig.supxlabel("hypothesis number (the target, majority, in red)", fontsize="medium")
+    fig.supxlabel(
+        "hypothesis number (the dot marks the target: the majority function)", fontsize="medium"
+    )
     fig.supylabel("P(h | D)", fontsize="medium")
     return fig
 

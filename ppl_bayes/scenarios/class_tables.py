@@ -137,8 +137,8 @@ SCENARIO = Scenario(
     "To classify by P(inputs | class) P(class) we need a table with an entry for every combination "
     "of inputs. How many rows does it take to fill, and what does naive Bayes save?",
     {
-        "full": Variant(model, "Full tables over three inputs"),
-        "naive": Variant(naive, "Naive Bayes on the same rows"),
+        "full": Variant(model, "Full tables over three inputs", "tempered"),
+        "naive": Variant(naive, "Naive Bayes on the same rows", "tempered"),
     },
     claims,
     figure,

@@ -106,7 +106,7 @@ SCENARIO = Scenario(
     "makes the data most likely, and how sure can we be of it?",
     {
         "known_noise": Variant(model, "The noise is known"),
-        "unknown_noise": Variant(unknown_noise, "The noise is learned"),
+        "unknown_noise": Variant(unknown_noise, "The noise is learned", "tempered"),
     },
     claims,
     figure,

@@ -147,7 +147,7 @@ def figure() -> Figure:
 
 SCENARIO = Scenario(
     "gibbs_bound",
-    "One random hypothesis is half as good",
+    "The price of one random hypothesis",
     "Averaging over all hypotheses is costly. The Gibbs classifier draws just one from the posterior "
     "for each instance. How much worse can that be?",
     {

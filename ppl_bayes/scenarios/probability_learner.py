@@ -78,10 +78,8 @@ def figure(network_draws: xr.DataTree | None = None) -> Figure:
     left.plot(x, labels, "k|")
     left.set(title="One logistic unit, by quadrature", xlabel="x", ylabel="P(d = 1 | x)")
     left.legend(frameon=False, loc=(0.55, 0.15))
-    (points, labels), axis = quadrants(80), np.linspace(-2.2, 2.2, 31)
-    draws = network_draws or pb.sample(
-        network(), method="nuts", target_accept=0.95, random_seed=0, progressbar=False
-    )
+    (points, labels), axis = quadrants(60), np.linspace(-2.2, 2.2, 31)
+    draws = network_draws or pb.sample(network(), method="nuts", random_seed=0, progressbar=False)
     plane = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
     chances = pb.predict(
         draws.sel(draw=slice(None, None, 5)), "p", model=network(), data={"x": plane}
@@ -112,7 +110,9 @@ SCENARIO = Scenario(
     "network, or any other learner, minimise to make the data most likely?",
     {
         "logistic": Variant(model, "One logistic unit"),
-        "network": Variant(network, "A network on classes that no line separates", diagnosed="p"),
+        "network": Variant(
+            network, "A network on classes that no line separates", "nuts", diagnosed="p"
+        ),
     },
     claims,
     figure,

@@ -86,9 +86,9 @@ def _run_variant(
             name, variant.description, verdict, [x or "It was not refused." for x in refusals]
         )
     if variant.diagnosed:
-        draws = pb.sample(model, method="nuts", target_accept=0.95, **options)
+        draws = pb.sample(model, method=variant.sampler, draws=750, tune=400, **options)
         return VariantRun(name, variant.description, *_diagnosis(draws, variant.diagnosed), draws)
-    draws = pb.sample(model, **options)
+    draws = pb.sample(model, method=variant.sampler, **options)
     report = pb.check_draws(draws, model, alpha=alpha)
     return VariantRun(name, variant.description, report.verdict, report.reasons, draws, report)
 

@@ -41,6 +41,8 @@ class Claim:
 class Variant:
     build: Callable[..., pm.Model]
     description: str
+    # Tempering needs no compiling for each model, which PyMC's NUTS spends up to a minute on.
+    sampler: str = "auto"
     is_impossible: bool = False
     # With no exact reference, these predictions are diagnosed instead.
     diagnosed: str | None = None

@@ -92,9 +92,9 @@ SCENARIO = Scenario(
     "Tennis was played on three of four hot days, and on two of five cold ones. Today is hot. "
     "How likely is a game?",
     {
-        "tables": Variant(model, "Uniform priors on P(Yes) and P(Hot | answer)"),
+        "tables": Variant(model, "Uniform priors on P(Yes) and P(Hot | answer)", "tempered"),
         "new_day": Variant(new_day, "The same, with a new hot day"),
-        "direct": Variant(direct, "Uniform priors on P(Yes | temperature)"),
+        "direct": Variant(direct, "Uniform priors on P(Yes | temperature)", "tempered"),
         "noise_free": Variant(noise_free, "The rows read as noise-free", is_impossible=True),
     },
     claims,

@@ -1,0 +1,61 @@
+"""Timing, fresh processes and the shared material, for all benchmarks."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+NETWORKS = SHARED / "data" / "networks"
+
+
+def require_shared() -> None:
+    if not SHARED.is_dir():
+        print(f"Skipped: {Path(sys.argv[0]).name} needs the folder `shared` beside the checkout.")
+        sys.exit(0)
+
+
+def hard_cases() -> dict[str, Any]:
+    spec = importlib.util.spec_from_file_location("hard_cases", SHARED / "hard_cases.py")
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.CASES
+
+
+def timed[T](work: Callable[[], T]) -> tuple[float, T]:
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def best_of(repeats: int, work: Callable[[], object]) -> float:
+    return min(timed(work)[0] for _ in range(repeats))
+
+
+def in_fresh_process(
+    function: Callable[..., Any], *args: Any, limit: float | None = None, **environment: str
+) -> Any:
+    """Call a function of the running script anew. Returns its JSON result and the peak MB, or None."""
+    script = Path(sys.argv[0]).resolve()
+    code = (
+        f"import json, resource, sys; sys.path.insert(0, {str(script.parent)!r}); import {script.stem} as s; "
+        f"result = s.{function.__name__}(*{args!r}); "
+        "print(); print(json.dumps([result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))"
+    )
+    try:
+        done = subprocess.run(
+            [sys.executable, "-c", code],
+            capture_output=True,
+            text=True,
+            timeout=limit,
+            env=os.environ | environment,
+        )
+    except subprocess.TimeoutExpired:
+        return None
+    return json.loads(done.stdout.splitlines()[-1]) if done.returncode == 0 else None

@@ -1,0 +1,119 @@
+"""How often the verdict is right, on draws whose faults are known. The argument is the seed count."""
+
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from _common import hard_cases, require_shared
+from joblib import Parallel, delayed
+
+import ppl_bayes as pb
+
+LAYOUT = (4, 1000)
+
+
+def sticky(draws: xr.Dataset, chance: float, rng: np.random.Generator) -> xr.Dataset:
+    fresh = np.where(rng.random(LAYOUT) > chance, np.arange(LAYOUT[1]), 0)
+    return draws.drop_vars("draw").isel(
+        draw=xr.DataArray(np.maximum.accumulate(fresh, axis=1), dims=["chain", "draw"])
+    )
+
+
+def one_frozen(draws: xr.Dataset) -> xr.Dataset:
+    places = np.tile(np.arange(LAYOUT[1]), (LAYOUT[0], 1))
+    places[0] = 0
+    return draws.drop_vars("draw").isel(draw=xr.DataArray(places, dims=["chain", "draw"]))
+
+
+def on_hard_case(name: str, seeds: int) -> dict[str, Counter[str]]:
+    try:
+        exact = pb.exact_posterior(hard_cases()[name]()[0], n_jobs=1)
+    except (pb.IntractableModelError, pb.ImpossibleDataError):
+        return {}
+    rng, found = np.random.default_rng(list(name.encode())), {}
+    faults = {"independent": lambda x: x, "one frozen chain": one_frozen}
+    faults |= {
+        f"repeated with probability {p}": lambda x, p=p: sticky(x, p, rng) for p in (0.5, 0.9, 0.99)
+    }
+    for label, change in faults.items():
+        runs = (
+            exact.sample(random_seed=rng).posterior.to_dataset()
+            for _ in range(seeds * (3 if label == "independent" else 1))
+        )
+        found[label] = Counter(pb.check_draws(change(draws), exact).verdict for draws in runs)
+    return found
+
+
+def planted() -> dict[str, tuple[Callable[[], Any], Callable[[np.random.Generator], np.ndarray]]]:
+    def shifted(size: int) -> tuple[Callable[[], Any], Callable[[np.random.Generator], np.ndarray]]:
+        chances = np.append(0.55, np.full(size - 1, 0.5))
+        return lambda: pm.Bernoulli(
+            "x", 0.5, shape=size
+        ), lambda rng: 1 * (rng.random((*LAYOUT, size)) < chances)
+
+    return {
+        **{f"a shift from .5 to .55 among {size:,}": shifted(size) for size in (1, 30, 1000)},
+        "two coins in lockstep": (
+            lambda: pm.Bernoulli("x", 0.5, shape=2),
+            lambda rng: rng.integers(2, size=(*LAYOUT, 1)).repeat(2, -1),
+        ),
+        "a missed mode of mass .05": (
+            lambda: pm.NormalMixture("x", [0.95, 0.05], [0, 9], 1),
+            lambda rng: rng.normal(size=LAYOUT),
+        ),
+        "a variance 30% too small": (
+            lambda: pm.Normal("x"),
+            lambda rng: rng.normal(0, 0.7**0.5, LAYOUT),
+        ),
+    }
+
+
+def on_planted(label: str, seeds: int) -> dict[str, Counter[str]]:
+    build, draw = planted()[label]
+    with pm.Model():
+        build()
+        exact = pb.exact_posterior(n_jobs=1)
+    rng = np.random.default_rng(list(label.encode()))
+    runs = (draw(rng) for _ in range(5 * seeds))
+    datasets = (xr.Dataset({"x": (("chain", "draw", "x_dim_0")[: x.ndim], x)}) for x in runs)
+    return {label: Counter(pb.check_draws(draws, exact).verdict for draws in datasets)}
+
+
+def on_proportional_proposal(seeds: int) -> dict[str, Counter[str]]:
+    warnings.simplefilter("ignore")
+    with pm.Model() as model:
+        step = pm.CategoricalGibbsMetropolis(
+            [pm.Categorical("x", [0.2, 0.3, 0.5])], proposal="proportional"
+        )
+        runs = [
+            pm.sample(step=step, chains=4, cores=1, random_seed=seed, quiet=True)
+            for seed in range(seeds)
+        ]
+    return {
+        "PyMC's proportional proposal": Counter(
+            pb.check_draws(draws, model).verdict for draws in runs
+        )
+    }
+
+
+if __name__ == "__main__":
+    require_shared()
+    seeds = int(sys.argv[1]) if sys.argv[1:] else 20
+    jobs = [delayed(on_planted)(label, seeds) for label in planted()] + [
+        delayed(on_proportional_proposal)(seeds)
+    ]
+    totals: dict[str, Counter[str]] = {}
+    for found in Parallel(-1)(jobs + [delayed(on_hard_case)(name, seeds) for name in hard_cases()]):
+        for label, counts in found.items():
+            totals.setdefault(label, Counter()).update(counts)
+    print("| Draws | Runs | agrees | inconclusive | disagrees |")
+    for label, counts in totals.items():
+        shares = " | ".join(
+            f"{counts[x] / counts.total():.1%}" for x in ("agrees", "inconclusive", "disagrees")
+        )
+        print(f"| {label} | {counts.total()} | {shares} |")

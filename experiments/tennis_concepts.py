@@ -1,0 +1,5 @@
+"""Four hypotheses, as two rows arrive."""
+
+from _scenario import main
+
+main("tennis_concepts")

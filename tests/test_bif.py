@@ -1,0 +1,123 @@
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import ppl_bayes as pb
+
+CELLAR = Path(__file__).parents[1] / "examples" / "cellar.bif"
+CLEAN = """network n { }
+variable a { type discrete [ 2 ] { True, False }; }
+variable b { type discrete [ 3 ] { <5, 5-12, >=12/day }; }
+probability ( a ) { table 0.25, 0.75; }
+probability ( b | a ) {
+  (False) 0.5, 0.25, 0.25;
+  (True) 0.1, 0.2, 0.7;
+}
+"""
+JAVA_BAYES = """\ufeff// Bayesian network
+network "Dog-Problem" { //2 variables
+    property "credal-set constant-density-bounded 1.1" ;
+}
+probability ( "b" "a" ) { /* the child changes
+    slowest */ table 0.1 0.5 0.2 0.25 0.7 0.25 ; }
+VARIABLE "a" { type discrete[2] { "True" "False" };
+    property "position = (218, 195); {x}" ; }
+variable "b" { property weight = None ;
+    type discrete[3] { "<5" "5-12" ">=12/day" }; }
+probability ( "a" ) { default 2.5e-1 .75 ; }
+""".replace("\n", "\r\n")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def reader(text, **options):
+        (tmp_path / "net.bif").write_bytes(text.encode())
+        return pb.read_bif(tmp_path / "net.bif", **options)
+
+    return reader
+
+
+@pytest.mark.parametrize("text", [CLEAN, JAVA_BAYES])
+def test_dialects_give_the_same_network(read, text):
+    exact = pb.exact_posterior(read(text, evidence={"b": ">=12/day"}))
+    assert_allclose(np.exp(exact.log_evidence), 0.25 * 0.7 + 0.75 * 0.25)
+    assert exact.marginal("a")["state"].values.tolist() == ["True", "False"]
+    for value in ("True", True, 0):
+        assert_allclose(exact.probability({"a": value}), 0.175 / 0.3625)
+
+
+def test_rows_that_miss_one_by_rounding_are_rescaled(read):
+    exact = pb.exact_posterior(read(CLEAN.replace("0.5, 0.25, 0.25", "0.33, 0.33, 0.33")))
+    assert_allclose(exact.given({"a": "False"}).marginal("b"), 1 / 3)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("  (True) 0.1, 0.2, 0.7;\n", "", "line 5: `b` has no row for a = True"),
+        ("0.1, 0.2, 0.7", "0.1, 0.2, 0.5", "line 7: a row of `b` sums to 0.8"),
+        ("0.1, 0.2, 0.7", "0.3, 0.7", "line 7: `b` needs 3 numbers here, not 2"),
+        ("0.1, 0.2, 0.7", "-0.1, 0.4, 0.7", "line 7: .* negative"),
+        ("(True)", "(Maybe)", "line 7: `a` has no state 'Maybe'. Its states are True, False"),
+        ("(True)", "(False)", "line 7: `b` has this row twice"),
+        ("( a ) { table", "( a | b ) { default", "a cycle: . -> . -> ."),
+        ("b | a", "b | c", "line 5: `c` is not declared"),
+        ("probability ( a ) { table 0.25, 0.75; }", "", "line 2: `a` has no probability table"),
+        ("[ 3 ]", "[ 4 ]", "line 3: `b` should list 4 different states"),
+        ("0.25, 0.75;", "0.25, 0.75", "line 4: expected a number or `;`"),
+    ],
+)
+def test_faults_are_named_with_their_line(read, old, new, message):
+    with pytest.raises(ValueError, match=message):
+        read(CLEAN.replace(old, new))
+
+
+def test_unknown_evidence_lists_the_choices(read):
+    with pytest.raises(ValueError, match="no node `c`. Its nodes are a, b"):
+        read(CLEAN, evidence={"c": 0})
+    with pytest.raises(ValueError, match="Its states are True, False"):
+        read(CLEAN, evidence={"a": 2})
+
+
+@given(
+    st.integers(0, len(CLEAN) - 1), st.integers(1, 12), st.text('{}()[];,|"/* \n0.ae', max_size=3)
+)
+def test_a_damaged_file_is_read_or_refused_in_words(tmp_path_factory, start, length, insert):
+    path = tmp_path_factory.mktemp("damaged") / "net.bif"
+    path.write_text(CLEAN[:start] + insert + CLEAN[start + length :])
+    try:
+        model = pb.read_bif(path)
+    except ValueError as error:
+        assert "net.bif, line " in str(error)
+    else:
+        assert pb.exact_posterior(model).log_evidence == pytest.approx(0, abs=1e-12)
+
+
+@given(st.integers(0, 10**6), st.booleans())
+def test_written_tables_come_back(tmp_path_factory, seed, whole):
+    rng = np.random.default_rng(seed)
+    table = rng.dirichlet(np.ones(2), (2, 3))
+    rows = [f"(s {i}, s {j}) {table[i, j, 0]}, {table[i, j, 1]};" for i, j in np.ndindex(2, 3)]
+    body = (
+        f"table {' '.join(map(str, table.transpose(2, 0, 1).flat))};"
+        if whole
+        else "".join(rng.permutation(rows))
+    )
+    text = f"probability (c | a, b) {{ {body} }} probability (a) {{ table .5 .5; }} probability (b) {{ table .2 .3 .5; }}"
+    for name, size in zip("cab", (2, 2, 3)):
+        text += f"variable {name} {{ type discrete [{size}] {{ {', '.join(f's {i}' for i in range(size))} }}; }}"
+    path = tmp_path_factory.mktemp("written") / "net.bif"
+    path.write_text(text)
+    exact = pb.exact_posterior(pb.read_bif(path))
+    for i, j in itertools.product(range(2), range(3)):
+        assert_allclose(exact.given({"a": f"s {i}", "b": j}).marginal("c"), table[i, j])
+
+
+def test_draws_from_a_network_with_a_logical_node_agree(seed):
+    model = pb.read_bif(CELLAR, evidence={"floor": "damp"})
+    pb.check_draws(pb.sample(model, random_seed=seed), model, alpha=1e-4).raise_unless_agrees()

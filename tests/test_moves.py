@@ -1,0 +1,148 @@
+"""Each local move, alone, must leave its rung invariant."""
+
+import itertools
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.special import softmax
+
+from ppl_bayes.graph.ops import FUNCTIONS, Op
+from ppl_bayes.graph.program import Program, arity
+from ppl_bayes.graph.tape import Tape
+from ppl_bayes.graph.verify import read_model
+from ppl_bayes.sampling import assembly, kernel, machine, scans, schedule
+from ppl_bayes.sampling.ensemble import Engine, Ensemble
+from ppl_bayes.sampling.kernel import Kind
+from ppl_bayes.sampling.starts import prior_draws
+
+TRIALS = 6000
+
+
+def engine_of(model):
+    _, coordinates = read_model(model)
+    return Engine(coordinates, prior_draws(coordinates, 20, np.random.default_rng(0)))
+
+
+def after_one_move(engine, move, beta, starts, rng):
+    """Apply one move once to each of the starts."""
+    moves = engine.schedule.moves
+    moves.chance[:] = 0
+    moves.chance[move] = 1
+    ladder, widths = np.array([beta]), engine.schedule.widths[None]
+    ensemble = Ensemble(engine, ladder, widths, starts[:1, None], rng)
+    chain, tallies = ensemble.chains[0], ensemble.tallies[0]
+    ends = np.empty((len(starts), starts.shape[1] + 1))
+    for i in range(len(starts)):
+        scans.load_all(engine.target, chain, starts[i : i + 1])
+        scans.advance(engine.target, moves, chain, ladder, widths, tallies, 1, ends[i : i + 1])
+    return ends[:, :-1]
+
+
+def assert_follows(ends, states, weights):
+    counts = np.array([(ends == state).all(axis=1).sum() for state in states])
+    assert counts.sum() == len(ends)
+    tails = (
+        stats.binom.sf(counts - 1, len(ends), weights),
+        stats.binom.cdf(counts, len(ends), weights),
+    )
+    assert np.min(tails) > 1e-8
+
+
+@pytest.mark.parametrize("beta", [0.002, 0.5, 1.0])
+@pytest.mark.parametrize("design", ["tables", "expressions", "no full conditionals"])
+def test_discrete_moves(design, beta, seed, monkeypatch):
+    if design != "tables":
+        monkeypatch.setattr(assembly, "_MAX_TABLE", 0)
+    if design == "no full conditionals":
+        for limit in ("_GIBBS_EVERYWHERE", "_GIBBS_ON_LAST", "_MAX_BLOCK"):
+            monkeypatch.setattr(schedule, limit, 0)
+    with pm.Model() as model:
+        a, b = pm.DiscreteUniform("a", -2, 5), pm.DiscreteUniform("b", 0, 2)
+        pm.Potential("tilt", -0.2 * (a * b - 2) ** 2)
+        pm.Potential("rule", pt.switch(pt.eq(a + b, 3), -np.inf, 0))
+    states = np.array(list(itertools.product(range(-2, 6), range(3))), float)
+    tilt, broken = -0.2 * (states.prod(axis=1) - 2) ** 2, states.sum(axis=1) == 3
+    # A table is violated as a whole, where an expression is one term among others.
+    violated = kernel.penalty(beta) + (beta * tilt if design != "tables" else 0)
+    weights = softmax(np.where(broken, violated, beta * tilt))
+    rng, engine = np.random.default_rng(seed), engine_of(model)
+    kinds = engine.schedule.moves.kind
+    expected = (
+        {Kind.GIBBS, Kind.SLICE, Kind.JUMP, Kind.SHIFT} if design.startswith("no") else {Kind.GIBBS}
+    )
+    assert set(kinds) == expected
+    for move in range(len(kinds)):
+        starts = states[rng.choice(len(states), TRIALS, p=weights)]
+        ends = after_one_move(engine, move, beta, starts, rng)
+        assert (ends != starts).any(axis=1).mean() > 0.05
+        assert_follows(ends, states, weights)
+
+
+@pytest.mark.parametrize("beta", [0.5, 1.0])
+def test_transfers_keep_a_multinomial_total(beta, seed):
+    with pm.Model() as model:
+        pm.Multinomial("count", 5, [0.2, 0.3, 0.5])
+    states = np.array([s for s in itertools.product(range(6), repeat=3) if sum(s) == 5], float)
+    weights = softmax(beta * stats.multinomial.logpmf(states, 5, [0.2, 0.3, 0.5]))
+    rng, engine = np.random.default_rng(seed), engine_of(model)
+    assert engine.schedule.moves.kind.tolist() == [Kind.TRANSFER]
+    starts = states[rng.choice(len(states), TRIALS, p=weights)]
+    ends = after_one_move(engine, 0, beta, starts, rng)
+    assert (ends != starts).any(axis=1).mean() > 0.2
+    assert_follows(ends, states, weights)
+    first_rung = Ensemble(engine, np.zeros(1), np.ones((1, 1)), starts[:1, None], rng)
+    assert_follows(first_rung.run(TRIALS, 1, 1)[0, :, :3], states, np.full(21, 1 / 21))
+
+
+@pytest.mark.parametrize("beta", [0.3, 1.0])
+def test_continuous_moves(beta, seed):
+    covariance = np.array([[1, 0.9], [0.9, 1]])
+    with pm.Model() as model:
+        pm.MvNormal("x", np.zeros(2), covariance)
+    rng, engine = np.random.default_rng(seed), engine_of(model)
+
+    def exact_draws(count):
+        """By rejection: the reference's factor is at most 1."""
+        x = rng.multivariate_normal(np.zeros(2), covariance / beta, 12 * count)
+        distance = (np.abs(x - engine.reference.centre) / engine.reference.scale).sum(axis=1)
+        return x[(1 - beta) * distance < rng.exponential(size=len(x))][:count]
+
+    engine.schedule.rotate(exact_draws(500))
+    assert len(engine.schedule.moves.kind) == 6
+    for move in range(6):
+        starts, fresh = exact_draws(TRIALS), exact_draws(TRIALS)
+        ends = after_one_move(engine, move, beta, starts, rng)
+        assert (ends != starts).any(axis=1).mean() > 0.1
+        for direction in ([1, 0], [0, 1], [1, 1], [1, -1]):
+            assert stats.ks_2samp(ends @ direction, fresh @ direction).pvalue > 1e-6
+
+
+OPS = sorted(set(FUNCTIONS) - {Op.TIE})
+numbers = st.sampled_from([-30.5, -2, -1, -0.5, 0, 0.25, 1, 2, 3, 40])
+
+
+@pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
+@given(st.lists(st.tuples(numbers, numbers, st.floats(0, 1)), min_size=3, max_size=3))
+def test_every_evaluator_agrees_and_stays_within_the_intervals(op, ranges):
+    tape = Tape()
+    inputs = tape.inputs(np.arange(3), -np.inf, np.inf)
+    program = Program(tape, tape.apply(op, *inputs[: arity(op)]), range(3))
+    low, high = np.sort([each[:2] for each in ranges]).T.astype(float)
+    point = np.clip(low + (high - low) * [each[2] for each in ranges], low, high)
+    if op in (Op.BITAND, Op.BITOR, Op.BITXOR):
+        low, point, high = np.floor([low, point, high])
+    value = program(point[:, None]).item()
+    least, most = (end.item() for end in program.bounds(low[:, None], high[:, None]))
+    if np.isfinite(value):
+        assert not value < least - 1e-9 * abs(value) - 1e-15
+        assert not value > most + 1e-9 * abs(value) + 1e-15
+    callback, values = machine.Callback(program), program.value.copy()
+    values[program.inputs] = point[program.input_rows]
+    positions = np.arange(len(program.inputs), program.n_variable, dtype=np.int32)
+    machine.run(machine.encode(program, callback), positions, 0, len(positions), values)
+    np.testing.assert_allclose(values[program.outputs[0]], value, rtol=1e-11, atol=1e-14)

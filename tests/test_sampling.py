@@ -1,0 +1,179 @@
+import _thread
+import threading
+
+import arviz as az
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from random_models import random_model
+from scipy import stats
+
+import ppl_bayes as pb
+from ppl_bayes.sampling import front, tempered
+
+QUIET = {"progressbar": False, "n_jobs": 1}
+
+
+def assert_right(model, seed, **options):
+    draws = pb.sample(model, random_seed=seed, **QUIET, **options)
+    report = pb.check_draws(draws, model, alpha=1e-4)
+    report.raise_unless_agrees()
+    assert report.sampled_log_evidence == pytest.approx(report.log_evidence, abs=0.35)
+    return draws
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 10**6))
+def test_random_models(seed):
+    assert_right(random_model(seed)[0], seed)
+
+
+def parity():
+    bits = pm.Bernoulli("bits", np.linspace(0.2, 0.6, 8))
+    pm.Bernoulli("odd", bits.sum() % 2, observed=1)
+
+
+def all_alike():
+    bits = pm.Bernoulli("bits", 0.52, shape=18)
+    pm.Potential("alike", pt.switch(pt.neq(bits[1:], bits[:-1]), -1e9, 0))
+
+
+def far_count():
+    pm.Binomial("seen", pm.Poisson("n", 5), 0.5, observed=30)
+
+
+def mirrored_modes():
+    pm.Normal("y", pm.Normal("x", 0.5, 2) ** 2, 0.1, observed=9.0)
+
+
+def split_support():
+    pm.Potential("gap", pt.switch(abs(pm.Normal("x", 0.5)) > 1.5, 0, -np.inf))
+
+
+def special_functions():
+    pm.Censored(
+        "y",
+        pm.Gamma.dist(2, 1 + pm.Bernoulli("z", 0.5) * pm.Beta("b", 2, 2)),
+        upper=1,
+        observed=1.0,
+    )
+
+
+@pytest.mark.parametrize(
+    "build", [parity, all_alike, far_count, mirrored_modes, split_support, special_functions]
+)
+def test_auto_tempers_what_defeats_local_moves(build, seed):
+    with pm.Model() as model:
+        build()
+    assert assert_right(model, seed).attrs["sampling_method"] == "tempered"
+
+
+def test_a_multinomial_keeps_its_total(seed):
+    with pm.Model() as model:
+        pm.Binomial("seen", pm.Multinomial("count", 12, [0.2, 0.3, 0.5]), 0.5, observed=[4, 0, 1])
+    assert_right(model, seed)
+
+
+def test_auto_uses_nuts_on_one_mode_and_never_nutpie(seed, monkeypatch):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mean", 0, 50), pm.HalfNormal("sd", 5), observed=[9, 11, 14, 8.0])
+    calls, stock = [], pm.sample
+    monkeypatch.setattr(pm, "sample", lambda **options: calls.append(options) or stock(**options))
+    draws = pb.sample(model, draws=2000, random_seed=seed, **QUIET)
+    assert draws.attrs["sampling_method"] == "nuts"
+    assert calls[0]["nuts_sampler"] == "pymc"
+    assert len({start[model["mean"]].item() for start in calls[0]["initvals"]}) == 4
+    pb.check_draws(draws, model, alpha=1e-4).raise_unless_agrees()
+
+
+def test_a_funnel_is_one_mode(seed, monkeypatch):
+    with pm.Model() as model:
+        effect = pm.Normal("effect", pm.Normal("mean", 0, 5), pm.HalfCauchy("spread", 5), shape=8)
+        pm.Normal("y", effect, 12, observed=[28, 8, -3, 7, -1, 1, 18, 12])
+    monkeypatch.setattr(front, "_nuts", lambda *_: "NUTS was chosen")
+    assert pb.sample(model, random_seed=seed, **QUIET) == "NUTS was chosen"
+
+
+@pytest.fixture
+def mixed():
+    with pm.Model(coords={"row": list("abcdef")}) as model:
+        x = pm.Data("x", np.linspace(-1, 1, 6), dims="row")
+        line = pm.Deterministic("line", pm.Bernoulli("on", 0.5) * pm.Normal("w") * x, dims="row")
+        pm.Normal("y", line, 3, observed=[-1, 0, 0.5, 0, 1, 0.4], dims="row")
+    return model
+
+
+def test_the_result_works_with_arviz_and_pymc(mixed, seed):
+    draws = pb.sample(mixed, random_seed=seed, **QUIET)
+    assert draws.posterior["line"].dims == ("chain", "draw", "row")
+    assert "line[b]" in az.summary(draws).index
+    assert draws.constant_data["x"].sel(row="f") == 1
+    expected = stats.norm.logpdf(draws.observed_data["y"], draws.posterior["line"], 3)
+    np.testing.assert_allclose(draws.log_likelihood["y"], expected)
+    assert az.loo(draws).elpd == pytest.approx(expected.mean(axis=(0, 1)).sum(), abs=0.3)
+    new = pm.sample_posterior_predictive(draws, mixed, random_seed=seed, progressbar=False)
+    assert new.posterior_predictive["y"].std() == pytest.approx(3, abs=0.15)
+
+
+def test_a_seed_gives_the_same_draws_on_any_number_of_workers(mixed):
+    one, two = (
+        pb.sample(mixed, draws=200, random_seed=3, n_jobs=n, progressbar=False) for n in (1, 2)
+    )
+    assert one.posterior.equals(two.posterior)
+
+
+def test_impossible_data_raise_and_initvals_can_find_a_needle(monkeypatch):
+    monkeypatch.setattr(tempered, "_SEARCH_WORK", 1e6)
+    with pm.Model() as model:
+        code = pm.DiscreteUniform("code", 0, 10**9, shape=2)
+        pm.Potential("lock", pt.switch(pt.eq(code[0] * 3 + code[1], 7), 0, -np.inf))
+    with pytest.raises(pb.ImpossibleDataError, match="`lock` ruled out"):
+        pb.sample(model, tune=100, random_seed=1, **QUIET)
+    monkeypatch.setattr(tempered, "_WORK_PER_DRAW", 1e4)
+    with pytest.warns(UserWarning, match="only 0 round trip"):
+        draws = pb.sample(
+            model, draws=40, tune=100, initvals={"code": [2, 1]}, random_seed=1, **QUIET
+        )
+    assert (draws.posterior["code"].values @ [3, 1] == 7).all()
+    with pytest.raises(ValueError, match="outside the support"):
+        pb.sample(model, initvals={"code": [-1, 10]}, **QUIET)
+
+
+def test_chains_that_disagree_are_warned_of(monkeypatch):
+    monkeypatch.setattr(tempered, "_WORK_PER_DRAW", 1e4)
+    with pm.Model() as model:
+        k = pm.DiscreteUniform("k", 0, 10**12)
+        pm.Potential("either", pt.switch(pt.eq(k % 10**11, 12345), 0, -np.inf))
+    starts = [{"k": 12345 + n * 10**11} for n in range(4)]
+    with (
+        pytest.warns(UserWarning, match="round trip"),
+        pytest.warns(UserWarning, match="disagree about k"),
+    ):
+        pb.sample(model, draws=100, tune=50, initvals=starts, random_seed=1, **QUIET)
+
+
+def test_ctrl_c_returns_the_draws_so_far(mixed, monkeypatch):
+    tune = tempered.Tempered.tune
+
+    def then_interrupt(*args):
+        scans = tune(*args)
+        threading.Timer(1.0, _thread.interrupt_main).start()
+        return scans
+
+    monkeypatch.setattr(tempered.Tempered, "tune", then_interrupt)
+    with pytest.warns(UserWarning, match="interrupted"):
+        draws = pb.sample(mixed, draws=5_000_000, random_seed=1, **QUIET)
+    assert 0 < draws.posterior.sizes["draw"] < 5_000_000
+    assert draws.posterior["w"].std() == pytest.approx(1, abs=0.2)
+
+
+def test_bad_arguments_are_named(mixed):
+    with pytest.raises(ValueError, match="NUTS cannot sample the discrete `on`"):
+        pb.sample(mixed, method="nuts")
+    with pytest.raises(ValueError, match="`draws` must be a whole number"):
+        pb.sample(mixed, draws=0)
+    with pytest.raises(ValueError, match="above the limit"):
+        pb.sample(mixed, draws=10**9)
