@@ -38,15 +38,20 @@ def best_of(repeats: int, work: Callable[[], object]) -> float:
     return min(timed(work)[0] for _ in range(repeats))
 
 
+def peak_megabytes() -> float:
+    """Linux only. The portable ru_maxrss would include the parent process's peak."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
 def in_fresh_process(
     function: Callable[..., Any], *args: Any, limit: float | None = None, **environment: str
 ) -> Any:
     """Call a function of the running script anew. Returns its JSON result and the peak MB, or None."""
     script = Path(sys.argv[0]).resolve()
     code = (
-        f"import json, resource, sys; sys.path.insert(0, {str(script.parent)!r}); import {script.stem} as s; "
-        f"result = s.{function.__name__}(*{args!r}); "
-        "print(); print(json.dumps([result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))"
+        f"import json, sys; sys.path.insert(0, {str(script.parent)!r}); import _common, {script.stem}; "
+        f"result = {script.stem}.{function.__name__}(*{args!r}); "
+        "print(); print(json.dumps([result, _common.peak_megabytes()]))"
     )
     try:
         done = subprocess.run(

@@ -49,7 +49,8 @@ if __name__ == "__main__":
             in_fresh_process(f, share) for f in (enumerate_all, loop_over_all)
         )
         print(
-            f"2^{BITS} conjunctions, {share:.0%} ones: {ours:.1f} s and {memory:.0f} MB; the loop {loop:.0f} s; {loop / ours:.0f} times faster"
+            f"2^{BITS} conjunctions, {share:.0%} ones: {ours:.1f} s and {memory:.0f} MB; "
+            f"the loop {loop:.0f} s; {loop / ours:.0f} times faster"
         )
     seconds = {}
     for solver in ("ours", "pymc"):

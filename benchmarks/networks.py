@@ -80,7 +80,8 @@ if __name__ == "__main__":
     require_shared()
     warnings.simplefilter("ignore")
     print(
-        "| Network | First call, s | MB | Query, ms | All labelled, ms | pyAgrum, ms | pgmpy, ms | Largest gap |"
+        "| Network | First call, s | MB | Query, ms | All labelled, ms | pyAgrum, ms | pgmpy, ms "
+        "| Largest gap |"
     )
     ratios = []
     for name in _networks.NAMES:
@@ -91,7 +92,8 @@ if __name__ == "__main__":
         slow = in_fresh_process(pgmpy_query, name, limit=90)
         pgmpy = f"{1e3 * slow[0]:.1f}" if slow else "did not finish"
         print(
-            f"| {name} | {first:.1f} | {memory:.0f} | {1e3 * ours:.2f} | {1e3 * labelled:.1f} | {1e3 * peer:.2f} | {pgmpy} | {gap:.0e} |"
+            f"| {name} | {first:.1f} | {memory:.0f} | {1e3 * ours:.2f} | {1e3 * labelled:.1f} "
+            f"| {1e3 * peer:.2f} | {pgmpy} | {gap:.0e} |"
         )
         ratios.append(ours / peer)
     print(f"Our time over pyAgrum's, geometric mean: {np.exp(np.log(ratios).mean()):.2f}")

@@ -108,9 +108,11 @@ def test_written_tables_come_back(tmp_path_factory, seed, whole):
         if whole
         else "".join(rng.permutation(rows))
     )
-    text = f"probability (c | a, b) {{ {body} }} probability (a) {{ table .5 .5; }} probability (b) {{ table .2 .3 .5; }}"
+    text = f"probability (c | a, b) {{ {body} }} "
+    text += "probability (a) { table .5 .5; } probability (b) { table .2 .3 .5; }"
     for name, size in zip("cab", (2, 2, 3)):
-        text += f"variable {name} {{ type discrete [{size}] {{ {', '.join(f's {i}' for i in range(size))} }}; }}"
+        states = ", ".join(f"s {i}" for i in range(size))
+        text += f"variable {name} {{ type discrete [{size}] {{ {states} }}; }}"
     path = tmp_path_factory.mktemp("written") / "net.bif"
     path.write_text(text)
     exact = pb.exact_posterior(pb.read_bif(path))

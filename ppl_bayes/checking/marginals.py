@@ -75,7 +75,10 @@ def elements_of(
     slack = exact.error + (
         0 if exact.error == 0 and name in exact.solution.density.variables else 2e-4
     )
-    parts = zip(rows, draws, flat, means.ravel(), sds.ravel(), cuts.reshape(len(LEVELS), -1).T)
+    truths = zip(means.ravel(), sds.ravel(), cuts.reshape(len(LEVELS), -1).T)
+    elements = [
+        _continuous(*each, *truth, slack) for each, truth in zip(zip(rows, draws, flat), truths)
+    ]
     stored = {
         "mean": labels.array(name, means),
         "sd": labels.array(name, sds),
@@ -84,7 +87,7 @@ def elements_of(
             name, reference[: max(_STORED_DRAWS // max(len(rows) // 10, 1), 1000)], ["exact_draw"]
         ),
     }
-    return [_continuous(*each, slack) for each in parts], xr.Dataset(stored)
+    return elements, xr.Dataset(stored)
 
 
 def _discrete(
@@ -109,14 +112,18 @@ def _discrete(
         chosen = np.union1d(np.argsort(-p)[:10], possible[np.argsort(-surprise[possible])[:10]])
         weights = 10 * p + 5 / len(possible)
         cuts = np.unique(np.searchsorted(np.cumsum(p), np.arange(1, 10) / 10)).tolist()
+
+    def compare(event: str, series: Array, exact: float, weight: float) -> Comparison:
+        return Comparison(
+            row, f"P({row} {event})", series, min(exact, 1), weight, slack=slack + 1e-12
+        )
+
     comparisons = [
-        Comparison(row, f"P({row} = {word(values[i])})", draws == values[i], min(p[i], 1), weights[i], slack=slack + 1e-12)
-        for i in chosen
-    ]  # fmt: skip
+        compare(f"= {word(values[i])}", draws == values[i], p[i], weights[i]) for i in chosen
+    ]
     comparisons += [
-        Comparison(row, f"P({row} <= {word(values[i])})", draws <= values[i], min(p[: i + 1].sum(), 1), 0.5, slack=slack + 1e-12)
-        for i in cuts
-    ]  # fmt: skip
+        compare(f"<= {word(values[i])}", draws <= values[i], p[: i + 1].sum(), 0.5) for i in cuts
+    ]
     distance = np.maximum(p - counts / draws.size, 0).sum()
     return Element(
         row,

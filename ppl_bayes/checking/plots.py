@@ -1,6 +1,7 @@
 """Draws against the exact posterior, one panel for each element."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ def overlay(
     table: pd.DataFrame,
     var_names: str | Sequence[str] | None,
 ) -> PlotCollection:
-    panels = {}
+    panels: dict[str, tuple[Array, xr.Dataset]] = {}
     for name in as_names(var_names or exact):
         if name not in exact:
             raise ValueError(f"`{name}` was not checked. The report has {listing(exact)}.")
@@ -88,7 +89,9 @@ def _bars(axes: Axes, draws: Array, truth: xr.Dataset) -> None:
         names = dict(zip(exact.index, truth["state"].values)) if "state" in truth.coords else {}
         ticks = [str(names.get(value, f"{value:g}")) for value in places]
         places = np.arange(len(both))
-        slant = {"rotation": 45, "ha": "right"} if sum(len(tick) + 1 for tick in ticks) > 30 else {}
+        slant: dict[str, Any] = (
+            {"rotation": 45, "ha": "right"} if sum(len(tick) + 1 for tick in ticks) > 30 else {}
+        )
         axes.set_xticks(places, ticks, parse_math=False, **slant)
     else:
         if len(both) > _BARS:
@@ -111,11 +114,10 @@ def _histogram(axes: Axes, draws: Array, truth: xr.Dataset) -> None:
     reference, draws = truth["draws"].to_numpy().astype(float), draws[np.isfinite(draws)]
     ends = np.concatenate([np.quantile(x, [0.003, 0.997]) for x in (reference, draws) if len(x)])
     edges = np.histogram_bin_edges(ends, 36)
-    for values, style in (
-        (draws, {"fill": True, "color": SAMPLED, "label": "sampled"}),
-        (reference, {"color": EXACT, "linewidth": 1.4, "label": "exact"}),
-    ):
-        heights = np.histogram(values, edges)[0] / max(len(values), 1) / np.diff(edges)
-        axes.stairs(heights, edges, **style)
+    sampled, exact = (
+        np.histogram(x, edges)[0] / max(len(x), 1) / np.diff(edges) for x in (draws, reference)
+    )
+    axes.stairs(sampled, edges, fill=True, color=SAMPLED, label="sampled")
+    axes.stairs(exact, edges, color=EXACT, linewidth=1.4, label="exact")
     axes.locator_params(axis="x", nbins=5)
     axes.set_ylabel("density")

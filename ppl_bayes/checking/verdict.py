@@ -71,6 +71,7 @@ def check_draws(
             f"`reference` must be a Posterior or a pm.Model, not {type(reference).__name__}."
         )
     exact = reference if isinstance(reference, ExactPosterior) else exact_posterior(reference)
+    assert isinstance(exact, ExactPosterior)
     tree = draws if isinstance(draws, xr.DataTree) and "posterior" in draws.children else None
     check = _Check(exact, posterior, as_names(var_names or exact.solution.density.variables))
     return check.report(tree or xr.DataTree.from_dict({"posterior": posterior}), alpha, tolerance)
@@ -118,8 +119,8 @@ class _Check:
         log_densities = None
         if self.is_whole and self.states is not None and not impossible:
             log_densities = [self.density.program.total(x) for x in (self.states, self.reference)]
+            ours, theirs = log_densities
             if self.density.n_sites > 1:
-                ours, theirs = log_densities
                 together += joint.density_comparisons(ours.reshape(self.layout), theirs)
         tests = evaluate(
             _scaled(marginal, _MARGINALS / units) + _scaled(together, _JOINT / 4), tolerance
@@ -131,7 +132,7 @@ class _Check:
             found.append(reasons.impossible(count, math.prod(self.layout), list(impossible)))
         found += reasons.errors(tests[tests["p_adjusted"] < alpha])
         if log_densities is not None and self.density.discrete.all():
-            missing, expected, p_value = self._unvisited(*log_densities, tests["ess"].min())
+            missing, expected, p_value = self._unvisited(ours, theirs, tests["ess"].min())
             if p_value < alpha * _UNVISITED:
                 found.append(reasons.unvisited("states", missing, expected))
         frozen, needed = self._frozen(table["ess"]), None

@@ -28,7 +28,8 @@ Target = Annotated[
     str,
     typer.Argument(
         metavar="FILE",
-        help="FILE.py[:NAME], with a pm.Model or a function that returns one (default name: model); or FILE.bif.",
+        help="FILE.py[:NAME], with a pm.Model or a function that returns one (default name: model); "
+        "or FILE.bif.",
     ),
 ]
 Given = Annotated[

@@ -32,11 +32,12 @@ def embedded(figure: Figure) -> dict[str, Any]:
 
 def report_view(report: Report) -> dict[str, Any]:
     """What a page shows of a check."""
+    sizes = report.draws["posterior"].sizes
     return {
         "image": embedded(report.plot().viz["figure"].item()),
         "method": report.method.replace("_", " "),
         "sampler": report.draws["posterior"].attrs.get("sampling_method", "another sampler"),
-        "layout": "{chain} chains of {draw:,} draws".format(**report.draws["posterior"].sizes),
+        "layout": f"{sizes['chain']} chains of {sizes['draw']:,} draws",
         "log_evidence": report.log_evidence,
         "sampled_log_evidence": report.sampled_log_evidence,
         "rows": report.table.head(40).reset_index(names="row").to_dict("records"),

@@ -96,9 +96,8 @@ def _text(result: dict[str, Any]) -> str:
         ]
         lines += [output.as_table(columns, rows, columns[1:]), ""]
     if result["evidence_probability"] is not None:
-        lines.append(
-            f"P(evidence) = {result['evidence_probability']:.7g} (log {round(result['log_evidence_probability'], 12) + 0.0:.7g})"
-        )
+        log = round(result["log_evidence_probability"], 12) + 0.0
+        lines.append(f"P(evidence) = {result['evidence_probability']:.7g} (log {log:.7g})")
     if best:
         ties = f", and is one of {best['n_ties']:,} that tie" * (best["n_ties"] != 1)
         lines.append(

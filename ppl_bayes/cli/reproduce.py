@@ -89,7 +89,7 @@ def _one(name: str, out: Path, seed: int, alpha: float) -> dict[str, Any]:
 
 def _save(result: ScenarioRun, path: Path) -> None:
     """The first variant is at the root, where ArviZ looks; the others are under ``variants``."""
-    groups = {}
+    groups: dict[str, Any] = {}
     for place, each in enumerate(result.variants):
         if each.draws is not None:
             prefix = f"variants/{each.name}/" if place else ""

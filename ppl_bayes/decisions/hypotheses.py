@@ -88,13 +88,13 @@ def _improve(coordinates: Unconstrained, score: Callable[[Array], Array], state:
             f"The MAP and ML rules can climb in at most {_MAX_CLIMBED} continuous dimensions, and "
             f'this model has {len(point) - len(sites):,}. Use rule="optimal".'
         )
+
+    def given_the_discrete(reals: Array) -> Array:
+        return score(np.vstack([np.repeat(point[: len(sites), None], reals.shape[1], 1), reals]))
+
     for _ in range(20):
         if len(point) > len(sites):
-            fixed = point[: len(sites), None]
-            point[len(sites) :] = summit(
-                lambda x, fixed=fixed: score(np.vstack([np.repeat(fixed, x.shape[1], 1), x])),
-                point[len(sites) :],
-            ).point
+            point[len(sites) :] = summit(given_the_discrete, point[len(sites) :]).point
         before = point.copy()
         for place, site in enumerate(sites):
             reach = (

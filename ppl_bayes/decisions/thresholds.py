@@ -89,10 +89,11 @@ def best_threshold(
 
     levels = 1 / (1 + np.exp(np.linspace(-34, 34, 681)))
     everywhere = np.full(len(levels), 1e100)
-    grid = np.unique([
-        by_bisection(lambda x, side=side: np.exp(log_cdf(x)[side]), levels, -everywhere, everywhere)
-        for side in range(2)
-    ])  # fmt: skip
+
+    def quantiles(side: int) -> Array:
+        return by_bisection(lambda x: np.exp(log_cdf(x)[side]), levels, -everywhere, everywhere)
+
+    grid = np.union1d(quantiles(0), quantiles(1))
     signs = np.sign(advantage(grid))
     crossings = [
         brentq(

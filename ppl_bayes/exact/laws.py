@@ -161,11 +161,11 @@ def laws(solution: Solution, nodes: Array) -> Iterator[tuple[Array, Law]]:
     for place, used in enumerate(scopes(program)):
         real = tuple(site for site in used if not density.discrete[site])
         blocks = frozenset(solution.block_of[site] for site in real)
-        scope = {*used, *(site for block in blocks for site in block.group.scope)}.difference(real)
+        linked = {*used, *(site for block in blocks for site in block.group.scope)}.difference(real)
         closed = all(isinstance(block, ClosedForm) for block in blocks)
         affine = closed and degree[place] <= 1
         alone = real if closed and not affine else ()
-        members[tuple(sorted(scope)), blocks, bool(affine), alone].append(place)
+        members[tuple(sorted(linked)), blocks, bool(affine), alone].append(place)
     all_states = solution.states([key[0] for key in members])
     for ((scope, blocks, affine, _), places), (values, weights) in zip(members.items(), all_states):
         width = 1 + sum(len(block.group.sites) for block in blocks)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,10 @@ class _StandardNormal:
     def survey(self, points: Array) -> tuple[Array, Array, Array]:
         terms = self.log_density(points)[None]
         return terms, terms.min(axis=-1), terms.max(axis=-1)
+
+
+def _values_of(survey: Survey, points: Array) -> Array:
+    return survey(points[:, None])[0].ravel()
 
 
 class NumericLaw:
@@ -150,7 +154,7 @@ class NumericLaw:
             for weight, share, (cubature, survey) in zip(self._weights, shares, alone._components):
                 if weight > cubature.target / len(shares):
                     budget = int(_SEGMENTS[cubature.rule.dimensions] * share)
-                    piece = cubature.segments(lambda x, f=survey: f(x[:, None])[0].ravel(), budget)
+                    piece = cubature.segments(partial(_values_of, survey), budget)
                     pieces.append(piece * [[1], [1], [weight]])
             found.append(quantiles.of_segments(np.hstack(pieces), levels))
         return np.array(found).T

@@ -179,7 +179,8 @@ def _highest_nodes(cubature: Cubature, objective: Objective, most: int = 6) -> l
     values = np.where(values < np.inf, values, -np.inf)
     order = np.argsort(-values.max(axis=1), kind="stable")[:400]
     candidates, heights = points[:, order, values.argmax(axis=1)[order]], values.max(axis=1)[order]
-    found, between = [], np.linspace(0.1, 0.9, 9)
+    found: list[Array] = []
+    between = np.linspace(0.1, 0.9, 9)
     while len(heights) and len(found) < most:
         found.append(candidates[:, 0])
         paths = candidates[..., None] + (candidates[:, :1] - candidates)[..., None] * between

@@ -106,7 +106,8 @@ def _parents_first(network: Network) -> list[str]:
         raise BifError(
             tables[cycle[0]][2], f"the network has a cycle: {' -> '.join(cycle)}."
         ) from None
-    place, order, ready = {name: i for i, name in enumerate(variables)}, [], []
+    place, order = {name: i for i, name in enumerate(variables)}, []
+    ready: list[str] = []
     while sorter.is_active():
         ready = sorted([*ready, *sorter.get_ready()], key=place.__getitem__)
         order.append(ready.pop(0))

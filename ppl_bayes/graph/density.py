@@ -137,7 +137,7 @@ class Density:
         programs = [Program(self.tape, self.terms[self.terms_of_site[site]]) for site in unbounded]
         for _ in range(2):  # one site's floor can be what gives another its ceiling
             for site, program in zip(unbounded, programs):
-                narrow(program, site, low, high)
+                narrow(program, int(site), low, high)
         return low, high
 
     @cached_property

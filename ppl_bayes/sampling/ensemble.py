@@ -59,7 +59,7 @@ class Ensemble:
         chain = scans.Chain(
             x=np.empty(states.shape),
             values=np.tile(assembly.program.value, (n_rungs, 1)),
-            index=np.empty((n_rungs, len(assembly.factors)), np.int64),
+            entry=np.empty((n_rungs, len(assembly.factors)), np.int64),
             # Padded, so that two threads' most written words never share a cache line.
             random=rng.integers(2**64, size=16, dtype=np.uint64),
             scratch=np.empty(16 + max(self.engine.schedule.n_states, states.shape[1])),
@@ -89,7 +89,7 @@ class Ensemble:
 
     @property
     def rejection(self) -> Array:
-        return sum(each.rejection for each in self.tallies) / self.n_scans
+        return np.sum([each.rejection for each in self.tallies], axis=0) / self.n_scans
 
     @property
     def work_per_scan(self) -> float:

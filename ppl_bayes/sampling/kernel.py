@@ -69,7 +69,7 @@ class Moves(NamedTuple):
 class Replica(NamedTuple):
     x: Array
     values: Array
-    index: Array  # of the current entry of each factor
+    entry: Array  # where each factor currently is in the tables
     random: Array
     scratch: Array
 
@@ -95,7 +95,7 @@ def _place(t: Target, r: Replica, i: int, value: float) -> None:
     if t.factors_at[i + 1] > t.factors_at[i]:
         change = int(value - r.x[i])
         for k in range(t.factors_at[i], t.factors_at[i + 1]):
-            r.index[t.factors[k]] += change * t.strides[k]
+            r.entry[t.factors[k]] += change * t.strides[k]
     r.x[i] = value
     if t.input[i] >= 0:
         r.values[t.input[i]] = value
@@ -122,7 +122,7 @@ def tally(t: Target, r: Replica, reach: int, with_tables: bool) -> tuple[float, 
             at = t.terms_at[reach] + k
             value, floor = r.values[t.terms[at]], t.floors[at]
         else:
-            value = t.tables[r.index[t.factors[t.factors_at[reach] + k - n_terms]]]
+            value = t.tables[r.entry[t.factors[t.factors_at[reach] + k - n_terms]]]
             floor = HUGE_PENALTY
         if floor < value < math.inf:
             sound += value
@@ -164,7 +164,7 @@ def _gibbs(t: Target, m: Moves, r: Replica, move: int, beta: float) -> None:
         weights[state] = 0.0
     at = m.offsets_at[move]
     for k in range(t.factors_at[reach], t.factors_at[reach + 1]):
-        base = r.index[t.factors[k]] - m.offsets[at + current]
+        base = r.entry[t.factors[k]] - m.offsets[at + current]
         for state in range(count):
             value = t.tables[np.uint64(base + m.offsets[np.uint64(at + state)])]
             if value > HUGE_PENALTY:
@@ -331,8 +331,8 @@ def sweep(t: Target, m: Moves, r: Replica, beta: float, widths: Array, travel: A
 @compiled
 def load(t: Target, r: Replica, x: Array) -> None:
     """Put a replica in the state ``x``."""
-    for k in range(len(r.index)):
-        r.index[k] = t.table_start[k]
+    for k in range(len(r.entry)):
+        r.entry[k] = t.table_start[k]
     for i in range(len(x)):
         value = x[i]
         r.x[i] = t.low[i]

@@ -32,7 +32,7 @@ class Chain(NamedTuple):
 
     x: Array
     values: Array
-    index: Array
+    entry: Array
     random: Array
     scratch: Array
     on_rung: Array  # the replica that each rung holds
@@ -50,7 +50,7 @@ class Tallies(NamedTuple):
 @inlined
 def _replica(chain: Chain, number: int) -> Replica:
     return Replica(
-        chain.x[number], chain.values[number], chain.index[number], chain.random, chain.scratch
+        chain.x[number], chain.values[number], chain.entry[number], chain.random, chain.scratch
     )
 
 

@@ -99,8 +99,8 @@ class Schedule:
             self._moves.append(
                 _Move(Kind.GIBBS, reach, members, cost, (chance, min(1.0, 4 * chance)))
             )
-        for members in _linked(sets - small):
-            self._add_pairs(Kind.SHIFT, members)
+        for linked in _linked(sets - small):
+            self._add_pairs(Kind.SHIFT, linked)
 
     def _add_rotations(self) -> list[tuple[list[int], slice]]:
         whole, found = self._assembly.reference.whole, []

@@ -33,7 +33,7 @@ def with_initvals(coordinates: Unconstrained, starts: Array, initvals: Initvals)
     density, found = coordinates.density, []
     for state, given in zip(coordinates.to_natural(starts.T).T, each):
         for key, value in (given or {}).items():
-            _set(density, state, getattr(key, "name", key), value)
+            _set(density, state, str(getattr(key, "name", key)), value)
         found.append(coordinates.from_natural(state))
         if not (
             np.isfinite(found[-1]).all()

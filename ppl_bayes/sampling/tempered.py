@@ -199,8 +199,9 @@ class Tempered:
             ranks -= states < np.median(states, axis=(1, 2), keepdims=True)
             between, within = ranks.mean(axis=2).var(axis=1, ddof=1), ranks.var(axis=2).mean(axis=1)
             if len(apart := np.flatnonzero(between > (0.1 + 10 / n_draws) * within)):
-                names = listing(map(self.engine.coordinates.density.site_name, apart), 4)
+                names = listing(map(self.engine.coordinates.density.site_name, apart.tolist()), 4)
                 found.append(
-                    f"The chains disagree about {names}, so do not trust them. Ask for more `tune` and `draws`."
+                    f"The chains disagree about {names}, so do not trust them. "
+                    "Ask for more `tune` and `draws`."
                 )
         return found

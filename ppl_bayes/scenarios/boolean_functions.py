@@ -2,13 +2,19 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
+import xarray as xr
 from matplotlib.figure import Figure
 
 import ppl_bayes as pb
 from ppl_bayes.models.boolean_functions import ARRIVAL, MAJORITY, model, truth_table
 from ppl_bayes.scenarios.scenario import Claim, Scenario, Variant
 from ppl_bayes.scenarios.style import BLUE, RED, panels
+
+
+def _share_of_ones(row: int, draws: xr.Dataset) -> xr.DataArray:
+    return draws["output"][..., row].mean()
 
 
 def claims() -> Iterator[Claim]:
@@ -68,7 +74,7 @@ def claims() -> Iterator[Claim]:
             chance,
             1 / 2,
             variant="truth_table",
-            estimate=lambda d, row=row: d["output"][..., row].mean(),
+            estimate=partial(_share_of_ones, row),
         )
     yield Claim("Unseen rows that are exact ties", int(unseen.tied.sum()), 3)
 

@@ -1,9 +1,11 @@
 """The claims and the picture for ``models/class_tables.py``."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from matplotlib.figure import Figure
 from scipy.special import betaln, gammaln
 
@@ -25,6 +27,11 @@ def _class_chances(share: Any, table: Any, *, is_naive: bool) -> Any:
 
 def _exact_chances(exact: pb.Posterior, *, is_naive: bool) -> Any:
     return _class_chances(exact.mean("share"), exact.mean("table"), is_naive=is_naive)
+
+
+def _sampled_chance(cell: int, draws: xr.Dataset, *, is_naive: bool) -> Any:
+    means = draws.mean(("chain", "draw"))
+    return _class_chances(means["share"], means["table"], is_naive=is_naive)[cell]
 
 
 def claims() -> Iterator[Claim]:
@@ -77,9 +84,7 @@ def claims() -> Iterator[Claim]:
             _exact_chances(exact, is_naive=is_naive)[cell],
             joint[1] / joint.sum(),
             variant=name,
-            estimate=lambda d, is_naive=is_naive: _class_chances(
-                d["share"].mean(), d["table"].mean(("chain", "draw")), is_naive=is_naive
-            )[cell],
+            estimate=partial(_sampled_chance, cell, is_naive=is_naive),
         )
 
 

@@ -132,6 +132,7 @@ SCENARIO = Scenario(
     claims,
     figure,
     (
-        "The slides call (FP + FN) / 2 the error rate. It is that only when the two classes are equally likely.",
+        "The slides call (FP + FN) / 2 the error rate. "
+        "It is that only when the two classes are equally likely.",
     ),
 )

@@ -89,7 +89,8 @@ def figure(network_draws: xr.DataTree | None = None) -> Figure:
     )
     for label, marker in enumerate("os"):
         right.scatter(
-            *points[labels == label].T,
+            points[labels == label, 0],
+            points[labels == label, 1],
             s=22,
             marker=marker,
             color=("white", "black")[label],

@@ -2,13 +2,19 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
+import xarray as xr
 from matplotlib.figure import Figure
 
 import ppl_bayes as pb
 from ppl_bayes.models.tennis_concepts import COLD, HOT, HYPOTHESES, NO, YES, model
 from ppl_bayes.scenarios.scenario import Claim, Scenario, Variant
 from ppl_bayes.scenarios.style import labelled_bars, panels
+
+
+def _share(number: int, draws: xr.Dataset) -> xr.DataArray:
+    return (draws["h"] == number).mean()
 
 
 def claims() -> Iterator[Claim]:
@@ -21,7 +27,7 @@ def claims() -> Iterator[Claim]:
             exact.probability({"h": name}),
             truth,
             str(truth),
-            estimate=lambda d, number=number: (d["h"] == number).mean(),
+            estimate=partial(_share, number),
         )
     yield Claim("The MAP hypothesis's number", exact.map()["h"], 2)
     yield Claim("The ML hypothesis's number, the same under this uniform prior", exact.ml()["h"], 2)
