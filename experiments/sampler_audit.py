@@ -57,7 +57,7 @@ def draw(sampler: str, model: pm.Model, seed: int) -> xr.DataTree:
 def main(seed: int, out: Path) -> None:
     samplers = ("pm.sample", "pm.sample_smc", "pb.sample")
     figure, grid = plt.subplots(
-        3, len(CASES), figsize=(12, 6.4), layout="constrained", sharey="col"
+        3, len(CASES), figsize=(12.5, 6.6), layout="constrained", sharey="col"
     )
     for column, (title, (build, name)) in zip(grid.T, CASES.items()):
         model = build()
@@ -83,12 +83,10 @@ def main(seed: int, out: Path) -> None:
             axes.set_xticks(
                 places, [*map(str, truth.index), "other"], fontsize=7 if len(truth) > 6 else 10
             )
-            axes.set_title(verdict, color=colour, fontsize="medium", loc="right")
+            axes.text(1, 1.04, verdict, color=colour, ha="right", transform=axes.transAxes)
             axes.spines[["top", "right"]].set_visible(False)
             print(f"{title:26}{sampler:16}{verdict}")
-        column[0].annotate(
-            title, (0.5, 1.25), xycoords="axes fraction", ha="center", fontsize="large"
-        )
+        column[0].set_title(title, pad=22)
         column[-1].set_xlabel(name)
     for axes, sampler in zip(grid[:, 0], samplers):
         axes.set_ylabel(sampler, fontsize="large")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft
+from scipy import fft, special
 
 
 def autocorrelation_times(series: NDArray[Any]) -> NDArray[Any]:
@@ -38,4 +38,14 @@ def _times(centred: NDArray[Any]) -> NDArray[Any]:
     times = 2 * np.maximum(pairs, 0).sum(axis=1) - 1
     noise = 1 / np.sqrt(n_chains * n_draws)
     independent = (correlation[:, 1] < 3 * noise) & (times < 1 + min(20 * noise, 0.4))
-    return np.where(independent, 1.0, np.maximum(times, 1.0))
+    times = np.where(independent, 1.0, np.maximum(times, 1.0))
+    if n_chains == 1:
+        return times
+    # Particles from SMC look independent in sequence, yet each chain's share one error.
+    between = (
+        n_draws
+        * centred.mean(axis=2).var(axis=1, ddof=1)
+        / np.maximum(centred.var(axis=(1, 2)), 1e-300)
+    )
+    apart = between > times * special.chdtri(n_chains - 1, 0.005) / (n_chains - 1)
+    return np.where(apart, np.minimum(between, n_draws), times)

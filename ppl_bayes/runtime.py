@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from numbers import Integral
 
 from joblib import effective_n_jobs
 from rich.console import Console
 from rich.progress import Progress
+from threadpoolctl import ThreadpoolController
 
 
 def in_threads[T, R](work: Callable[[T], R], items: Sequence[T], n_jobs: int) -> Iterator[R]:
@@ -20,6 +22,14 @@ def in_threads[T, R](work: Callable[[T], R], items: Sequence[T], n_jobs: int) ->
         # A few at a time bounds the memory held by finished results, and the wait after Ctrl-C.
         for start in range(0, len(items), 8 * workers):
             yield from pool.map(work, items[start : start + 8 * workers])
+
+
+def single_threaded_blas() -> AbstractContextManager[object]:
+    """On many small products, BLAS's threads only spin."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+_thread_pools = cache(ThreadpoolController)
 
 
 @contextmanager

@@ -182,3 +182,12 @@ def test_the_plot_and_the_notebook_view_keep_names_as_text(seed):
     )
     assert "= <b>" not in report._repr_html_()
     plt.close("all")
+
+
+def test_draws_that_round_onto_a_bound_agree(rng):
+    exact = exact_of(
+        lambda: pm.Binomial("y", 10, pm.Beta("p", 0.1, 0.1, shape=2), observed=[10, 10])
+    )
+    draws = rng.beta(10.1, 0.1, (4, 1000, 2))
+    assert (draws == 1).any()
+    assert pb.check_draws(as_draws(p=draws), exact, **STRICT).verdict == "agrees"

@@ -206,3 +206,13 @@ def test_a_prior_that_ignores_the_noise_scale_is_not_conjugate():
         pb.IntractableModelError, match="5 linked continuous dimensions .* limit of 3"
     ):
         pb.exact_posterior(model)
+
+
+def test_a_gaussian_random_walk_is_linear_gaussian():
+    with pm.Model() as model:
+        walk = pm.GaussianRandomWalk("walk", sigma=0.5, init_dist=pm.Normal.dist(0, 2), steps=11)
+        pm.Normal("y", walk, 1, observed=Y)
+    prior = 4 + 0.25 * np.minimum.outer(range(12), range(12))
+    exact = pb.exact_posterior(model)
+    assert_allclose(exact.log_evidence, stats.multivariate_normal.logpdf(Y, cov=prior + np.eye(12)))
+    assert_allclose(exact.mean("walk"), prior @ np.linalg.solve(prior + np.eye(12), Y))

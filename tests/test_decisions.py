@@ -157,3 +157,11 @@ def test_the_best_threshold_balances_the_weighted_densities(sign):
         [rule.cut, rule.false_positive_rate, rule.false_negative_rate], [sign * cut, *rates]
     )
     assert_allclose(rule.expected_loss, 0.9 * rates[0] + 0.3 * rates[1])
+
+
+def test_new_data_cannot_reuse_the_old_rows_latent_variables():
+    with pm.Model() as model:
+        x = pm.Data("x", [1.0, 2.0])
+        pm.Normal("y", pm.Normal("latent", pm.Normal("w") * x, 1), 1, observed=[1, 2])
+    with pytest.raises(ValueError, match="free variable `latent`, which belongs to the old data"):
+        pb.predict(pb.exact_posterior(model), "y", data={"x": [100.0, 200.0]})

@@ -80,3 +80,17 @@ def test_a_count_is_refused_where_no_bound_exists():
         pm.Potential("reward", 0.001 * n**2)
     with pytest.raises(pb.IntractableModelError, match="`n` has infinitely many .* `reward`"):
         pb.exact_posterior(model)
+
+
+def test_answers_that_live_in_the_cut_tail_are_refused():
+    with pm.Model() as model:
+        tosses = pm.Geometric("tosses", 0.5)
+        pm.Deterministic("prize", 2.0**tosses)
+        pm.Deterministic("square", tosses**2)
+        pm.Bernoulli("won", 1 - 0.9**tosses, observed=1)
+    exact, counts = pb.exact_posterior(model), np.arange(1, 200)
+    weights = 0.5**counts * (1 - 0.9**counts)
+    assert_allclose(exact.mean("square"), weights @ counts**2 / weights.sum())
+    for ask in (exact.ml, lambda: exact.mean("prize"), lambda: exact.quantile("tosses", 1)):
+        with pytest.raises(pb.IntractableModelError, match="`tosses`"):
+            ask()

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ppl_bayes.checking.comparisons import Comparison
-from ppl_bayes.checking.marginals import Element
+from ppl_bayes.checking.marginals import Element, just_above
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.runtime import listing
 
@@ -33,8 +33,8 @@ def _sides(elements: list[Element]) -> Iterator[Comparison]:
     cuts = []
     for each in elements:
         median = np.quantile(each.reference, 0.5, method="inverted_cdf")
-        upto, before = (each.reference <= median).mean(), (each.reference < median).mean()
-        cuts.append(median if upto - 0.5 < 0.5 - before else np.nextafter(median, -np.inf))
+        ends = just_above(median), -just_above(-median)
+        cuts.append(min(ends, key=lambda cut: abs((each.reference <= cut).mean() - 0.5)))
     ours = np.array([np.where(e.draws > cut, 1, -1) for e, cut in zip(elements, cuts)], np.float32)
     theirs = np.array(
         [np.where(e.reference > c, 1, -1) for e, c in zip(elements, cuts)], np.float32

@@ -71,7 +71,13 @@ def elements_of(
         except IntractableModelError:
             return np.full((*map(len, levels), *shape), np.nan)
 
-    means, sds, cuts = attempt(laws.mean), attempt(laws.sd), attempt(laws.quantile, LEVELS)
+    if ("law", name) not in exact.memo:
+        exact.memo["law", name] = (
+            attempt(laws.mean),
+            attempt(laws.sd),
+            attempt(laws.quantile, LEVELS),
+        )
+    means, sds, cuts = exact.memo["law", name]
     slack = exact.error + (
         0 if exact.error == 0 and name in exact.solution.density.variables else 2e-4
     )
@@ -141,8 +147,8 @@ def _continuous(
     row: str, draws: Array, reference: Array, mean: float, sd: float, cuts: Array, slack: float
 ) -> Element:
     # Where single values have mass of their own, a quantile overshoots its level.
-    known = np.isfinite(cuts).all() and np.unique(reference, return_counts=True)[1].max() < 3
-    cuts = cuts if known else np.quantile(reference, LEVELS, method="inverted_cdf")
+    known = np.isfinite(cuts).all() and not has_piles(reference)
+    cuts = cuts if known else just_above(np.quantile(reference, LEVELS, method="inverted_cdf"))
 
     def between(low: float, high: float, level: float) -> Comparison:
         what = f"P({low:.4g} < {row} <= {high:.4g})" if low > -np.inf else f"P({row} <= {high:.4g})"
@@ -164,6 +170,16 @@ def _continuous(
     pooled = np.sort(draws.ravel())
     below = [np.searchsorted(x, pooled, "right") / len(x) for x in (pooled, np.sort(reference))]
     return Element(row, draws, reference, comparisons, float(np.abs(below[0] - below[1]).max()))
+
+
+def has_piles(reference: Array) -> bool:
+    """Whether single values have mass of their own: truly, or by rounding next to a bound."""
+    return bool(np.unique(reference, return_counts=True)[1].max() >= 3)
+
+
+def just_above(cuts: Array) -> Array:
+    """Clear of a pile, which another program may have rounded a little differently."""
+    return cuts + 1e-11 * np.abs(cuts) + 1e-200
 
 
 def _kurtosis(sample: Array, mean: float, sd: float) -> float:

@@ -13,7 +13,7 @@ import xarray as xr
 
 from ppl_bayes.checking import joint, reasons
 from ppl_bayes.checking.comparisons import Comparison, evaluate
-from ppl_bayes.checking.marginals import Element, elements_of
+from ppl_bayes.checking.marginals import Element, elements_of, has_piles
 from ppl_bayes.checking.report import Report
 from ppl_bayes.exact.planner import exact_posterior
 from ppl_bayes.exact.result import ExactPosterior
@@ -84,7 +84,11 @@ class _Check:
         draws = {name: read_draws(density, posterior, name) for name in names}
         self.layout = posterior.sizes["chain"], posterior.sizes["draw"]
         count = min(max(40_000, 5 * math.prod(self.layout)), max(2000, 10**7 // density.n_sites))
-        self.reference = exact.solution.sample(count, np.random.default_rng(_REFERENCE_SEED))
+        if ("reference", count) not in exact.memo:
+            exact.memo["reference", count] = exact.solution.sample(
+                count, np.random.default_rng(_REFERENCE_SEED)
+            )
+        self.reference = exact.memo["reference", count]
         self.elements: list[Element] = []
         self.stored: dict[str, xr.Dataset] = {}
         for name, values in draws.items():
@@ -118,9 +122,15 @@ class _Check:
         together = joint.joint_comparisons(self.elements)
         log_densities = None
         if self.is_whole and self.states is not None and not impossible:
-            log_densities = [self.density.program.total(x) for x in (self.states, self.reference)]
-            ours, theirs = log_densities
-            if self.density.n_sites > 1:
+            key = "log density", self.reference.shape[1]
+            if key not in self.exact.memo:
+                self.exact.memo[key] = self.density.program.total(self.reference)
+            log_densities = ours, theirs = (
+                self.density.program.total(self.states),
+                self.exact.memo[key],
+            )
+            rounded = any(map(has_piles, self.reference[~self.density.discrete]))
+            if self.density.n_sites > 1 and not rounded:
                 together += joint.density_comparisons(ours.reshape(self.layout), theirs)
         tests = evaluate(
             _scaled(marginal, _MARGINALS / units) + _scaled(together, _JOINT / 4), tolerance

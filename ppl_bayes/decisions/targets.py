@@ -54,11 +54,35 @@ class Target:
                 raise
             shapes = listing(f"`{key}` {np.shape(value)}" for key, value in data.items())
             raise ValueError(f"The new data, {shapes}, do not fit `{name}`: {error}") from None
+        self._require_unchanged_priors(data or {})
         self.guards = self._reader.take_guards()
         changed = {dim for key in data or {} for dim in snapshot.dims.get(key, ())}
         self.labels = Labels(
             snapshot.dims, {k: v for k, v in snapshot.coords.items() if k not in changed}
         )
+
+    def _require_unchanged_priors(self, data: Mapping[str, Any]) -> None:
+        """A free variable that belongs to the old rows has no posterior for the new ones."""
+        density, snapshot = self.density, self.density.snapshot
+        resized = {dim for key in data for dim in snapshot.dims.get(key, ())}
+        used = density.variable_of[Program(density.tape, self.used).slots]
+        for variable in {each.name: each for each in used}.values():
+            sources = {
+                x.name
+                for x in ancestors(variable.rv.owner.inputs, snapshot.free)
+                if x in snapshot.data
+            }
+            by_row = [
+                dim
+                for dim in snapshot.dims.get(variable.name, ())[:1]
+                if dim in resized and dim in snapshot.dims.get(self.name, ())
+            ]
+            if data and (sources.intersection(data) or by_row):
+                raise ValueError(
+                    f"`{self.name}` depends on the free variable `{variable.name}`, which belongs to the old "
+                    "data and has no posterior for the new. Add the new rows to the model as unobserved "
+                    "variables, or use pm.sample_posterior_predictive."
+                )
 
     def _is_childless(self) -> bool:
         snapshot, rv = self.density.snapshot, self._variable

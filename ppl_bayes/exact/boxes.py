@@ -43,10 +43,13 @@ class Rule:
         """Along each axis, the size of the last two Legendre terms: ``(..., axes)``.
 
         That is the error of the interpolant; the integral itself is exact to twice the degree.
+        Where the terms are falling fast, the next ones are smaller again, by up to ten times.
         """
-        tail = self.to_coefficients[-2:].T
-        sizes = [np.abs(self.lines(values, axis) @ tail).sum(-1) for axis in range(self.dimensions)]
-        return np.stack([size @ self.weights_of_lines for size in sizes], axis=-1)
+        tail = self.to_coefficients[-4:].T
+        terms = [np.abs(self.lines(values, axis) @ tail) for axis in range(self.dimensions)]
+        sizes = np.stack([self.weights_of_lines @ each for each in terms], axis=-2)
+        earlier, last = sizes[..., :2].sum(axis=-1), sizes[..., 2:].sum(axis=-1)
+        return last * np.clip(4 * last / np.maximum(earlier, 1e-300), 0.1, 1)
 
     def roughness(self, values: Array) -> Array:
         """Along each axis, the furthest that a node lies from the chord of its neighbours."""

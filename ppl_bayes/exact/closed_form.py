@@ -30,6 +30,10 @@ class ClosedForm:
             raise NotConjugateError
         self._terms = Program(self._density.tape, self._density.terms[group.terms], self._slots)
         self._families = np.array([variable.family or "" for variable in variables])
+        unwarped = [
+            not coordinates.warped[coordinates.coordinates[v.name]].any() for v in variables
+        ]
+        self._is_weight = np.isin(self._families, ["Normal", "MvNormal", "Flat", ""]) & unwarped
         self._own = {self._density.owner_list.index(rv) for rv in {v.rv for v in variables}}
         self._n_rows = sum(len(each.repeats) for each in rows)
         self._last: tuple[Array, Conjugate] | None = None
@@ -86,7 +90,7 @@ class ClosedForm:
 
     def _gaussian(self, rows: list[Rows]) -> Callable[[Array], Conjugate]:
         sites = np.array(self.group.sites)
-        is_weight = np.isin(self._families, ["Normal", "MvNormal", "Flat"])
+        is_weight = self._is_weight
         residuals = [each for each in rows if each.kind == "gaussian"]
         others = [each for each in rows if each.kind != "gaussian"]
         if not residuals or len(others) != (~is_weight).sum() or len(others) > 1:

@@ -88,10 +88,21 @@ class RowFinder:
         }
 
 
+def _squared_residuals(density: Density, owner: Variable) -> Array:
+    """A random walk or a Potential is Gaussian if each of its real terms is minus a square."""
+    tape, mine = density.tape, np.flatnonzero(density.owners == density.owner_list.index(owner))
+    terms = density.terms[[t for t in mine if not density.discrete[list(density.scopes[t])].all()]]
+    square, weight = tape.a[terms], tape.b[terms]
+    fits = (tape.op[terms] == Op.MUL) & (tape.op[square] == Op.SQR) & tape.is_const(weight)
+    if not (len(terms) and fits.all() and (tape.value[weight] < 0).all()):
+        raise NotConjugateError
+    return tape.apply(Op.MUL, tape.a[square], tape.const(np.sqrt(-2 * tape.value[weight])))
+
+
 def _rows_of(density: Density, rv: Variable) -> tuple[str, list[tuple[Array, ...]]]:
     name = family(rv) if rv in density.snapshot.values else None
     if name is None:
-        raise NotConjugateError
+        return "gaussian", [(_squared_residuals(density, rv),)]
     tape, x, params = density.tape, density.reader.nodes(rv), parameters(density.reader, rv)
     one = np.broadcast_to(tape.one, x.shape)
 

@@ -14,6 +14,7 @@ from scipy.special import logsumexp
 
 from ppl_bayes.exact.boxes import Boxes, rule_for, worst
 from ppl_bayes.graph.ops import Array
+from ppl_bayes.runtime import single_threaded_blas
 
 TARGETS = {1: 1e-10, 2: 1e-7, 3: 2e-5}
 MAX_ERROR = 1e-3
@@ -54,6 +55,9 @@ class Cubature:
         self._most = int(
             effort * min(_MAX_WORK / integrand.cost, _MAX_NODES[size]) / len(self.rule.weights)
         )
+        self._most = max(self._most, int(effort * 2000))
+        # Beyond this many boxes, a looser error will do.
+        self._patience = np.clip(self._most / 12, 600 if size == 1 else 0, 5000)
         self._reach = np.where(integrand.warped, frame.reach, np.inf)
         self._limits = (
             np.minimum(frame.centre, 0) - self._reach,
@@ -98,8 +102,8 @@ class Cubature:
             yield part, np.exp(part.log_density - self.log_mass) * self.rule.weights
 
     def _evaluate(self, low: Array, high: Array) -> Boxes:
-        step = max(1, 2**22 // (self.integrand.cost * len(self.rule.weights)))
-        with np.errstate(all="ignore"):
+        step = max(1, 2**19 // (self.integrand.cost * len(self.rule.weights)))
+        with np.errstate(all="ignore"), single_threaded_blas():
             parts = [
                 self._measure(low[i : i + step], high[i : i + step])
                 for i in range(0, len(low), step)
@@ -131,7 +135,7 @@ class Cubature:
         rough = ~(roughness.sum(axis=1) < 2)
         doubtful = rough | (above + below > 0.02)
         ceiling = most.sum(axis=0) + stretch.max(axis=1)
-        ceiling = np.where(rough, ceiling, np.minimum(ceiling, peak + above + 1))
+        ceiling = np.minimum(ceiling, peak + above + roughness.sum(axis=1) + 1)
         # A cliff through a box that is otherwise level is misplaced by less than one node's weight.
         level = peak - np.where(np.isfinite(log_density), log_density, np.inf).min(axis=1) < 0.5
         ceiling += np.where(level & (ceiling < peak + 0.5) & (below < 0.02), np.log(0.2), 0)
@@ -154,7 +158,7 @@ class Cubature:
         while spent < self._most:
             log_error = np.where(boxes.can_be_cut(boxes.axis), boxes.log_error, -np.inf)
             top, total = log_error.max(), logsumexp(boxes.log_mass)
-            wanted = self.target if spent < min(self._most / 8, 5000) else GOOD_ENOUGH
+            wanted = self.target if spent < self._patience else GOOD_ENOUGH
             if top == -np.inf or logsumexp(log_error) < total + np.log(wanted / 2):
                 break
             if top > total + 10:  # still searching: follow the most promising boxes
@@ -190,8 +194,8 @@ class Cubature:
 
         boxes = self.boxes[self.boxes.log_mass > self.log_mass - 740]
         budget = len(boxes) + self._most // (4 + outputs // 10)
-        wanted = max(10 * self.target, self.error)
-        with np.errstate(all="ignore"):
+        wanted, patience = max(10 * self.target, self.error), len(boxes) + 2000
+        with np.errstate(all="ignore"), single_threaded_blas():
             table = measure(boxes)
             while True:
                 total, size, tail = table[..., :3].sum(axis=1).T
@@ -200,6 +204,7 @@ class Cubature:
                 by_axis = np.where(settled[:, None, None], 0, errors).max(axis=0)
                 axis = by_axis.argmax(axis=1)
                 by_box = by_axis.sum(axis=1) * boxes.can_be_cut(axis)
+                wanted = wanted if len(boxes) < patience else max(wanted, MAX_ERROR)
                 if not by_box.sum() > wanted or len(boxes) > budget:
                     share = tail / np.maximum(size, 1e-300)
                     return total[:-1] / total[-1], errors.sum(axis=(1, 2))[:-1], share[:-1]

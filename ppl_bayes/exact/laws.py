@@ -205,9 +205,45 @@ def _site_moments(solution: Solution, nodes: Array) -> tuple[Array, Array] | Non
     return solution.domains.low[sites] + means.reshape(sites.shape), variances.reshape(sites.shape)
 
 
+def _cut_sites(solution: Solution, nodes: Array) -> Array:
+    """The truncated sites that these nodes depend on."""
+    if not len(cut := solution.truncated_sites):
+        return cut
+    used = np.intersect1d(cut, Program(solution.density.tape, nodes).slots)
+    return np.array(solution.domains.varying(used.tolist()), int)
+
+
+def _require_light_tail(solution: Solution, nodes: Array, power: int) -> None:
+    """Truncation bounds the mass that is cut off, but a fast-growing function can outweigh that."""
+    tape, domains, cut = solution.density.tape, solution.domains, _cut_sites(solution, nodes)
+    if not len(cut):
+        return
+    nodes = nodes.ravel()
+    growing = (degrees(Program(tape, nodes), cut) > 1) & ~(
+        tape.high[nodes] - tape.low[nodes] < np.inf
+    )
+    for node in nodes[growing, None]:
+        sites = _cut_sites(solution, node)
+        with tape.scratch():
+            edge = tape.const(
+                domains.low[sites] + 0.95 * np.array(domains.shape(sites.tolist())) - 2
+            )
+            outer = tape.reduce(Op.MAX, tape.apply(Op.LT, edge, solution.density.inputs[sites]))
+            size = tape.apply(Op.ABS if power == 1 else Op.SQR, node)
+            whole, tail = _gather(
+                solution, np.append(size, tape.apply(Op.MUL, size, outer)), lambda law: law.mean()
+            )
+        if not tail <= 1e-10 * whole:
+            raise IntractableModelError(
+                f"That moment depends on values of {solution.density.names(sites)} in the tail that was "
+                "cut off, and may not exist. Use quantile, or bound the count yourself."
+            )
+
+
 def mean(solution: Solution, nodes: Array) -> Array:
     if moments := _site_moments(solution, nodes):
         return moments[0]
+    _require_light_tail(solution, nodes, 1)
     try:
         return _gather(solution, nodes, lambda law: law.mean())
     except IntractableModelError:
@@ -223,8 +259,13 @@ def mean(solution: Solution, nodes: Array) -> Array:
 def sd(solution: Solution, nodes: Array) -> Array:
     if moments := _site_moments(solution, nodes):
         return np.sqrt(moments[1])
+    _require_light_tail(solution, nodes, 2)
     return _gather(solution, nodes, lambda law: law.sd())
 
 
 def quantile(solution: Solution, nodes: Array, levels: Array) -> Array:
+    if len(cut := _cut_sites(solution, nodes)) and levels.max(initial=0) > 1 - 1e-10:
+        raise IntractableModelError(
+            f"That quantile lies in the tail of {solution.density.names(cut)} that was cut off."
+        )
     return _gather(solution, nodes, lambda law: law.quantiles(levels), len(levels))

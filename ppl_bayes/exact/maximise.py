@@ -45,6 +45,13 @@ class Search:
                 )
         if not self.likelihood:
             return
+        if cut := [
+            s for s in self.solution.truncated_sites.tolist() if self.named[s] and sizes[s] > 1
+        ]:
+            raise IntractableModelError(
+                f"ml() would have to search all of the infinitely many values of {density.names(cut)}. "
+                "Bound it with pm.Truncated or pm.DiscreteUniform."
+            )
         for term in np.flatnonzero(self.dropped):
             if rest := [
                 s for s in density.scopes[term] if not self.named[s] and sizes.get(s, 2) > 1

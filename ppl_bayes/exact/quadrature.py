@@ -14,8 +14,8 @@ from ppl_bayes.graph.program import Program
 from ppl_bayes.graph.unconstrained import Unconstrained
 
 MAX_DIMENSIONS = 3
-_TYPICAL_NODES = {1: 3e3, 2: 3e4, 3: 1e6}
-_MAX_WORK = 2e10
+_TYPICAL_NODES = {1: 3e3, 2: 3e4, 3: 4e5}
+_MAX_WORK = 8e9
 
 
 class Conditioned:

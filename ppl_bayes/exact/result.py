@@ -47,8 +47,12 @@ class _Marginals(Mapping[str, xr.DataArray]):
 class ExactPosterior(Posterior):
     """The layers below the public interface may use ``solution``; it is not promised to users."""
 
-    def __init__(self, solution: Solution) -> None:
+    def __init__(
+        self, solution: Solution, labelled: dict[str, tuple[Array, xr.DataArray]] | None = None
+    ) -> None:
         self.solution, self._density = solution, solution.density
+        self.memo: dict[Any, Any] = {}  # what checks of many runs need not work out again
+        self._labelled = {} if labelled is None else labelled
 
     @property
     def method(self) -> str:
@@ -130,11 +134,16 @@ class ExactPosterior(Posterior):
     def marginal(self, name: str) -> xr.DataArray:
         values, table = self.table(name)
         labels, shape = self._density.labels, self._density.quantity(name).nodes.shape
+        # Copying labels is ten times quicker than making them, and `given` asks again and again.
+        if (last := self._labelled.get(name)) is not None and np.array_equal(last[0], values):
+            return last[1].copy(deep=False, data=table.reshape(last[1].shape))
         coords: dict[str, Any] = {**labels.coords(name, shape), "value": values}
         if len(labels.states(name)):
             coords["state"] = ("value", [labels.state(name, value) for value in values])
         dims = [*labels.dims(name, shape), "value"]
-        return xr.DataArray(table.reshape(*shape, len(values)), coords, dims, name=name)
+        found = xr.DataArray(table.reshape(*shape, len(values)), coords, dims, name=name)
+        self._labelled[name] = values, found.copy(deep=False)
+        return found
 
     def marginals(self) -> Mapping[str, xr.DataArray]:
         solver = self.solution.solver
@@ -198,7 +207,7 @@ class ExactPosterior(Posterior):
         learned = self._learn(values)
         impossible = learned is None or learned.solver.log_total == -np.inf
         if learned is not None and not impossible and learned.truncation_error < 1e-6:
-            return ExactPosterior(learned)
+            return ExactPosterior(learned, self._labelled)
         text = listing(f"`{name}` = {np.asarray(x).tolist()}" for name, x in values.items())
         if self.solution.log_neglected > -np.inf:
             raise IntractableModelError(

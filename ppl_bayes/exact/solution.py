@@ -80,6 +80,12 @@ class Solution:
         taken = [block.group.terms for block in self.blocks]
         return np.setdiff1d(np.arange(len(self.density.terms)), np.concatenate([[], *taken]))
 
+    @cached_property
+    def truncated_sites(self) -> Array:
+        return np.flatnonzero(
+            self.density.discrete & np.isinf(self.density.high - self.density.low)
+        )
+
     @property
     def quadrature_error(self) -> float:
         return sum(block.error for block in self.blocks)

@@ -45,14 +45,17 @@ def gather(tape: Tape, source: Any, indices: tuple[Any, ...]) -> tuple[Array, li
     choice, inside = np.asarray(tape.zero), []
     for axis in axes:
         index, length = indices[axis].ids, tape.const(array.shape[axis])
-        above = tape.apply(Op.LE, tape.apply(Op.NEG, length), index)
-        inside.append(tape.apply(Op.MIN, above, tape.apply(Op.LT, index, length)))
-        from_end = tape.apply(Op.MUL, tape.apply(Op.LT, index, tape.zero), length)
-        index = tape.apply(Op.ADD, index, from_end)
+        if not ((tape.low[index] >= 0) & (tape.high[index] < array.shape[axis])).all():
+            above = tape.apply(Op.LE, tape.apply(Op.NEG, length), index)
+            inside.append(tape.apply(Op.MIN, above, tape.apply(Op.LT, index, length)))
+            from_end = tape.apply(Op.MUL, tape.apply(Op.LT, index, tape.zero), length)
+            index = tape.apply(Op.ADD, index, from_end)
         along = [index.size if each == axis else 1 for each in range(array.ndim)]
         layout = np.broadcast_to(index.reshape(along), np.maximum(kept, along))
         spread = at_origin(layout, {axis: np.arange(index.size).reshape(index.shape)})
-        choice = tape.apply(Op.ADD, tape.apply(Op.MUL, choice, length), spread)
+        if axis != axes[0]:
+            spread = tape.apply(Op.ADD, tape.apply(Op.MUL, choice, length), spread)
+        choice = spread
     if isinstance(source, Nodes):
         return _select(tape, table, row, choice), inside
     return tape.look_up(table, row, choice), inside

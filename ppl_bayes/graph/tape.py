@@ -77,13 +77,14 @@ class Tape:
 
     def apply(self, op: int, *args: ArrayLike) -> Array:
         """Apply an operation to arrays of nodes, which broadcast."""
-        shape = np.broadcast_shapes(*map(np.shape, args))
-        size = int(np.prod(shape))
+        arrays = [np.asarray(arg) for arg in args]
+        together = np.broadcast(*arrays)
+        shape, size = together.shape, together.size
         if size > MAX_NODES:
             raise NotScalarError
         if size == 0:
             return np.zeros(shape, np.int32)
-        flat = [np.broadcast_to(arg, shape).ravel() for arg in args]
+        flat = [(x if x.size == size else np.broadcast_to(x, shape)).ravel() for x in arrays]
         first, inverse = _distinct_rows(flat)
         with np.errstate(all="ignore"):
             return self._build(op, [arg[first] for arg in flat])[inverse].reshape(shape)

@@ -67,7 +67,17 @@ def verify_terms(density: Density, states: Array) -> None:
 
 def _verify_supports(density: Density, state: Array) -> None:
     known = _known_at(density, state)
-    for variable in density.variables.values():
+    # A support is read by one rule for each kind of variable, so one of each kind tests it.
+    kinds = {
+        (
+            v.family,
+            v.sites.shape,
+            *density.low[v.sites.flat[:1]],
+            *density.high[v.sites.flat[:1]],
+        ): v
+        for v in density.variables.values()
+    }
+    for variable in kinds.values():
         nodes = density.inputs[variable.sites]
         for outside in (density.tape.low[nodes] - 1, density.tape.high[nodes] + 1):
             if not (variable.discrete and np.isfinite(outside).all()):
