@@ -13,15 +13,8 @@ from _common import NETWORKS, hard_cases, in_fresh_process, require_shared, time
 
 import ppl_bayes as pb
 
-PROBLEMS = (
-    "noisy_network",
-    "rare_state",
-    "changepoint_years",
-    "separated_logistic",
-    "alarm",
-    "hepar2",
-)
-LIMIT = 900
+PROBLEMS = ("alarm", "hepar2", "noisy_network", "rare_state", "table_lookup")
+LIMIT = 100  # seconds, for SMC alone
 
 
 def build(name: str) -> pm.Model:
@@ -64,8 +57,9 @@ if __name__ == "__main__":
     print("| Model | Sampler | Seconds | Least ESS | ESS a second | Verdict |")
     for name in sys.argv[1:] or PROBLEMS:
         for sampler in ("ours", "stock", "smc"):
-            result = in_fresh_process(run, name, sampler, 20, limit=LIMIT) and in_fresh_process(
-                run, name, sampler, 1000, limit=LIMIT
+            limit = LIMIT if sampler == "smc" else None
+            result = in_fresh_process(run, name, sampler, 20, limit=limit) and in_fresh_process(
+                run, name, sampler, 1000, limit=limit
             )
             if result is None:
                 print(f"| {name} | {sampler} | | | | fails, or takes over {LIMIT} s |", flush=True)

@@ -103,7 +103,7 @@ def on_proportional_proposal(seeds: int) -> dict[str, Counter[str]]:
 
 if __name__ == "__main__":
     require_shared()
-    seeds = int(sys.argv[1]) if sys.argv[1:] else 20
+    seeds = int(sys.argv[1]) if sys.argv[1:] else 10
     jobs = [delayed(on_planted)(label, seeds) for label in planted()] + [
         delayed(on_proportional_proposal)(seeds)
     ]

@@ -216,3 +216,25 @@ def test_a_gaussian_random_walk_is_linear_gaussian():
     exact = pb.exact_posterior(model)
     assert_allclose(exact.log_evidence, stats.multivariate_normal.logpdf(Y, cov=prior + np.eye(12)))
     assert_allclose(exact.mean("walk"), prior @ np.linalg.solve(prior + np.eye(12), Y))
+
+
+@pytest.mark.parametrize("form", ["log_sd", "sd", "variance"])
+def test_jeffreys_prior_on_the_noise_gives_least_squares(form):
+    with pm.Model() as model:
+        if form == "log_sd":
+            sd = pt.exp(pm.Flat(form))
+        else:
+            scale = pm.HalfFlat(form)
+            pm.Potential("jeffreys", -pt.log(scale))
+            sd = scale if form == "sd" else pt.sqrt(scale)
+        pm.Normal("y", X @ pm.Flat("w", shape=4), sd, observed=Y)
+    exact, (best, (squares,), *_) = pb.exact_posterior(model), np.linalg.lstsq(X, Y)
+    errors = np.sqrt(np.diag(np.linalg.inv(X.T @ X)) * squares / 8)
+    assert_allclose(exact.quantile("w", 0.9), stats.t.ppf(0.9, 8, best, errors))
+    variance = stats.invgamma(4, scale=squares / 2)
+    change = {"log_sd": lambda v: np.log(v) / 2, "sd": np.sqrt, "variance": lambda v: v}[form]
+    assert_allclose(exact.quantile(form, 0.2), change(variance.ppf(0.2)))
+    assert_allclose(exact.mean(form), variance.expect(change), rtol=1e-6)
+    assert_allclose(
+        exact.ml()[form], change(squares / {"log_sd": 12, "sd": 13, "variance": 14}[form])
+    )

@@ -38,6 +38,16 @@ Given = Annotated[
 ]
 Seed = Annotated[int, typer.Option(min=0, help="Seed of the samplers.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Rules = StrEnum("Rules", ["optimal", "gibbs", "map", "ml"])
+Rule = Annotated[Rules, typer.Option(help="The decision rule.")]
+Inference = StrEnum("Inference", ["auto", "exact", "mcmc"])
+LearnerName = StrEnum(
+    "LearnerName", ["concept", "naive-bayes", "joint-bayes", "regression", "probability"]
+)
+TableFile = Annotated[
+    Path, typer.Argument(metavar="TABLE", help="CSV, TSV, .xlsx, Parquet or ARFF.")
+]
+NoHeader = Annotated[bool, typer.Option("--no-header", help="The columns are then named 1, 2, ...")]
 
 
 def _one_line(label: str, message: object) -> None:
@@ -53,6 +63,7 @@ def _working() -> Iterator[None]:
 
     with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
         warnings.showwarning = show
+        warnings.simplefilter("default", UserWarning)
         try:
             yield
         except (ValueError, OSError) as error:
@@ -125,6 +136,114 @@ def query(target: Target, given: Given = None, as_json: Json = False) -> None:
     from ppl_bayes.cli.query import run
 
     _finish(lambda: (run(target, given or [], as_json=as_json), "agrees"))
+
+
+def _learners(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Options of some learners")
+
+
+@app.command()
+def fit(
+    table: TableFile,
+    target: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
+    learner: Annotated[LearnerName, typer.Option()],
+    out: Annotated[Path, typer.Option(metavar="FIT.nc", help="Where to save the fit.")],
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Leave these out.")
+    ] = None,
+    categorical: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Read these as categories.")
+    ] = None,
+    values: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN=a,b,c", help="All of a column's possible values."),
+    ] = None,
+    no_header: NoHeader = False,
+    report: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.html", help="Also check, cross-validate and write a page."),
+    ] = None,
+    rule: Rule = Rules.optimal,
+    inference: Annotated[Inference, typer.Option()] = Inference.auto,
+    seed: Seed = 1,
+    as_json: Json = False,
+    space: Annotated[
+        str | None,
+        _learners(
+            "concept: conjunctions, monotone, disjunctions, dnf, thresholds, intervals, rectangles or all."
+        ),
+    ] = None,
+    noise: Annotated[
+        float | None,
+        _learners("concept: the chance of a wrong label. By default it is integrated out."),
+    ] = None,
+    positive: Annotated[str | None, _learners("concept: the class that concepts describe.")] = None,
+    terms: Annotated[int | None, _learners("concept: the terms of a DNF.")] = None,
+    cuts: Annotated[int | None, _learners("concept: the most cuts in a numeric column.")] = None,
+    prior: Annotated[
+        str | None,
+        _learners("concept: uniform or description-length. regression: weak, flat or g."),
+    ] = None,
+    concentration: Annotated[
+        float | None, _learners("naive-bayes, joint-bayes: of the Dirichlet priors.")
+    ] = None,
+    select: Annotated[
+        bool | None, _learners("regression: average over subsets of the predictors.")
+    ] = None,
+    g: Annotated[
+        float | None, _learners("regression: of the g-prior. By default, the number of rows.")
+    ] = None,
+    hidden: Annotated[
+        str | None, _learners("probability: the sizes of hidden layers, such as 8 or 8,4.")
+    ] = None,
+) -> None:
+    """Learn from a table, and save the fit."""
+    from ppl_bayes.cli import learning
+
+    reading = learning.Reading(target, ignore or [], categorical or [], values or [], not no_header)
+    options: dict[str, Any] = {
+        "rule": rule.value,
+        "inference": inference.value,
+        "random_state": seed,
+        "prior": prior,
+    }
+    options |= {"space": space, "noise": noise, "positive": positive, "terms": terms, "cuts": cuts}
+    options |= {"concentration": concentration, "select": select, "g": g, "hidden": hidden}
+    _finish(
+        lambda: (
+            learning.fit(table, reading, learner.value, options, out, report, as_json=as_json),
+            "agrees",
+        )
+    )
+
+
+@app.command()
+def predict(
+    fit: Annotated[Path, typer.Argument(metavar="FIT.nc", help="From `ppl-bayes fit`.")],
+    table: TableFile,
+    rule: Annotated[Rules | None, typer.Option(help="By default, the fit's.")] = None,
+    loss: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A table: true classes down, predicted across."),
+    ] = None,
+    prob: Annotated[float, typer.Option(help="Of a regression's interval.")] = 0.89,
+    no_header: NoHeader = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="By default, standard output.")
+    ] = None,
+    seed: Seed = 1,
+) -> None:
+    """Write a fit's predictions for a table's rows as CSV."""
+    from ppl_bayes.cli import learning
+
+    _finish(
+        lambda: (
+            learning.predict(
+                fit, table, rule and rule.value, loss, prob, seed, out, header=not no_header
+            ),
+            "agrees",
+        )
+    )
 
 
 def main() -> None:

@@ -60,16 +60,22 @@ def as_json(result: Any) -> str:
     return json.dumps(plain(result), indent=2)
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def as_csv(table: pd.DataFrame) -> str:
     def as_text(cell: Any) -> Any:
-        # A spreadsheet would run these as formulas.
-        return (
-            f"'{cell}"
-            if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-            else cell
-        )
+        # A spreadsheet would run these as formulas. A lone sign, a common class name, it would not.
+        risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+        return f"'{cell}" if risky and cell not in ("+", "-") else cell
 
-    write_text(path, table.map(as_text).to_csv(index=False, lineterminator="\n"))
+    words = {
+        name: column.map(as_text)
+        for name, column in table.items()
+        if column.dtype.kind not in "biuf"
+    }
+    return table.assign(**words).to_csv(index=False, lineterminator="\n")
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    write_text(path, as_csv(table))
 
 
 def make_folder(path: Path) -> None:

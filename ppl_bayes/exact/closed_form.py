@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ppl_bayes.exact.beta_dirichlet import Shares
+from ppl_bayes.exact.bounded_rate import BoundedRate
 from ppl_bayes.exact.conjugate_family import Conjugate
-from ppl_bayes.exact.conjugate_rows import NotConjugateError, Rows
+from ppl_bayes.exact.conjugate_rows import NotConjugateError, Rows, upper_bound
 from ppl_bayes.exact.gamma_poisson import Rates
 from ppl_bayes.exact.groups import Group, Maxima, probe
-from ppl_bayes.exact.linear_gaussian import Gaussian, Scale
+from ppl_bayes.exact.linear_gaussian import Gaussian
+from ppl_bayes.exact.noise_scale import Scale
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.graph.program import Program
 from ppl_bayes.graph.structure import degrees, exponents
@@ -71,13 +73,17 @@ class ClosedForm:
         for place in np.flatnonzero(~is_beta):
             own = self._density.variable_of[sites[place]].sites
             simplex[place] -= (sites[place] - own.flat[0]) % own.shape[-1]
-        return lambda values: Shares(
-            simplex,
-            is_beta,
-            *self._linear(chance, values),
-            self._plain(count, values) * repeats,
-            is_prior,
-        )
+        uniform = self._density.variable_of[sites[self._families == "Uniform"]]
+        top = min([1, *(upper_bound(self._density, variable.rv) for variable in uniform)])
+        if top < 1 and len(sites) > 1:
+            raise NotConjugateError
+
+        def build(values: Array) -> Conjugate:
+            counts = self._plain(count, values) * repeats
+            whole = Shares(simplex, is_beta, *self._linear(chance, values), counts, is_prior)
+            return whole if top == 1 else BoundedRate(whole, top)
+
+        return build
 
     def _rates(self, rows: list[Rows]) -> Callable[[Array], Conjugate]:
         (rate, *others), repeats, is_prior = self._columns(rows, np.array(self.group.sites))
@@ -89,31 +95,55 @@ class ClosedForm:
         )
 
     def _gaussian(self, rows: list[Rows]) -> Callable[[Array], Conjugate]:
-        sites = np.array(self.group.sites)
-        is_weight = self._is_weight
+        sites, is_weight = np.array(self.group.sites), self._is_weight.copy()
         residuals = [each for each in rows if each.kind == "gaussian"]
         others = [each for each in rows if each.kind != "gaussian"]
-        if not residuals or len(others) != (~is_weight).sum() or len(others) > 1:
+        if is_weight.all() and 0 < (self._families == "Flat").sum() <= 200:
+            # A flat site that the residuals are not linear in may be the logarithm of their scale.
+            program = Program(self._density.tape, np.hstack([each.nodes for each in residuals]))
+            for place in np.flatnonzero(self._families == "Flat"):
+                is_weight[place] = (degrees(program, [sites[place]]) <= 1).all()
+        if (~is_weight).sum() > 1 or (others and is_weight.all()):
             raise NotConjugateError
         (residual,), repeats, is_prior = self._columns(residuals, sites[is_weight])
-        place = int(is_weight.argmin())
-        power = -1 if self._families[place] == "InverseGamma" else 1
-        if others:
-            if others[0].kind != "rate" or others[0].owner not in self._own:
-                raise NotConjugateError
-            (_, shape, rate), _, _ = self._columns(others, sites)
-            if not (exponents(residual, sites[place]) == power / 2).all():
-                raise NotConjugateError
+        scale = None if is_weight.all() else self._scale(int(is_weight.argmin()), residual, others)
+        base = 1.0 - (is_weight | (self._families == "Flat"))  # where the precision is 1
 
         def build(values: Array) -> Conjugate:
-            scale = None
-            if others:
-                prior = [self._plain(program, values)[:, 0] for program in (shape, rate)]
-                scale = Scale(place, power, *prior)
-            linear = probe(residual, values, 1.0 - is_weight, np.flatnonzero(is_weight))
-            return Gaussian(*linear, repeats, is_prior, scale)
+            linear = probe(residual, values, base, np.flatnonzero(is_weight))
+            return Gaussian(*linear, repeats, is_prior, scale(values) if scale else None)
 
         return build
+
+    def _scale(self, place: int, residual: Program, rows: list[Rows]) -> Callable[[Array], Scale]:
+        site, family = self.group.sites[place], self._families[place]
+        powers = 2 * np.unique(exponents(residual, site, is_log=family == "Flat"))
+        if len(powers) != 1 or not 0 < abs(power := float(powers[0])) < np.inf:
+            raise NotConjugateError
+        if family == "Flat" and not rows:
+            return lambda values: Scale(place, power, True, *np.zeros((2, values.shape[1])))
+        if family == "HalfFlat" and all(each.kind == "power" for each in rows):
+            # The prior is site ** (shape * power - 1), which is Jeffreys's at a shape of zero.
+            exponent = 1.0
+            for each in rows:
+                degree = exponents(Program(self._density.tape, each.nodes[0]), site)
+                exponent += degree @ (self._density.tape.value[each.nodes[1]] * each.repeats)
+            if np.isfinite(exponent):
+                return lambda values: Scale(
+                    place,
+                    power,
+                    False,
+                    np.full(values.shape[1], exponent / power),
+                    np.zeros(values.shape[1]),
+                    (exponent - 1) / power,
+                )
+        is_own = len(rows) == 1 and rows[0].kind == "rate" and rows[0].owner in self._own
+        if not is_own or power != (-1 if family == "InverseGamma" else 1):
+            raise NotConjugateError
+        _, shape, rate = self._columns(rows, np.array(self.group.sites))[0]
+        return lambda values: Scale(
+            place, power, False, self._plain(shape, values)[:, 0], self._plain(rate, values)[:, 0]
+        )
 
     def cost(self, n_states: int) -> float:
         width = len(self.group.sites) + 1

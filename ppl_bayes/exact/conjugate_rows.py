@@ -6,6 +6,7 @@ kind      row                          contributes
 shares    (probability, count)         probability ** count
 rate      (rate, events, exposure)     rate ** events * exp(-rate * exposure)
 gaussian  (residual,)                  exp(-residual ** 2 / 2), over its scale
+power     (site, exponent)             site ** exponent
 ========  ===========================  ===========================================
 
 A row of a variable's own prior holds the prior's parameters, which count as one more than that.
@@ -51,8 +52,11 @@ class RowFinder:
     def rows(self, group: Group) -> list[Rows]:
         density = self._density
         owners = set(density.owners[group.terms].tolist())
+        owners -= {o for o in owners if family(density.owner_list[o]) == "HalfFlat"}
         own = {density.variable_of[site].rv for site in group.sites}
-        owners |= {density.owner_list.index(rv) for rv in own if family(rv) != "Flat"}
+        owners |= {
+            density.owner_list.index(rv) for rv in own if family(rv) not in ("Flat", "HalfFlat")
+        }
         found = []
         for owner in sorted(owners):
             if owner not in self._read:
@@ -88,21 +92,33 @@ class RowFinder:
         }
 
 
-def _squared_residuals(density: Density, owner: Variable) -> Array:
-    """A random walk or a Potential is Gaussian if each of its real terms is minus a square."""
+def upper_bound(density: Density, rv: Variable) -> float:
+    """The one constant upper end of a Uniform, or else NaN."""
+    high = parameters(density.reader, rv)[1]
+    ends = np.unique(np.where(density.tape.is_const(high), density.tape.value[high], np.nan))
+    return float(ends[0]) if len(ends) == 1 else np.nan
+
+
+def _rows_of_terms(density: Density, owner: Variable) -> tuple[str, list[tuple[Array, ...]]]:
+    """A random walk or a Potential: all squares with negative weights, or all multiples of logs."""
     tape, mine = density.tape, np.flatnonzero(density.owners == density.owner_list.index(owner))
     terms = density.terms[[t for t in mine if not density.discrete[list(density.scopes[t])].all()]]
-    square, weight = tape.a[terms], tape.b[terms]
-    fits = (tape.op[terms] == Op.MUL) & (tape.op[square] == Op.SQR) & tape.is_const(weight)
-    if not (len(terms) and fits.all() and (tape.value[weight] < 0).all()):
-        raise NotConjugateError
-    return tape.apply(Op.MUL, tape.a[square], tape.const(np.sqrt(-2 * tape.value[weight])))
+    weighted = (tape.op[terms] == Op.MUL) & tape.is_const(tape.b[terms])
+    core, weight = (
+        np.where(weighted, tape.a[terms], terms),
+        np.where(weighted, tape.value[tape.b[terms]], 1),
+    )
+    if len(terms) and ((tape.op[core] == Op.SQR) & (weight < 0)).all():
+        return "gaussian", [(tape.apply(Op.MUL, tape.a[core], tape.const(np.sqrt(-2 * weight))),)]
+    if len(terms) and (tape.op[core] == Op.LOG).all():
+        return "power", [(tape.a[core], tape.const(weight))]
+    raise NotConjugateError
 
 
 def _rows_of(density: Density, rv: Variable) -> tuple[str, list[tuple[Array, ...]]]:
     name = family(rv) if rv in density.snapshot.values else None
     if name is None:
-        return "gaussian", [(_squared_residuals(density, rv),)]
+        return _rows_of_terms(density, rv)
     tape, x, params = density.tape, density.reader.nodes(rv), parameters(density.reader, rv)
     one = np.broadcast_to(tape.one, x.shape)
 
@@ -119,8 +135,8 @@ def _rows_of(density: Density, rv: Variable) -> tuple[str, list[tuple[Array, ...
     match name, params:
         case "Beta", [a, b] if is_prior:
             return trials(x, a, b)
-        case "Uniform", [low, high] if (
-            is_prior and tape.is_const(low, 0).all() and tape.is_const(high, 1).all()
+        case "Uniform", [low, _] if (
+            is_prior and upper_bound(density, rv) <= 1 and tape.is_const(low, 0).all()
         ):
             return trials(x, one, one)
         case "Dirichlet", [concentration] if is_prior:

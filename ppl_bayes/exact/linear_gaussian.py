@@ -1,27 +1,18 @@
 """Gaussian sites whose means are linear in each other, with known noise or one common scale."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import special, stats
 
 from ppl_bayes.exact.conjugate_family import Conjugate, weighted_sum
+from ppl_bayes.exact.noise_scale import Scale
 from ppl_bayes.graph.ops import Array
 
 
 class ImproperPosteriorError(Exception):
     """Flat priors leave some direction of the sites undetermined."""
-
-
-@dataclass(frozen=True)
-class Scale:
-    """The site that scales every row: a variance (power -1) or a precision (power 1)."""
-
-    site: int
-    power: int
-    shape: Array
-    rate: Array
 
 
 def _least_squares(offset: Array, slopes: Array) -> tuple[Array, Array, Array, Array]:
@@ -58,17 +49,20 @@ class Gaussian(Conjugate):
         self._is_weight = np.arange(self._width + bool(scale)) != (scale.site if scale else -1)
         self._column = np.cumsum(self._is_weight) - 1
         self.scale_sites = [scale.site] if scale else []
-        self.noise_exponent = -scale.power / 2 if scale else 0.0  # of the scale site, in an SD
+        self.noise_exponent = (
+            -scale.power / 2 if scale and not scale.is_log else np.nan
+        )  # of the scale site, in an SD
         if scale:
             self._shape = scale.shape + (repeats.sum() - self._width) / 2
             self._rate = scale.rate + residual / 2
             if not ((self._shape > 0) & (self._rate > 0)).all():
                 raise ImproperPosteriorError
+            self._scale = replace(scale, shape=self._shape, rate=self._rate)
 
     def _points(self, weights: Array, precision: Any) -> Array:
         if self._scale is None:
             return weights.copy()
-        return np.insert(weights, self._scale.site, precision**self._scale.power, axis=1)
+        return np.insert(weights, self._scale.site, self._scale.value(precision), axis=1)
 
     def _typical_precision(self) -> Array:
         return self._shape / self._rate if self._scale else np.ones(len(self._centre))
@@ -83,22 +77,18 @@ class Gaussian(Conjugate):
     def log_pdf(self, points: Array) -> Array:
         log_pdf, precision = np.zeros(len(points)), np.ones(len(points))
         if self._scale:
-            precision = points[:, self._scale.site] ** self._scale.power
+            precision = self._scale.precision(points[:, self._scale.site])
             log_pdf = self.site_law(self._scale.site).logpdf(points[:, [self._scale.site]])[:, 0]
         residual = np.einsum("sij,sj->si", self._upper, points[:, self._is_weight] - self._centre)
         log_det = np.log(np.abs(np.diagonal(self._upper, 0, 1, 2))).sum(axis=1)
         log_pdf += log_det + self._width / 2 * np.log(precision / (2 * np.pi))
         return log_pdf - precision * (residual**2).sum(axis=1) / 2
 
-    def _scale_moment(self, which: str) -> Array:
-        moment = self.site_law(int(self._is_weight.argmin())).stats(which)[:, 0]
-        return np.where(np.isfinite(moment), moment, np.nan)
-
     def mean(self) -> Array:
         if self._scale is None:
             return self._centre
         weights = np.where(self._shape[:, None] > 0.5, self._centre, np.nan)
-        return np.insert(weights, self._scale.site, self._scale_moment("m"), axis=1)
+        return np.insert(weights, self._scale.site, self._scale.moments()[0], axis=1)
 
     def spread(self, sites: Array, slopes: Array) -> Array:
         """The squared scale of sums of weights: their variance, or their Student-t's."""
@@ -112,7 +102,7 @@ class Gaussian(Conjugate):
             return spread
         inflation = self._shape / np.where(self._shape > 1, self._shape - 1, np.nan)
         own = (slopes[..., ~self._is_weight[sites]] ** 2).sum(axis=-1)
-        return weighted_sum(np.stack([spread, own], -1), np.c_[inflation, self._scale_moment("v")])
+        return weighted_sum(np.stack([spread, own], -1), np.c_[inflation, self._scale.moments()[1]])
 
     def centre(self, sites: Array) -> Array:
         return self._centre[:, self._column[sites]]
@@ -125,10 +115,7 @@ class Gaussian(Conjugate):
 
     def site_law(self, site: int) -> Any:
         if self._scale and site == self._scale.site:
-            shape, rate = self._shape[:, None], self._rate[:, None]
-            if self._scale.power == 1:
-                return stats.gamma(shape, scale=1 / rate)
-            return stats.invgamma(shape, scale=rate)
+            return self._scale.law()
         sites = np.array([site])
         centre, width = self.centre(sites), np.sqrt(self.spread(sites, np.ones((1, 1, 1))))
         if self._scale:
@@ -156,8 +143,7 @@ class Gaussian(Conjugate):
         if not chosen[site]:
             log_pdf += special.gammaln(shape + count / 2) - special.gammaln(shape)
             return self._points(self._centre, shape / rate), log_pdf - count / 2 * np.log(rate)
-        precision = (shape + count / 2 - self._scale.power) / rate
-        precision[precision <= 0] = np.nan
+        precision = self._scale.likeliest_precision(count)
         points = self._points(self._centre, precision)
         log_pdf += self.site_law(site).logpdf(points[:, [site]])[:, 0] + count / 2 * np.log(
             precision
@@ -172,5 +158,6 @@ class Gaussian(Conjugate):
             solution[state] = np.linalg.lstsq(slopes[state], -offset[state])[0]
             residual[state] = ((offset[state] + slopes[state] @ solution[state]) ** 2).sum()
         if self._scale:
-            unique &= residual > 1e-28 * (offset**2).sum(axis=1)
-        return self._points(solution, max(n_rows, 1) / np.maximum(residual, 1e-300)), unique
+            n_rows += 2 * self._scale.pull
+            unique &= (n_rows > 0) & (residual > 1e-28 * (offset**2).sum(axis=1))
+        return self._points(solution, max(n_rows, 1e-9) / np.maximum(residual, 1e-300)), unique

@@ -16,8 +16,8 @@ FORMAT_VERSION = 1
 _VERSION, _KIND = "ppl_bayes_format_version", "ppl_bayes_kind"
 
 
-def save(obj: Report | xr.DataTree, path: PathLike) -> None:
-    """Write a ``Report`` or draws to one netCDF file, replacing an old file only on success.
+def save(obj: Any, path: PathLike) -> None:
+    """Write a fitted learner, a ``Report`` or draws to one netCDF file, whole or not at all.
 
     A ``Posterior`` needs its model, which is code. Save the report of a check, or its draws.
     """
@@ -25,20 +25,28 @@ def save(obj: Report | xr.DataTree, path: PathLike) -> None:
         groups, kind = report_groups(obj), "report"
     elif isinstance(obj, xr.DataTree):
         groups, kind = groups_of(obj), "draws"
+    elif hasattr(obj, "__sklearn_is_fitted__"):
+        from ppl_bayes.files.fits import fit_groups  # scikit-learn is slow to import
+
+        groups, kind = fit_groups(obj), "fit"
     else:
-        raise TypeError(f"save takes a Report or an xarray.DataTree, not {type(obj).__name__}.")
+        raise TypeError(
+            f"save takes a learner, a Report or an xarray.DataTree, not {type(obj).__name__}."
+        )
     write_groups(groups, kind, path)
 
 
 def load(path: PathLike) -> Any:
     """Read what ``save`` wrote. Any other netCDF file comes back as an ``xarray.DataTree``."""
     tree = read_tree(path)
-    if tree.attrs.get(_KIND) != "report":
-        return tree
     try:
-        return _report_of(tree)
+        if tree.attrs.get(_KIND) == "fit":
+            from ppl_bayes.files.fits import learner_of
+
+            return learner_of(tree)
+        return _report_of(tree) if tree.attrs.get(_KIND) == "report" else tree
     except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged: its report is incomplete ({error}).") from None
+        raise ValueError(f"{path} is damaged: {error}.") from None
 
 
 def read_tree(path: PathLike) -> xr.DataTree:

@@ -109,7 +109,13 @@ class Density:
         self.elementwise: dict[Variable, Array] = {}
         terms, is_check = [], []
         for owner, graph in self.snapshot.log_densities.items():
-            self.elementwise[owner] = nodes = self.reader.nodes(graph, summed=True)
+            short = (
+                distributions.table_look_up(self.reader, owner)
+                if owner in self.snapshot.values
+                else None
+            )
+            nodes = self.reader.nodes(graph if short is None else short, summed=True)
+            self.elementwise[owner] = nodes
             whole = owner in self.snapshot.values and distributions.is_elementwise(owner)
             parts, checks = summands(self.tape, nodes, split_sums=not whole)
             guards = np.append(

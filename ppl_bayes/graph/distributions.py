@@ -2,8 +2,10 @@
 
 import numpy as np
 import pymc as pm
-from pytensor.graph.basic import Variable
+import pytensor.tensor as pt
+from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.subtensor import BaseSubtensor
 
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.graph.reader import Reader
@@ -54,6 +56,25 @@ def has_random_shape(reader: Reader, rv: Variable) -> bool:
     return hasattr(size, "ndim") and not reader.tape.is_const(reader.nodes(size)).all()
 
 
+def table_look_up(reader: Reader, rv: Variable) -> Variable | None:
+    """The log density of a network's node as one look-up, with its rows checked once and for all."""
+    chances = rv.owner.inputs[-1] if family(rv) == "Categorical" and not rv.ndim else None
+    node = None if chances is None else chances.owner
+    if (
+        node is None
+        or not isinstance(node.op, BaseSubtensor)
+        or not isinstance(node.inputs[0], Constant)
+    ):
+        return None
+    table, indices = np.asarray(node.inputs[0].data, float), node.inputs[1:]
+    whole_rows = tuple(node.op.idx_list) == tuple(range(table.ndim - 1))
+    valid = ((table >= 0) & (table <= 1)).all() and np.allclose(table.sum(axis=-1), 1, 0, 1e-6)
+    if not (whole_rows and valid and 0 <= reader.constants.get(rv, 0) < table.shape[-1]):
+        return None
+    with np.errstate(divide="ignore"):
+        return pt.constant(np.log(table))[(*indices, rv)]
+
+
 def support(reader: Reader, rv: Variable) -> tuple[Array | float, Array | float]:
     """Bounds that hold a discrete variable's values, whatever its parents' values are."""
     name, tape = family(rv), reader.tape
@@ -61,6 +82,8 @@ def support(reader: Reader, rv: Variable) -> tuple[Array | float, Array | float]
         return float(name == "Geometric"), 1.0 if name == "Bernoulli" else np.inf
     if name is None:
         return -np.inf, np.inf
+    if name == "Categorical" and (length := rv.owner.inputs[-1].type.shape[-1]):
+        return 0.0, length - 1.0
     params = parameters(reader, rv)
     if name == "Categorical":
         return 0.0, params[0].shape[-1] - 1.0

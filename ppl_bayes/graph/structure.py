@@ -63,14 +63,17 @@ def degrees(program: Program, slots: Iterable[int]) -> Array:
     return degree[program.outputs]
 
 
-def exponents(program: Program, slot: int) -> Array:
+def exponents(program: Program, slot: int, *, is_log: bool = False) -> Array:
     """For each output, the k such that it is proportional to (a positive slot)^k; else NaN.
 
-    The constant zero is proportional to every power, and gets infinity.
+    The constant zero is proportional to every power, and gets infinity. With ``is_log``, the
+    slot is the logarithm of the positive quantity.
     """
     power = np.zeros(len(program.nodes))
     power[program.n_variable :][program.value[program.n_variable :] == 0] = np.inf
-    power[_chosen_inputs(program, [slot])] = 1
+    power[_chosen_inputs(program, [slot])] = np.nan if is_log else 1
+    slope = np.full(len(program.nodes), np.nan)  # where a node is a constant times the logarithm
+    slope[_chosen_inputs(program, [slot] * is_log)] = 1
 
     def common(a: Array, b: Array) -> Array:
         return np.where((a == b) | np.isinf(b), a, np.where(np.isinf(a), b, np.nan))
@@ -93,6 +96,14 @@ def exponents(program: Program, slot: int) -> Array:
             else:
                 free = np.logical_and.reduce([(arg == 0) | np.isinf(arg) for arg in args])
                 result = np.where(free, 0, np.nan)
+        if step.op == Op.EXP:
+            result = np.where(np.isnan(result), slope[step.args[0]], result)
+        elif step.op == Op.NEG:
+            slope[step.out] = -slope[step.args[0]]
+        elif step.op == Op.MUL:
+            for arg, factor in zip(step.args, step.constants[::-1]):
+                if factor is not None:
+                    slope[step.out] = slope[arg] * factor[:, 0]
         power[step.out] = result
     return power[program.outputs]
 

@@ -85,6 +85,9 @@ class Tape:
         if size == 0:
             return np.zeros(shape, np.int32)
         flat = [(x if x.size == size else np.broadcast_to(x, shape)).ravel() for x in arrays]
+        if op == Op.MUL:  # one order for both, so that a symmetric matrix has symmetric nodes
+            swap = (flat[0] > flat[1]) & ~self.is_const(flat[1])
+            flat = [np.where(swap, flat[1], flat[0]), np.where(swap, flat[0], flat[1])]
         first, inverse = _distinct_rows(flat)
         with np.errstate(all="ignore"):
             return self._build(op, [arg[first] for arg in flat])[inverse].reshape(shape)

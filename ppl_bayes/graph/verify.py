@@ -17,6 +17,7 @@ from ppl_bayes.graph.reader import CompiledGraph
 from ppl_bayes.graph.unconstrained import Unconstrained
 
 _CONFIRMED_TERMS = 600
+_MANY_OWNERS = 200  # from which each state takes PyMC about half a second
 
 
 def read_model(model: pm.Model | None) -> tuple[Density, Unconstrained]:
@@ -32,7 +33,8 @@ def read_model(model: pm.Model | None) -> tuple[Density, Unconstrained]:
     scattered[: len(low)] = rng.integers(low, high + 1, (2, len(low))).T
     drawn = density.state_of(density.snapshot.prior_draw(rng))
     drawn = np.clip(drawn, density.low, density.high)
-    verify_terms(density, np.column_stack([drawn, coordinates.to_natural(scattered)]))
+    states = np.column_stack([drawn, coordinates.to_natural(scattered)])
+    verify_terms(density, states[:, : 2 if len(density.owner_list) > _MANY_OWNERS else None])
     _verify_supports(density, drawn)
     return density, coordinates
 

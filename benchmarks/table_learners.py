@@ -1,0 +1,82 @@
+"""The learners' own solvers against scikit-learn, the general enumeration and least squares."""
+
+import tracemalloc
+from collections.abc import Callable
+
+import numpy as np
+from _common import best_of, timed
+from sklearn.linear_model import BayesianRidge
+from sklearn.naive_bayes import CategoricalNB
+
+import ppl_bayes as pb
+from ppl_bayes.learners import ConceptClassifier, GaussianRegressor, NaiveBayesClassifier
+
+rng = np.random.default_rng(0)
+
+
+def peak_bytes(work: Callable[[], object]) -> int:
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def a_million_rows(name: str, ours: type, peer: type, X: np.ndarray, y: np.ndarray) -> None:
+    def run(kind: type, rows: int) -> Callable[[], object]:
+        return lambda: kind().fit(X[:rows], y[:rows]).predict(X[:rows])
+
+    small, large, theirs = (
+        best_of(3, run(*each)) for each in ((ours, 10**5), (ours, 10**6), (peer, 10**6))
+    )
+    memory = peak_bytes(run(ours, 10**6)) / peak_bytes(run(ours, 10**5))
+    print(
+        f"{name}, fit and predict: {large:.2f} s; {peer.__name__} {theirs:.2f} s; ratio {large / theirs:.2f}"
+    )
+    print(
+        f"  ten times the rows: {large / small:.1f} times the time, {memory:.1f} times the memory"
+    )
+
+
+def concepts(space: str, attributes: int) -> None:
+    X = (rng.random((50, attributes)) < 0.6).astype(int)
+    y = X[:, :2].all(axis=1) ^ (rng.random(50) < 0.1)
+    learner = ConceptClassifier(space, noise=0.1)
+    ours, model = best_of(3, lambda: learner.fit(X, y)), learner.model_
+    general, exact = timed(lambda: pb.exact_posterior(model, method="enumeration"))
+    assert np.isclose(exact.log_evidence, learner.log_evidence_)
+    print(
+        f"{learner.n_hypotheses_:,} {space}: {ours:.2f} s; "
+        f"enumeration {general:.1f} s; {general / ours:.0f} times faster"
+    )
+
+
+def subsets() -> None:
+    X = rng.normal(size=(100, 20))
+    y, some = X[:, 0] + rng.normal(size=100), rng.random((3000, 20)) < 0.5
+    ours = best_of(3, lambda: GaussianRegressor(prior="g", select=True).fit(X, y))
+    loop = timed(lambda: [np.linalg.lstsq(X[:, each], y) for each in some])[0] * 2**20 / len(some)
+    print(
+        f"2^20 subsets: {ours:.2f} s; least squares for each {loop:.0f} s; {loop / ours:.0f} times faster"
+    )
+
+
+if __name__ == "__main__":
+    codes, numbers = rng.integers(5, size=(10**6, 10)), rng.normal(size=(10**6, 10))
+    a_million_rows(
+        "Naive Bayes",
+        NaiveBayesClassifier,
+        CategoricalNB,
+        codes,
+        (codes[:, 0] + rng.integers(2, size=10**6)) % 3,
+    )
+    a_million_rows(
+        "Regression",
+        GaussianRegressor,
+        BayesianRidge,
+        numbers,
+        numbers.sum(axis=1) + rng.normal(size=10**6),
+    )
+    concepts("monotone", 24)
+    concepts("conjunctions", 15)
+    subsets()

@@ -1,0 +1,219 @@
+"""``ppl-bayes fit`` and ``ppl-bayes predict``."""
+
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import ppl_bayes as pb
+from ppl_bayes import learners
+from ppl_bayes.cli import output
+from ppl_bayes.files.atomic import require_writable, write_text
+from ppl_bayes.files.tables import Table, read_table
+from ppl_bayes.learners.base import Classifier, Learner
+from ppl_bayes.learners.columns import Column, as_text
+from ppl_bayes.learners.concepts.spaces import NAMED
+from ppl_bayes.runtime import listing, require_choice
+
+LEARNERS = {
+    "concept": learners.ConceptClassifier,
+    "naive-bayes": learners.NaiveBayesClassifier,
+    "joint-bayes": learners.JointBayesClassifier,
+    "regression": learners.GaussianRegressor,
+    "probability": learners.ProbabilityClassifier,
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user says of the table's columns."""
+
+    target: str
+    ignore: list[str]
+    categorical: list[str]
+    values: list[str]
+    header: bool
+
+
+def _notice(text: str) -> None:
+    print(f"Notice: {text}", file=sys.stderr)
+
+
+def _named(table: Table, options: list[str]) -> list[str]:
+    """Each option is one name, or several apart by commas."""
+    return [
+        table.find(name)
+        for each in options
+        for name in ([each] if each in table.cells else each.split(","))
+    ]
+
+
+def _declared(table: Table, options: list[str]) -> dict[str, list[str]]:
+    found = dict(table.declared)
+    for option in options:
+        name, equals, values = option.partition("=")
+        if not (equals and values):
+            raise ValueError(f"--values takes COLUMN=a,b,c, not {option!r}.")
+        found[table.find(name)] = [value.strip() for value in values.split(",")]
+    return found
+
+
+def _training_data(
+    table: Table, reading: Reading, *, numeric_target: bool
+) -> tuple[pd.DataFrame, pd.Series, dict[str, Any]]:
+    target, ignored = table.find(reading.target), _named(table, reading.ignore)
+    declared, categorical = _declared(table, reading.values), _named(table, reading.categorical)
+    if target in ignored:
+        raise ValueError(f"`{target}` is the target, so it cannot be ignored.")
+    for name in table.identifiers({target, *ignored, *categorical, *declared}):
+        _notice(
+            f"`{name}` differs in every row, so it is left out as an id. --categorical would keep it."
+        )
+        ignored.append(name)
+    for name in table.cells.columns[table.cells.isna().all()].difference([target, *ignored]):
+        _notice(f"`{name}` is empty, so it is left out.")
+        ignored.append(name)
+
+    def read(name: str) -> pd.Series:
+        if name == target and numeric_target:
+            return table.numbers(name)
+        return table.words(name) if name in categorical or name in declared else table.typed(name)
+
+    y = read(target)
+    X = pd.DataFrame({name: read(name) for name in table.cells if name not in (target, *ignored)})
+    if X.empty:
+        raise ValueError(f"{table.path} has no column left to learn from, beside the target.")
+    if len(lost := y.index[y.isna()]):
+        _notice(
+            f"{len(lost):,} row(s) have no `{target}`, and are left out: line(s) {listing(lost)}."
+        )
+        X, y = X.drop(lost), y.drop(lost)
+    y = y.astype("int64" if y.dtype == "Int64" else y.dtype)
+    if not numeric_target and (y.dtype.kind == "f" or y.nunique() > max(20, len(y) / 2)):
+        raise ValueError(
+            f"`{target}` has {y.nunique():,} different values, which are not classes. "
+            "Use --learner regression."
+        )
+    if target in declared and not numeric_target:
+        classes = Column(target, tuple(declared[target]), declared=True).widened(y)
+        y = pd.Series(pd.Categorical.from_codes(classes.codes(y), declared[target]), y.index)
+    categories = {
+        name: sorted(X[name].dropna().unique().tolist()) for name in categorical if name in X
+    }
+    return X, y, categories | {name: values for name, values in declared.items() if name in X}
+
+
+def _learner(name: str, options: dict[str, Any]) -> Any:
+    learner, given = (
+        LEARNERS[name](),
+        {key: value for key, value in options.items() if value is not None},
+    )
+    for key in ("terms", "cuts"):
+        if key in given and name == "concept":
+            space = given.get("space", "conjunctions")
+            require_choice("--space", space, list(NAMED))
+            if not hasattr(NAMED[space], key):
+                raise ValueError(f"--{key} does not apply to --space {space}.")
+            given["space"] = replace(NAMED[space], **{key: given.pop(key)})  # type: ignore[type-var]
+    if foreign := [key for key in given if key not in learner.get_params()]:
+        raise ValueError(f"--{foreign[0]} does not apply to --learner {name}.")
+    if "prior" in given:
+        given["prior"] = given["prior"].replace("-", "_")
+    if "hidden" in given:
+        if not all(units.strip().isdigit() for units in given["hidden"].split(",")):
+            raise ValueError(
+                f"--hidden takes layer sizes such as 8 or 8,4; not {given['hidden']!r}."
+            )
+        given["hidden"] = tuple(map(int, given["hidden"].split(",")))
+    return learner.set_params(**given)
+
+
+def fit(
+    path: Path,
+    reading: Reading,
+    name: str,
+    options: dict[str, Any],
+    out: Path,
+    report: Path | None,
+    *,
+    as_json: bool,
+) -> str:
+    learner = _learner(name, options)
+    require_writable([out, report], sparing=[path])
+    table = read_table(path, header=reading.header, notify=_notice)
+    X, y, categories = _training_data(table, reading, numeric_target=name == "regression")
+    learner.set_params(categories=categories or None).fit(X, y)
+    summary = learner.summary()
+    pb.save(learner, out)
+    if report:
+        from ppl_bayes.cli.fit_report import write_report
+
+        write_report(learner, X, y, path.name, report)
+    if as_json:
+        columns = {column.name: column.values or "numbers" for column in learner.columns_}
+        facts = {
+            "inference": learner.inference_,
+            "log_evidence": learner.log_evidence_,
+            "rows": len(X),
+        }
+        return output.as_json({"learner": name, **facts, "columns": columns, "summary": summary})
+    return f"{summary}\n\nThe fit is {out}" + (f", and the report is {report}" if report else "")
+
+
+def predict(
+    fit_file: Path,
+    path: Path,
+    rule: str | None,
+    loss_file: Path | None,
+    prob: float,
+    seed: int,
+    out: Path | None,
+    *,
+    header: bool,
+) -> str:
+    learner: Any = pb.load(fit_file)
+    if not isinstance(learner, Learner):
+        raise ValueError(f"{fit_file} is not a fit. Make one with `ppl-bayes fit`.")
+    require_writable([out], sparing=[fit_file, path, loss_file])
+    learner.set_params(rule=rule or learner.rule, random_state=seed)
+    table = read_table(path, header=header, notify=_notice)
+    X = pd.DataFrame({
+        c.name: table.numbers(table.find(c.name)) if c.values is None else table.cells[table.find(c.name)]
+        for c in learner.columns_
+    })  # fmt: skip
+    rows = X if hasattr(learner, "feature_names_in_") else X.to_numpy(object, na_value=float("nan"))
+    if isinstance(learner, Classifier):
+        result = learner.decide(rows, loss=_loss(loss_file, learner) if loss_file else None)
+    elif loss_file:
+        raise ValueError("--loss is for classes, and this fit is a regression.")
+    else:
+        regressor: Any = learner
+        lower, upper = regressor.predict_interval(rows, prob=prob).T
+        result = pd.DataFrame(
+            {
+                "draw" if learner.rule == "gibbs" else "mean": regressor.predict(rows),
+                "lower": lower,
+                "upper": upper,
+            }
+        )
+    if out is None:
+        return output.as_csv(result).rstrip("\n")
+    write_text(out, output.as_csv(result))
+    return f"{len(result):,} prediction(s) are in {out}"
+
+
+def _loss(path: Path, learner: Classifier) -> pd.DataFrame:
+    """The first column names the true classes, and the header the predicted ones."""
+    table, known = (
+        read_table(path, header=True, notify=_notice),
+        {as_text(x).casefold(): as_text(x) for x in learner.classes_.tolist()},
+    )
+    first, *others = table.cells.columns
+    loss = pd.DataFrame({name: table.numbers(name).astype(float) for name in others}).set_axis(
+        table.cells[first].fillna("")
+    )
+    return loss.rename(
+        index=lambda x: known.get(x.casefold(), x), columns=lambda x: known.get(x.casefold(), x)
+    )

@@ -1,0 +1,181 @@
+"""Tables as people save them. Whatever is changed on the way in is said in a notice."""
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ppl_bayes.files.grids import Declared, read_grid
+from ppl_bayes.runtime import listing
+
+_MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null")
+_NUMBER = r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?"
+_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
+_ID_NAME = re.compile(r"(.*[ _.-])?id|index|row_?names?|row|#|no\.?|unnamed.*", re.IGNORECASE)
+
+type Notify = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Text cells with NaN where one is missing. Rows are labelled by their lines in the file."""
+
+    path: Path
+    cells: pd.DataFrame
+    declared: Declared
+    notify: Notify
+
+    def find(self, name: str) -> str:
+        """The column of that name, in any letter case."""
+        alike = [each for each in self.cells.columns if each.casefold() == name.strip().casefold()]
+        if name not in self.cells.columns and len(alike) != 1:
+            raise ValueError(
+                f"{self.path} has no column `{name}`. Its columns are {listing(self.cells.columns, 30)}. "
+                "If it has no header, use --no-header."
+            )
+        return name if name in self.cells.columns else alike[0]
+
+    def words(self, name: str) -> pd.Series:
+        """With each value in its commonest spelling."""
+        column = self.cells[name]
+        if len(column.dropna()) and column.dropna().str.fullmatch(_NUMBER).all():
+            return self.numbers(name)
+        usual: dict[str, str] = {}
+        counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        for word in counts.index:
+            usual.setdefault(word.casefold(), word)
+        respelled = {
+            word: usual[word.casefold()] for word in counts.index if usual[word.casefold()] != word
+        }
+        if respelled:
+            self.notify(
+                f"In `{name}`, {listing((f'{a} is read as {b}' for a, b in respelled.items()), 4)}."
+            )
+        return column.replace(respelled) if respelled else column
+
+    def numbers(self, name: str) -> pd.Series:
+        column = self.cells[name]
+        given = column.dropna()
+        if len(words := given[~given.str.fullmatch(_NUMBER)]):
+            raise ValueError(
+                f"`{name}` holds numbers, but line {words.index[0]} of {self.path} has {words.iloc[0]!r}. "
+                f"Correct that cell, or pass --categorical {name!r} if the column holds categories."
+            )
+        if len(commas := given[given.str.contains(",")]):
+            if commas.str.fullmatch(_THOUSANDS).all() or given.str.contains(".", regex=False).any():
+                raise ValueError(
+                    f"In `{name}`, line {commas.index[0]} of {self.path} has {commas.iloc[0]!r}, whose comma "
+                    "may mark thousands or decimals. Save the numbers with a decimal point only."
+                )
+            column = column.str.replace(",", ".")
+        values = column.astype(float)
+        return (
+            values.astype("Int64")
+            if (values.dropna() % 1 == 0).all() and values.abs().max() < 2**53
+            else values
+        )
+
+    def typed(self, name: str) -> pd.Series:
+        """Numbers if all cells are; words if many are not. A few words among numbers are a fault."""
+        given = self.cells[name].dropna()
+        is_number = given.str.fullmatch(_NUMBER)
+        numeric = is_number.mean() >= 0.9 or (
+            is_number.mean() > 0.5 and (given[is_number].nunique() > 10 or (~is_number).sum() == 1)
+        )
+        if (
+            not numeric
+            and len(given)
+            and given.str.fullmatch(r"[-+$€£]?\s?\d[\d.,' \u00a0]*\s?[%$€£]?").all()
+            and given.nunique() > 10
+        ):
+            numeric = True  # so that the first such cell is named
+        return self.numbers(name) if numeric else self.words(name)
+
+    def identifiers(self, spared: Collection[str]) -> list[str]:
+        """Columns that only name the rows."""
+        found = []
+        for name, column in self.cells.items():
+            given = column.dropna()
+            if (
+                name in spared
+                or name in self.declared
+                or len(given) < len(column)
+                or not given.is_unique
+            ):
+                continue
+            is_text = len(given) >= 8 and not given.str.fullmatch(r"[^A-Za-z]*|" + _NUMBER).any()
+            if is_text or (len(given) > 2 and _ID_NAME.fullmatch(str(name))):
+                found.append(str(name))
+        return found
+
+
+def read_table(path: Path, *, header: bool, notify: Notify) -> Table:
+    """Read CSV, TSV, space-separated text, .xlsx, Parquet or ARFF."""
+    grid, is_named, declared = read_grid(path)
+    grid = grid.astype("str").apply(lambda column: column.str.strip())
+    filled = grid.fillna("") != ""
+    if not is_named:
+        grid = _body(path, grid[filled.any(axis=1)], notify)
+        grid = grid.loc[:, (grid.fillna("") != "").any(axis=0)]
+        if header and len(grid):
+            grid = _with_header(path, grid)
+        else:
+            grid.columns = pd.Index([str(place + 1) for place in range(grid.shape[1])])
+    if grid.empty:
+        raise ValueError(f"{path} has no rows of data.")
+    cells = {}
+    for name, column in grid.items():
+        kept = column.isin(declared.get(str(name), []))
+        cells[str(name)] = column.where(kept | ~column.str.casefold().isin(_MISSING))
+    return Table(path, pd.DataFrame(cells), declared, notify)
+
+
+def _body(path: Path, grid: pd.DataFrame, notify: Notify) -> pd.DataFrame:
+    """Without the lines above the table. Every other line must have the usual number of cells."""
+    if grid.empty:
+        return grid
+    widths, used = (
+        grid.notna().sum(axis=1).to_numpy(),
+        (grid.fillna("") != "").sum(axis=1).to_numpy(),
+    )
+    usual, typical = np.bincount(widths)[::-1].argmax(), np.median(used)
+    usual = widths.max() - usual
+    is_title = (
+        ((used == 1) & (typical > 1))
+        | (used <= typical / 2)
+        | ((widths != usual) & (np.abs(used - typical) > 1))
+    )
+    is_title |= grid.iloc[:, 0].fillna("").str.match(r"#\s|sep=").to_numpy() & (widths != usual)
+    start = int(is_title.argmin())
+    if start:
+        notify(
+            f"Line(s) {listing(grid.index[:start], 4)} are taken as a title above the table, and skipped."
+        )
+    grid, widths = grid.iloc[start:], widths[start:]
+    beyond = (grid.iloc[:, usual:].fillna("") != "").any(axis=1).to_numpy()
+    short = widths < np.flatnonzero((grid.iloc[:, :usual].fillna("") != "").any(axis=0))[-1] + 1
+    if (odd := beyond | short).any():
+        line = grid.index[odd.argmax()]
+        text = " ".join(grid.loc[line].dropna())[:60]
+        raise ValueError(
+            f"Line {line} of {path} has {widths[odd.argmax()]} cell(s), "
+            f"where the others have {usual}: {text!r}"
+        )
+    return grid
+
+
+def _with_header(path: Path, grid: pd.DataFrame) -> pd.DataFrame:
+    head, body = grid.iloc[0].fillna(""), grid.iloc[1:]
+    names = [" ".join(name.split()) or f"unnamed {place + 1}" for place, name in enumerate(head)]
+    if len(again := body.index[(body.fillna("") == head).all(axis=1)]):
+        raise ValueError(
+            f"Line {again[0]} of {path} repeats the header. Remove it, or use --no-header."
+        )
+    if twice := [name for place, name in enumerate(names) if name in names[:place]]:
+        raise ValueError(
+            f"{path} has two columns called `{twice[0]}`. Rename one, or use --no-header."
+        )
+    return body.set_axis(names, axis=1)

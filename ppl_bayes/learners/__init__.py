@@ -1,0 +1,31 @@
+"""The lectures' learners as scikit-learn estimators, and their hypothesis spaces."""
+
+from ppl_bayes.learners.concepts.classifier import ConceptClassifier
+from ppl_bayes.learners.concepts.spaces import (
+    DNF,
+    AllFunctions,
+    Conjunctions,
+    Disjunctions,
+    Intervals,
+    Rectangles,
+    Thresholds,
+)
+from ppl_bayes.learners.counting.joint_bayes import JointBayesClassifier
+from ppl_bayes.learners.counting.naive_bayes import NaiveBayesClassifier
+from ppl_bayes.learners.probability.classifier import ProbabilityClassifier
+from ppl_bayes.learners.regression.regressor import GaussianRegressor
+
+__all__ = [
+    "DNF",
+    "AllFunctions",
+    "ConceptClassifier",
+    "Conjunctions",
+    "Disjunctions",
+    "GaussianRegressor",
+    "Intervals",
+    "JointBayesClassifier",
+    "NaiveBayesClassifier",
+    "ProbabilityClassifier",
+    "Rectangles",
+    "Thresholds",
+]

@@ -1,0 +1,254 @@
+"""What every learner does alike: reading tables, choosing an inference, and checking its draws."""
+
+import warnings
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+import ppl_bayes as pb
+from ppl_bayes.decisions.losses import loss_matrix
+from ppl_bayes.decisions.rules import RULES
+from ppl_bayes.exact.discrete import pick
+from ppl_bayes.graph.ops import Array
+from ppl_bayes.learners.columns import Column, Numbers, as_text, encode, read_columns
+from ppl_bayes.runtime import listing, require_choice
+
+INFERENCES = ("auto", "exact", "mcmc")
+_DESCRIBED = {"exact": "exact inference", "mcmc": "MCMC", "optimisation": "optimisation only"}
+_LAZY = ("model_", "posterior_", "draws_")
+
+
+class Summary(str):
+    """Text that shows as itself at a prompt."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Learner(BaseEstimator, ABC):
+    """Everything fitted is in ``columns_``, ``_arrays`` and, under MCMC, ``draws_``.
+
+    So that is all that a saved fit holds. The model and its exact posterior are built when asked for.
+    """
+
+    inference: str
+    rule: str
+    random_state: Any
+    categories: Any
+    _numbers: ClassVar[Numbers] = "all"
+    _sampler: ClassVar[str] = "tempered"
+
+    @abstractmethod
+    def _fit(self, cells: list[Array], y: Any) -> None:
+        """Fill ``_arrays``, and set ``inference_``."""
+
+    @abstractmethod
+    def _build_model(self) -> pm.Model: ...
+
+    @abstractmethod
+    def _describe(self) -> list[str]:
+        """The lines of the summary that say what was learned."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn from a DataFrame or array, and one target for each row."""
+        frame = self._start(X, y)
+        self._fit(encode(self.columns_, frame), y)
+        if self.inference_ == "mcmc":
+            _ = self.draws_
+        return self
+
+    def _start(self, X: Any, y: Any) -> pd.DataFrame:
+        require_choice("inference", self.inference, INFERENCES)
+        require_choice("rule", self.rule, RULES)
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        self._forget()
+        frame = self._frame(X, reset=True)
+        self.columns_: list[Column] = read_columns(frame, self.categories, self._numbers)
+        self.inference_ = "mcmc" if self.inference == "mcmc" else "exact"
+        self._arrays: dict[str, Array] = {"seed": np.array(self._rng().integers(2**31))}
+        return frame
+
+    def _forget(self) -> None:
+        for name in _LAZY:
+            self.__dict__.pop(name, None)
+
+    def _rng(self) -> np.random.Generator:
+        if isinstance(self.random_state, np.random.Generator):
+            return self.random_state
+        return np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+
+    def _frame(self, X: Any, *, reset: bool) -> pd.DataFrame:
+        if not isinstance(X, pd.DataFrame):
+            mixed = isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U"
+            X = check_array(
+                np.array(X, object) if mixed else X,
+                dtype=None,
+                ensure_all_finite=False,
+                estimator=self,
+            )
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            names = (
+                [f"x{i}" for i in range(X.shape[1])] if reset else [c.name for c in self.columns_]
+            )
+            return pd.DataFrame(X, columns=names, copy=False).infer_objects()
+        if X.columns.has_duplicates:
+            raise ValueError(f"Two columns are called `{X.columns[X.columns.duplicated()][0]}`.")
+        if 0 in X.shape:
+            raise ValueError(
+                f"X has {len(X)} sample(s) of {X.shape[1]} column(s), and needs at least one of each."
+            )
+        if not reset and hasattr(self, "feature_names_in_"):
+            if absent := [name for name in self.feature_names_in_ if name not in X.columns]:
+                raise ValueError(
+                    f"The table lacks the column(s) {listing(absent)}. It has {listing(X.columns, 20)}."
+                )
+            X = X[list(self.feature_names_in_)]
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        return X.infer_objects()
+
+    def _cells(self, X: Any) -> list[Array]:
+        check_is_fitted(self)
+        require_choice("rule", self.rule, RULES)
+        return encode(self.columns_, self._frame(X, reset=False))
+
+    def _targets(self, y: Any, n_rows: int) -> Array:
+        y = column_or_1d(y, warn=True)
+        if len(y) != n_rows:
+            raise ValueError(
+                f"X has {n_rows:,} rows and y has {len(y):,}: inconsistent numbers of samples."
+            )
+        if (lost := pd.isna(y) | (np.isinf(y) if y.dtype.kind == "f" else False)).any():
+            raise ValueError(
+                f"The target y is missing (NaN) or infinite in {lost.sum():,} row(s). Drop them first."
+            )
+        return y
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return len(getattr(self, "_arrays", ())) > 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in super().__getstate__().items() if key not in _LAZY[:2]}
+
+    @cached_property
+    def model_(self) -> pm.Model:
+        """The PyMC model: parameters as free variables, and the training data as observed."""
+        check_is_fitted(self)
+        return self._build_model()
+
+    @cached_property
+    def posterior_(self) -> pb.Posterior:
+        """``exact_posterior(model_)``, which owes nothing to the learner's own solver."""
+        return pb.exact_posterior(self.model_)
+
+    @cached_property
+    def draws_(self) -> xr.DataTree:
+        """MCMC draws from the model. An exact fit makes them only when asked."""
+        return self._sample()
+
+    def _sample(self) -> xr.DataTree:
+        return pb.sample(
+            self.model_,
+            method=self._sampler,
+            random_seed=int(self._arrays["seed"]),
+            progressbar=False,
+        )
+
+    def _drawn(self, name: str) -> Array:
+        """A variable's draws, with the chains joined."""
+        values = self.draws_["posterior"][name].to_numpy()
+        return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
+
+    @property
+    def log_evidence_(self) -> float | None:
+        """log P(D) under the model, where the fit knows it exactly."""
+        check_is_fitted(self)
+        return float(self._arrays["log_evidence"]) if "log_evidence" in self._arrays else None
+
+    def check(self, *, alpha: float = 0.01, tolerance: float = 0.02) -> pb.Report:
+        """Hold ``draws_`` against ``posterior_``. Raises if the model has no exact posterior."""
+        exact = self.posterior_
+        return pb.check_draws(self.draws_, exact, alpha=alpha, tolerance=tolerance)
+
+    def summary(self) -> str:
+        """How the columns were read, and what was learned."""
+        check_is_fitted(self)
+        width = max(len(column.name) for column in self.columns_)
+        columns = [f"  {column.name:{width}}  {column.describe()}" for column in self.columns_]
+        evidence = "" if self.log_evidence_ is None else f", log evidence {self.log_evidence_:.4f}"
+        head = f"{type(self).__name__} on {int(self._arrays['n_rows']):,} rows: "
+        head += f"{_DESCRIBED[self.inference_]}{evidence}"
+        return Summary("\n".join([head, "", "Columns", *columns, "", *self._describe()]))
+
+
+class Classifier(ClassifierMixin, Learner):
+    """Subclasses give the class probabilities under a rule; every prediction follows from those."""
+
+    classes_: Array
+
+    @abstractmethod
+    def _probabilities(self, cells: list[Array], rule: str) -> Array:
+        """Under "optimal", "map" or "ml"."""
+
+    def _read_classes(self, y: Any, n_rows: int) -> Array:
+        """Set ``classes_``, and return each row's position among them."""
+        declared = (
+            y.cat.categories
+            if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) and hasattr(y, "cat")
+            else []
+        )
+        codes, seen = pd.factorize(y := self._targets(y, n_rows))
+        with warnings.catch_warnings():
+            warnings.simplefilter(
+                "ignore", UserWarning
+            )  # every distinct value is, of course, distinct
+            check_classification_targets(seen)
+        self.classes_ = np.unique(np.concatenate([seen, np.asarray(declared, y.dtype)]))
+        self._arrays["n_rows"] = np.array(n_rows)
+        return np.searchsorted(self.classes_, seen)[codes]
+
+    @property
+    def _class_names(self) -> list[str]:
+        return [as_text(each) for each in self.classes_.tolist()]
+
+    def predict_proba(self, X: Any) -> Array:
+        """The rule's P(class | x). The Gibbs rule's is the optimal rule's, from which it draws."""
+        return self._probabilities(self._cells(X), "optimal" if self.rule == "gibbs" else self.rule)
+
+    def decide(self, X: Any, *, loss: Any = None) -> pd.DataFrame:
+        """A table of ``prediction``, ``p_<class>`` and ``tied``, under ``loss[true, predicted]``."""
+        if loss is not None and self.rule == "gibbs":
+            raise ValueError("The Gibbs rule draws its labels, so it cannot take a `loss`.")
+        chances = self.predict_proba(X)
+        costs = loss_matrix(loss, self.classes_, self._class_names)
+        expected = chances @ costs
+        margin = 1e-10 if self.inference_ == "exact" or self.rule in ("map", "ml") else 0.02
+        good = expected <= expected.min(axis=1, keepdims=True) + margin * np.ptp(costs)
+        best = expected <= expected.min(axis=1, keepdims=True) + 1e-10 * np.ptp(costs)
+        place, tied = best.argmax(axis=1), good.sum(axis=1) > 1
+        if self.rule == "gibbs":
+            # A fresh hypothesis for each row, and then its label, is one draw from the average.
+            place, tied = pick(chances, self._rng()), np.zeros(len(chances), bool)
+        columns = {f"p_{name}": column for name, column in zip(self._class_names, chances.T)}
+        return pd.DataFrame(
+            {"prediction": self.classes_[place], **columns, "tied": tied},
+            X.index if isinstance(X, pd.DataFrame) else None,
+        )
+
+    def predict(self, X: Any) -> Array:
+        """The rule's label for each row; the first class where several tie."""
+        labels = self.decide(X)["prediction"]
+        return labels.to_numpy(self.classes_.dtype)

@@ -1,0 +1,165 @@
+"""How a learner reads each column: as numbers, or as codes of named values."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from ppl_bayes.graph.ops import Array
+from ppl_bayes.runtime import listing
+
+MISSING, UNSEEN = -1, -2
+_FEW_NUMBERS = 20  # up to this many whole numbers can be the codes of a category
+
+# Which columns of numbers stay numbers: none, those that do not look like codes, or all.
+type Numbers = Literal["none", "measured", "all"]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    values: tuple[Any, ...] | None  # None for a numeric column
+    declared: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(self.values or ())
+
+    @property
+    def labels(self) -> list[str]:
+        return [as_text(value) for value in self.values or ()]
+
+    def describe(self) -> str:
+        if self.values is None:
+            return "numbers"
+        return f"{self.size} value(s) {'declared' if self.declared else 'seen'}: {listing(self.labels)}"
+
+    def numbers(self, series: pd.Series) -> Array:
+        if series.dtype.kind not in "biuf":
+            parsed = pd.to_numeric(series.astype(object), errors="coerce")
+            if len(words := series[parsed.isna() & series.notna()]):
+                raise ValueError(
+                    f"`{self.name}` holds numbers, but row {words.index[0]} has {words.iloc[0]!r}."
+                )
+            series = parsed
+        found = series.to_numpy(float, na_value=np.nan)
+        if np.isinf(found).any():
+            raise ValueError(
+                f"`{self.name}` is infinite (inf) in row {series.index[np.isinf(found).argmax()]}."
+            )
+        return found
+
+    def codes(self, series: pd.Series) -> Array:
+        """Positions among the values. A value spelled another way, as `YES` or `1.0`, still matches."""
+        found, distinct = pd.factorize(series)
+        exact = {value: code for code, value in enumerate(self.values or ())}
+        loose = {_loosely(value): code for value, code in exact.items()}
+        known = [exact.get(value, loose.get(_loosely(value), UNSEEN)) for value in distinct]
+        return np.array([*known, MISSING], np.int32)[found]
+
+    def widened(self, series: pd.Series) -> "Column":
+        """With the series' new values added at the end."""
+        if self.values is None or not len(new := series[self.codes(series) == UNSEEN]):
+            return self
+        if self.declared:
+            raise ValueError(
+                f"`{self.name}` has {as_text(new.iloc[0])!r} in row {new.index[0]}, but its declared "
+                f"values are {listing(self.labels, 20)}."
+            )
+        return replace(self, values=(*self.values, *_distinct(new)))
+
+
+def as_text(value: Any) -> str:
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def _loosely(value: Any) -> str:
+    text = str(value).strip().casefold()
+    try:
+        return repr(float(text.replace(",", ".")))
+    except ValueError:
+        return text
+
+
+def _plain(values: Any) -> tuple[Any, ...]:
+    return tuple(value.item() if isinstance(value, np.generic) else value for value in values)
+
+
+def _distinct(series: pd.Series) -> tuple[Any, ...]:
+    try:
+        values = _plain(value for value in pd.unique(series) if not pd.isna(value))
+    except TypeError as error:
+        raise TypeError(
+            f"Each cell of the argument must be a string or a number, but `{series.name}` has an {error}."
+        ) from None
+    return tuple(
+        sorted(
+            values,
+            key=lambda value: (True, str(value)) if isinstance(value, str) else (False, value),
+        )
+    )
+
+
+def read_columns(frame: pd.DataFrame, categories: Any, numbers: Numbers) -> list[Column]:
+    """``categories`` maps names or positions to values, or lists every column's values or None."""
+    if not isinstance(categories, Mapping):
+        if categories is not None and len(categories) != frame.shape[1]:
+            raise ValueError(
+                f"`categories` lists {len(categories)} columns, but X has {frame.shape[1]}."
+            )
+        categories = dict(zip(frame.columns, categories if categories is not None else ()))
+    names = dict(enumerate(frame.columns)) | {name: name for name in frame.columns}
+    if unknown := [key for key in categories if key not in names]:
+        raise ValueError(
+            f"`categories` names `{unknown[0]}`, but the columns are {listing(frame.columns, 20)}."
+        )
+    declared = {names[key]: values for key, values in categories.items() if values is not None}
+    return [
+        _read_column(str(name), series, declared.get(name), numbers)
+        for name, series in frame.items()
+    ]
+
+
+def _read_column(
+    name: str, series: pd.Series, declared: Sequence[Any] | None, numbers: Numbers
+) -> Column:
+    if declared is None and isinstance(series.dtype, pd.CategoricalDtype):
+        declared = list(series.cat.categories)
+    if declared is not None:
+        if len(set(declared)) != len(declared) or not len(declared):
+            raise ValueError(f"The declared values of `{name}` must be one or more different ones.")
+        return Column(name, _plain(declared), declared=True).widened(series)
+    if series.dtype.kind in "Mm":
+        raise ValueError(f"`{name}` holds dates or times. Turn them into numbers, or leave it out.")
+    is_number = series.dtype.kind in "iuf"
+    if is_number and numbers == "measured":
+        for sample in (series.iloc[:1000], series):
+            values = pd.unique(sample)
+            values = values[~pd.isna(values)]
+            if len(values) > _FEW_NUMBERS or (values != np.round(values.astype(float))).any():
+                return Column(name, None)
+    if is_number and numbers == "all":
+        return Column(name, None)
+    values = _distinct(series)
+    if not values:
+        raise ValueError(f"`{name}` is missing in every row. Leave it out.")
+    return Column(name, values)
+
+
+def encode(columns: Sequence[Column], frame: pd.DataFrame) -> list[Array]:
+    """Numbers with NaN, or codes with ``MISSING``, which a value never seen also counts as."""
+    found = []
+    for column, (_, series) in zip(columns, frame.items()):
+        found.append(column.numbers(series) if column.values is None else column.codes(series))
+        if column.values is not None and (unseen := found[-1] == UNSEEN).any():
+            warnings.warn(
+                f"`{column.name}` has value(s) that training never saw, in {unseen.sum():,} row(s): "
+                f"{listing(map(as_text, pd.unique(series[unseen])), 5)}. They count as missing.",
+                UserWarning,
+                stacklevel=4,
+            )
+            found[-1][unseen] = MISSING
+    return found

@@ -1,0 +1,1 @@
+"""Concept learning over hypothesis spaces."""

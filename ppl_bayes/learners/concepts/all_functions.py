@@ -1,0 +1,71 @@
+"""The posterior over every Boolean function. Given the noise, each instance is on its own."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pymc as pm
+from scipy.special import expit, logsumexp, roots_legendre, softmax, xlog1py, xlogy
+
+from ppl_bayes.graph.ops import Array
+from ppl_bayes.learners.columns import MISSING, Column
+from ppl_bayes.learners.concepts import noise as noises
+from ppl_bayes.learners.counting.joint_bayes import sum_by_row
+
+_MAX_NODES = 2000
+
+
+class AllFunctionsProblem:
+    def __init__(
+        self, columns: Sequence[Column], cells: list[Array], labels: Array, noise: float | None
+    ) -> None:
+        self.labels, self.noise = labels, noise
+        self.instances, self.counts, self.instance_of = sum_by_row(
+            np.column_stack(cells), np.column_stack([~labels, labels])
+        )
+        extra = (self.instances == MISSING).any(axis=0)
+        self.n_instances = math.prod(column.size + int(x) for column, x in zip(columns, extra))
+        self._kinds, self._kind_of, repeats = np.unique(
+            self.counts, axis=0, return_inverse=True, return_counts=True
+        )
+        self._rates, logs = np.array([noise]), np.zeros(1)
+        if noise is None:
+            # The likelihood is a polynomial in the noise, which this many nodes integrate exactly.
+            # Past the cap, its peak is still several nodes wide up to about a million rows.
+            nodes, weights = roots_legendre(min(len(labels) // 2 + 2, _MAX_NODES))
+            self._rates, logs = (nodes + 1) / 4, np.log(weights / 2)
+        no, yes = self._kinds.T[:, :, None]
+        self._if_yes = xlogy(no, self._rates) + xlog1py(yes, -self._rates)
+        self._if_no = xlogy(yes, self._rates) + xlog1py(no, -self._rates)
+        self._by_rate = logs + (
+            repeats[:, None] * (np.logaddexp(self._if_yes, self._if_no) - np.log(2))
+        ).sum(axis=0)
+
+    def solve(self) -> dict[str, Array]:
+        evidence = logsumexp(self._by_rate)
+        noise = np.exp(self._by_rate - max(evidence, -1e308)) @ self._rates
+        return {"log_evidence": np.array(evidence), "noise": noise}
+
+    def chance_of_positive(
+        self, new: list[Array], rule: str, draws: tuple[Array, Array] | None = None
+    ) -> Array:
+        """``draws`` are of each seen instance's output, and of the noise."""
+        if rule != "optimal":
+            errors = int(self.counts.min(axis=1).sum())
+            rate = noises.by_errors(len(self.labels), self.noise)[1][errors]
+            seen = 0.5 + np.sign(self.counts[:, 1] - self.counts[:, 0]) * (0.5 - rate)
+        elif draws:
+            seen = np.where(draws[0], 1 - draws[1][:, None], draws[1][:, None]).mean(axis=0)
+        else:
+            chances = self._rates + (1 - 2 * self._rates) * expit(self._if_yes - self._if_no)
+            seen = (chances @ softmax(self._by_rate))[self._kind_of.ravel()]
+        rows = np.vstack([self.instances, np.column_stack(new)])
+        _, sums, group = sum_by_row(rows, np.pad(seen - 0.5, (0, len(new[0])))[:, None])
+        return 0.5 + sums[group[len(seen) :], 0]
+
+    def model(self) -> pm.Model:
+        """Only the instances seen: the data say nothing of the rest, each a fair coin."""
+        with pm.Model(model=None) as model:
+            output = pm.Bernoulli("output", 0.5, shape=len(self.instances))
+            noises.observe_labels(output[self.instance_of], self.labels, self.noise)
+        return model

@@ -1,0 +1,49 @@
+"""Label noise: none, a given rate, or a rate that is uniform on [0, 1/2) and integrated out."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from scipy import special, stats
+
+from ppl_bayes.graph.ops import Array
+
+
+def read_noise(noise: Any) -> float | None:
+    if noise is None:
+        return None
+    if isinstance(noise, str) or not 0 <= noise < 0.5:
+        raise ValueError(
+            f"`noise` must be at least 0 and below 0.5, or None to integrate it out; not {noise!r}."
+        )
+    return float(noise)
+
+
+def _log_integrals(n_rows: int) -> Array:
+    """Of e^k (1 - e)^(n - k) over [0, 1/2] for each k, by a binomial tail, which cannot underflow."""
+    k = np.arange(n_rows + 1)
+    tails = np.logaddexp.accumulate(stats.binom.logpmf(k[::-1] + 1, n_rows + 1, 0.5))[::-1]
+    return tails + special.betaln(k + 1, n_rows - k + 1)
+
+
+def by_errors(n_rows: int, noise: float | None) -> tuple[Array, Array]:
+    """For a hypothesis with 0, 1, ... errors: its log likelihood, and the noise rate to expect."""
+    errors = np.arange(n_rows + 1)
+    if noise is not None:
+        return special.xlogy(errors, noise) + special.xlog1py(n_rows - errors, -noise), np.full(
+            n_rows + 1, noise
+        )
+    integrals = _log_integrals(n_rows)
+    return integrals + np.log(2), np.exp(_log_integrals(n_rows + 1)[1:] - integrals)
+
+
+def observe_labels(says: Any, labels: Array, noise: float | None) -> None:
+    """Inside a model: each label is what the hypothesis says, flipped at the noise rate."""
+    rate = pm.Uniform("noise", 0, 0.5) if noise is None else noise
+    pm.Bernoulli("label", pm.math.switch(says, 1 - rate, rate), observed=labels.astype(int))
+
+
+def describe(noise: float | None, expected: float) -> str:
+    if noise is None:
+        return f"Noise: integrated out, uniform on [0, 1/2); its posterior mean is {expected:.3g}."
+    return f"Noise: {noise:g}." if noise else "Noise: none."

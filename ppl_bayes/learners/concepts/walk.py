@@ -1,0 +1,120 @@
+"""Visits every hypothesis of a space depth first, on rows packed 64 to a word."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+from numba.extending import intrinsic
+
+from ppl_bayes.graph.ops import Array
+
+
+class Tests(NamedTuple):
+    """One row for each test; slot ``s`` owns rows ``starts[s]`` to ``starts[s + 1]``."""
+
+    starts: Array
+    passes: Array  # (tests, words)
+    wanted: Array  # (words,): the training rows that should pass all tests
+    weight: Array
+    log_weight: Array
+
+
+def pack(truths: Array) -> Array:
+    padded = np.pad(truths, ((0, 0), (0, -truths.shape[1] % 64)))
+    return np.ascontiguousarray(np.packbits(padded, axis=1, bitorder="little")).view(np.uint64)
+
+
+@intrinsic
+def _ones(_: Any, word: Any) -> Any:
+    from numba import types
+
+    return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(
+        args[0]
+    )
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _next_prefix(
+    t: Tests, choice: Array, covers: Array, weights: Array, logs: Array, first: bool
+) -> bool:
+    """Move on to the next choice of all slots but the last, and update what they cover."""
+    last = len(choice) - 1
+    slot = 0 if first else last - 1
+    while not first:
+        if slot < 0:
+            return False
+        choice[slot] += 1
+        if choice[slot] < t.starts[slot + 1]:
+            break
+        choice[slot] = t.starts[slot]
+        slot -= 1
+    for s in range(slot, last):
+        test = choice[s]
+        weights[s + 1], logs[s + 1] = weights[s] * t.weight[test], logs[s] + t.log_weight[test]
+        for word in range(covers.shape[1]):
+            covers[s + 1, word] = covers[s, word] & t.passes[test, word]
+    return True
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _errors(t: Tests, covers: Array, last: int, test: int) -> int:
+    errors = 0
+    for word in range(len(t.wanted)):
+        errors += _ones((covers[last, word] & t.passes[test, word]) ^ t.wanted[word])
+    return errors
+
+
+@njit(cache=True, nogil=True)
+def tally(t: Tests, log_likelihood: Array, n_best: int) -> tuple[Array, Array, Array, Array]:
+    """By number of errors, the prior weight and count of hypotheses; and the best, with scores."""
+    last = len(t.starts) - 2
+    mass, count = np.zeros(len(log_likelihood)), np.zeros(len(log_likelihood), np.int64)
+    scores, best = np.full(n_best, -np.inf), np.zeros((n_best, last + 1), np.int64)
+    choice, covers = t.starts[:-1].copy(), ~np.zeros((last + 1, t.passes.shape[1]), np.uint64)
+    weights, logs, first, worst, floor = np.ones(last + 1), np.zeros(last + 1), True, 0, -np.inf
+    while _next_prefix(t, choice, covers, weights, logs, first):
+        first = False
+        for test in range(t.starts[last], t.starts[last + 1]):
+            errors = _errors(t, covers, last, test)
+            mass[errors] += weights[last] * t.weight[test]
+            count[errors] += 1
+            score = logs[last] + t.log_weight[test] + log_likelihood[errors]
+            if score > floor:
+                scores[worst] = score
+                for s in range(last):
+                    best[worst, s] = choice[s]
+                best[worst, last] = test
+                worst = int(np.argmin(scores))
+                floor = scores[worst]
+    return mass, count, scores, best
+
+
+@njit(cache=True, nogil=True)
+def vote(t: Tests, log_likelihood: Array, floor: float, gains: Array) -> tuple[Array, Array]:
+    """Over hypotheses that score at least ``floor``, sum ``weight * gains[errors]``.
+
+    The first gain is summed for each new row that passes, and the others for all. New rows are the
+    words of ``passes`` after the training rows'.
+    """
+    last, n_words = len(t.starts) - 2, len(t.wanted)
+    votes, totals = np.zeros(64 * (t.passes.shape[1] - n_words)), np.zeros(gains.shape[1])
+    choice, covers = t.starts[:-1].copy(), ~np.zeros((last + 1, t.passes.shape[1]), np.uint64)
+    weights, logs, first = np.ones(last + 1), np.zeros(last + 1), True
+    while _next_prefix(t, choice, covers, weights, logs, first):
+        first = False
+        for test in range(t.starts[last], t.starts[last + 1]):
+            errors = _errors(t, covers, last, test)
+            if not logs[last] + t.log_weight[test] + log_likelihood[errors] >= floor:
+                continue
+            weight = weights[last] * t.weight[test]
+            for kind in range(len(totals)):
+                totals[kind] += weight * gains[errors, kind]
+            for word in range(n_words, covers.shape[1]):
+                bits = covers[last, word] & t.passes[test, word]
+                while bits:
+                    rest = bits & (bits - np.uint64(1))
+                    votes[64 * (word - n_words) + _ones((bits ^ rest) - np.uint64(1))] += (
+                        weight * gains[errors, 0]
+                    )
+                    bits = rest
+    return votes, totals

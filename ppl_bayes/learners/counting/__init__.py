@@ -1,0 +1,1 @@
+"""Classifiers from class-conditional tables."""

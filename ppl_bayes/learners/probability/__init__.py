@@ -1,0 +1,1 @@
+"""Logistic and neural models of a class's probability."""

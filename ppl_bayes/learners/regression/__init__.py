@@ -1,0 +1,1 @@
+"""Linear regression under Gaussian noise."""

@@ -1,0 +1,77 @@
+"""The closed-form posterior of a regression on centred, scaled predictors, from one QR."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+from scipy.special import gammaln
+
+from ppl_bayes.graph.ops import Array
+
+# The weak prior: each standardised weight, and the intercept, has this variance in units of the
+# noise's, and the noise variance is InverseGamma(1, this share of the target's variance).
+WEAK_VARIANCE, WEAK_SHAPE, WEAK_SHARE = 100.0, 1.0, 0.01
+
+
+@dataclass(frozen=True)
+class Component:
+    """Given the noise variance v ~ InverseGamma(shape, rate), weights ~ N(mean, v * root @ root.T)."""
+
+    mean: Array
+    root: Array
+    shape: float
+    rate: float
+    intercept_variance: float  # in units of v
+
+
+class Regression:
+    """``factor`` is R of the QR of [standardised predictors, centred target]."""
+
+    def __init__(self, factor: Array, n_rows: int, prior: str, g: float) -> None:
+        self.factor, self.n_rows, self.prior, self.g = factor, n_rows, prior, g
+        self.total = float(factor[:, -1] @ factor[:, -1])
+        weak = prior == "weak"
+        self.prior_rate = WEAK_SHARE * (self.total / n_rows or 1.0) if weak else 0.0
+        self.shape = WEAK_SHAPE + n_rows / 2 if weak else (n_rows - 1) / 2
+        self.intercept_precision = n_rows + weak / WEAK_VARIANCE
+
+    def _stacked(self, chosen: Array) -> Array:
+        """The data's rows over the prior's, so that the posterior is one least-squares problem."""
+        data = self.factor[:, np.append(chosen, True)]
+        prior = {
+            "flat": data[:0],
+            "weak": np.eye(*[data.shape[1]] * 2)[:-1] / np.sqrt(WEAK_VARIANCE),
+            "g": np.column_stack([data[:, :-1] / np.sqrt(self.g), np.zeros(len(data))]),
+        }[self.prior]
+        return np.vstack([data, prior, np.zeros((data.shape[1], data.shape[1]))])
+
+    def matrix(self) -> Array:
+        stacked = self._stacked(np.ones(len(self.factor.T) - 1, bool))
+        return stacked.T @ stacked
+
+    def component(self, chosen: Array) -> tuple[Component, float]:
+        """The posterior with only the chosen predictors, and its log score."""
+        upper, size = np.linalg.qr(self._stacked(chosen), mode="r"), int(chosen.sum())
+        mean, root = np.zeros(len(chosen)), np.zeros((len(chosen), size))
+        if size:
+            solved = linalg.solve_triangular(
+                upper[:size, :size], np.column_stack([np.eye(size), upper[:size, size]])
+            )
+            root[chosen], mean[chosen] = solved[:, :-1], solved[:, -1]
+        residual, log_det = upper[size, size] ** 2, 2 * np.log(np.abs(np.diag(upper)[:size])).sum()
+        shape = self.shape - size / 2 * (self.prior == "flat")
+        found = Component(
+            mean, root, shape, self.prior_rate + residual / 2, 1 / self.intercept_precision
+        )
+        return found, float(self.score(np.array(size), log_det, residual))
+
+    def score(self, sizes: Array, log_dets: Array, residuals: Array) -> Array:
+        """The log evidence under the weak prior; under the g-prior, up to a constant."""
+        fit = -self.shape * np.log(np.maximum(self.prior_rate + residuals / 2, 1e-300))
+        if self.prior != "weak":
+            return fit - sizes * (np.log1p(self.g) / 2)
+        constant = gammaln(self.shape) - gammaln(WEAK_SHAPE) + WEAK_SHAPE * np.log(self.prior_rate)
+        constant -= (
+            self.n_rows * np.log(2 * np.pi) + np.log(WEAK_VARIANCE * self.intercept_precision)
+        ) / 2
+        return fit + constant - (log_dets + sizes * np.log(WEAK_VARIANCE)) / 2

@@ -1,0 +1,369 @@
+"""Bayesian linear regression, as an estimator."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from scipy import linalg, stats
+from scipy.special import logsumexp, softmax
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.exact.laws import mixture_quantile
+from ppl_bayes.graph.ops import Array
+from ppl_bayes.learners.base import Learner
+from ppl_bayes.learners.design_matrix import design_matrix, predictor_names, standardise
+from ppl_bayes.learners.regression import subsets
+from ppl_bayes.learners.regression.conjugate import WEAK_SHAPE, WEAK_VARIANCE, Component, Regression
+from ppl_bayes.runtime import require_choice
+
+PRIORS = ("weak", "flat", "g")
+_MIXED = 1024  # subsets that stand for all in an interval
+_CHAINS, _DRAWS = 4, 1000
+
+
+class GaussianRegressor(RegressorMixin, Learner):
+    """A linear model with Gaussian noise of unknown variance.
+
+    Parameters
+    ----------
+    prior : {"weak", "flat", "g"}
+        "weak" is Normal-Inverse-Gamma, scaled to the data. "flat" reproduces least squares. "g" is
+        Zellner's prior. The last two have a flat intercept and log noise, so no evidence.
+    select : bool
+        Whether to average over all subsets of the predictors, each equally likely beforehand. That is
+        exact up to 22 predictors, and by MCMC beyond.
+    g : float, optional
+        By default, the number of rows.
+    categories, inference, rule, random_state
+        As for every learner. Categories become indicators. "map" uses the best subset, and "ml" is
+        least squares on all predictors.
+
+    Examples
+    --------
+    >>> fit = GaussianRegressor(prior="flat").fit([[0], [1], [2], [3]], [1, 3, 4, 8])
+    >>> fit.coef_.round(3), round(fit.intercept_, 3)
+    (array([2.2]), 0.7)
+    """
+
+    def __init__(
+        self,
+        *,
+        prior: str = "weak",
+        select: bool = False,
+        g: float | None = None,
+        categories: Any = None,
+        inference: str = "auto",
+        rule: str = "optimal",
+        random_state: Any = None,
+    ) -> None:
+        self.prior = prior
+        self.select = select
+        self.g = g
+        self.categories = categories
+        self.inference = inference
+        self.rule = rule
+        self.random_state = random_state
+
+    def _regression(self, prior: str | None = None) -> Regression:
+        n_rows = int(self._arrays["n_rows"])
+        return Regression(self._arrays["factor"], n_rows, prior or self.prior, self.g or n_rows)
+
+    @property
+    def _names(self) -> list[str]:
+        return predictor_names(self.columns_)
+
+    def _fit(self, cells: list[Array], y: Any) -> None:
+        require_choice("prior", self.prior, PRIORS)
+        if self.g is not None and not 0 < self.g < np.inf:
+            raise ValueError(f"`g` must be a positive number, not {self.g!r}.")
+        if self.select and self.prior == "flat":
+            raise ValueError(
+                'A flat prior cannot compare subsets. Use select=True with prior="g" or "weak".'
+            )
+        try:
+            target = self._targets(y, len(cells[0])).astype(float)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"A regression needs a number as each row's target y: {error}"
+            ) from None
+        design, arrays = design_matrix(self.columns_, cells), self._arrays
+        centre, scale = standardise(design)
+        both = np.empty((len(design), design.shape[1] + 1), order="F")
+        both[:, :-1], both[:, -1] = design, target - target.mean()
+        factor = linalg.qr(both, overwrite_a=True, mode="raw", check_finite=False)[1]
+        factor = np.pad(factor, ((0, both.shape[1] - len(factor)), (0, 0)))
+        arrays.update(
+            design=design,
+            target=target,
+            centre=centre,
+            scale=scale,
+            factor=factor,
+            n_rows=np.array(len(target)),
+        )
+        if self.prior != "weak":
+            self._require_determined(
+                f'prior="{self.prior}"', columns=not self.select, spare=self.prior == "flat"
+            )
+        if not self.select:
+            component, score = self._regression().component(np.ones(len(centre), bool))
+            arrays.update(
+                mean=component.mean, subsets=np.ones((1, len(centre)), np.int8), shares=np.ones(1)
+            )
+        elif self.inference == "mcmc" or (
+            self.inference == "auto" and len(centre) > subsets.MAX_EXACT
+        ):
+            self.inference_ = "mcmc"
+        else:
+            score = self._average_over_subsets()
+        if self.inference_ == "mcmc":
+            arrays["mean"] = self._effective_weights().mean(axis=0)
+        elif self.prior == "weak":
+            arrays["log_evidence"] = np.array(score)
+
+    def _require_determined(self, what: str, *, columns: bool, spare: bool) -> None:
+        n_rows, pivots = int(self._arrays["n_rows"]), np.abs(np.diag(self._arrays["factor"]))[:-1]
+        needed = max(2, (len(pivots) + 1 + spare) * columns)
+        if n_rows < needed:
+            raise ValueError(
+                f'{what} needs at least {needed} rows here, and got {n_rows} sample(s). Use prior="weak".'
+            )
+        if columns and len(idle := np.flatnonzero(pivots < 1e-13 * np.sqrt(n_rows))):
+            raise ValueError(
+                f"`{self._names[idle[0]]}` is constant, or a combination of the columns before it, so "
+                f'{what} cannot determine its weight. Leave it out, or use prior="weak".'
+            )
+
+    def _average_over_subsets(self) -> float:
+        count, regression = len(self._names), self._regression()
+        if count > subsets.MAX_EXACT:
+            raise IntractableModelError(
+                f"{count} predictors have 2^{count} subsets, above the limit of 2^{subsets.MAX_EXACT}. "
+                'Use inference="mcmc", or fewer columns.'
+            )
+        scores, mean = subsets.all_subsets(regression.matrix(), regression.score)
+        weights = softmax(scores)
+        numbers, shares = np.arange(len(weights)), weights
+        if len(weights) > _MIXED:  # evenly spaced points of the distribution stand for it
+            points = np.searchsorted(np.cumsum(weights), (np.arange(_MIXED) + 0.5) / _MIXED)
+            numbers, counts = np.unique(points, return_counts=True)
+            shares = counts / _MIXED
+        numbers, shares = (
+            np.append(scores.argmax(), numbers[shares > 0]),
+            np.append(0, shares[shares > 0]),
+        )
+        chosen = (numbers[:, None] >> np.arange(count) & 1).astype(np.int8)
+        self._arrays.update(
+            mean=mean,
+            subsets=chosen,
+            shares=shares,
+            inclusion=subsets.inclusion_probabilities(weights),
+        )
+        return float(logsumexp(scores) - count * np.log(2))
+
+    def _sample(self) -> xr.DataTree:
+        """Subsets mix far better with the weights integrated out, which only this learner can do."""
+        if not self.select:
+            return super()._sample()
+        regression, rng = self._regression(), np.random.default_rng(int(self._arrays["seed"]))
+        chosen = np.vstack(
+            [
+                subsets.sample_subsets(regression.matrix(), regression.score, _DRAWS, rng)
+                for _ in range(_CHAINS)
+            ]
+        )
+        distinct, which = np.unique(chosen, axis=0, return_inverse=True)
+        variance, weights = np.empty(len(chosen)), np.empty(chosen.shape)
+        unused = np.sqrt(WEAK_VARIANCE if self.prior == "weak" else regression.g)
+        for number, subset in enumerate(distinct):
+            component, mine = regression.component(subset)[0], which.ravel() == number
+            variance[mine] = component.rate / rng.gamma(component.shape, size=mine.sum())
+            noise = rng.standard_normal((mine.sum(), len(subset)))
+            steps = np.where(subset, noise[:, subset] @ component.root.T, unused * noise)
+            weights[mine] = component.mean + np.sqrt(variance[mine, None]) * steps
+        level = rng.normal(
+            self._arrays["target"].mean(), np.sqrt(variance / regression.intercept_precision)
+        )
+        found = {
+            "included": chosen.astype(int),
+            "weights": weights,
+            "level": level,
+            "variance": variance,
+        }
+        variables = {
+            k: (
+                ("chain", "draw", "predictor")[: v.ndim + 1],
+                v.reshape(_CHAINS, _DRAWS, *v.shape[1:]),
+            )
+            for k, v in found.items()
+        }
+        posterior = xr.Dataset(
+            variables, {"predictor": self._names}, {"sampling_method": "collapsed Gibbs"}
+        )
+        return xr.DataTree.from_dict({"posterior": posterior})
+
+    def _effective_weights(self) -> Array:
+        return self._drawn("weights") * (self._drawn("included") if self.select else 1)
+
+    def _build_model(self) -> pm.Model:
+        """Weights are those of the standardised predictors, and `level` is the mean at their centre."""
+        design, target, regression = (
+            self._arrays["design"],
+            self._arrays["target"],
+            self._regression(),
+        )
+        with pm.Model(coords={"predictor": self._names}, model=None) as model:
+            used = (
+                pm.Bernoulli("included", 0.5, dims="predictor")
+                if self.select
+                else np.ones(design.shape[1])
+            )
+            if self.prior == "weak":
+                variance = pm.InverseGamma("variance", WEAK_SHAPE, regression.prior_rate)
+                spread = pt.sqrt(WEAK_VARIANCE * variance)
+                level, weights = (
+                    pm.Normal("level", target.mean(), spread),
+                    pm.Normal("weights", 0, spread, dims="predictor"),
+                )
+            else:
+                variance, level = pm.HalfFlat("variance"), pm.Flat("level")
+                pm.Potential("jeffreys", -pt.log(variance))
+            if self.prior == "flat":
+                weights = pm.Flat("weights", dims="predictor")
+            elif self.prior == "g":
+                # An unused weight touches no data, and keeps an independent prior of its own.
+                gram = used[:, None] * used[None, :] * (design.T @ design) + (1 - used) * np.eye(
+                    design.shape[1]
+                )
+                covariance = regression.g * variance * pt.linalg.inv(gram)
+                weights = pm.MvNormal(
+                    "weights", np.zeros(design.shape[1]), covariance, dims="predictor"
+                )
+            pm.Normal(
+                "target", level + design @ (used * weights), pt.sqrt(variance), observed=target
+            )
+        return model
+
+    def _mixture(self) -> tuple[Array, list[Component]]:
+        """The rule's subsets, with their shares."""
+        if self.rule == "ml":
+            self._require_determined('rule="ml"', columns=True, spare=False)
+            return np.ones(1), [
+                self._regression("flat").component(np.ones(len(self._names), bool))[0]
+            ]
+        if "subsets" in self._arrays:
+            chosen, shares = self._arrays["subsets"] > 0, self._arrays["shares"]
+        else:
+            drawn = self._drawn("included")
+            chosen, counts = np.unique(
+                drawn[:: 1 + len(drawn) // _MIXED] > 0, axis=0, return_counts=True
+            )
+            shares = counts / counts.sum()
+        components, scores = zip(*map(self._regression().component, chosen))
+        return (
+            (np.ones(1), [components[np.argmax(scores)]])
+            if self.rule == "map"
+            else (shares, list(components))
+        )
+
+    @property
+    def coef_(self) -> Array:
+        """The rule's weight of each predictor, in its own units."""
+        check_is_fitted(self)
+        weights = self._mixture()[1][0].mean if self.rule in ("map", "ml") else self._arrays["mean"]
+        return weights / self._arrays["scale"]
+
+    @property
+    def intercept_(self) -> float:
+        return float(-self.coef_ @ self._arrays["centre"] + self._arrays["target"].mean())
+
+    @property
+    def inclusion_probabilities_(self) -> pd.Series:
+        """P(a predictor is used | D), by name; only with ``select=True``."""
+        check_is_fitted(self)
+        if not self.select:
+            raise AttributeError("inclusion_probabilities_ needs select=True.")
+        exact = self.inference_ == "exact"
+        return pd.Series(
+            self._arrays["inclusion"] if exact else self._drawn("included").mean(axis=0),
+            self._names,
+        )
+
+    def _centred(self, X: Any) -> Array:
+        cells, centre = self._cells(X), self._arrays["centre"]
+        return design_matrix(self.columns_, cells, centre) - centre
+
+    def _laws(
+        self, centred: Array, *, with_noise: bool = True
+    ) -> list[tuple[Array, Array, Array, Any]]:
+        rows, level, found = centred / self._arrays["scale"], self._arrays["target"].mean(), []
+        for share, each in zip(*self._mixture()):
+            if self.rule in ("map", "ml"):
+                degrees = (
+                    int(self._arrays["n_rows"]) / 2
+                    if self.rule == "ml"
+                    else each.shape + (each.root.shape[1] + 3) / 2
+                )
+                spread, law = np.full(len(rows), with_noise * each.rate / degrees), stats.norm()
+            else:
+                spread = ((rows @ each.root) ** 2).sum(axis=1) + (
+                    each.intercept_variance + 1
+                ) * with_noise
+                spread, law = spread * each.rate / each.shape, stats.t(2 * each.shape)
+            found.append(
+                (
+                    np.array([share]),
+                    (level * with_noise + rows @ each.mean)[None],
+                    np.sqrt(spread)[None],
+                    law,
+                )
+            )
+        if len(found) == 1:
+            return found
+        # Subsets share their degrees of freedom, so one array can hold them all.
+        return [(*(np.concatenate(x) for x in list(zip(*found))[:3]), found[0][3])]  # type: ignore[list-item]
+
+    def predict(self, X: Any) -> Array:
+        """The rule's mean for each row. The Gibbs rule draws from the predictive distribution."""
+        centred = self._centred(X)
+        if self.rule != "gibbs":
+            return self._arrays["target"].mean() + centred @ self.coef_
+        rng, ((shares, centres, scales, law),) = self._rng(), self._laws(centred)
+        place = rng.choice(len(shares), len(centred), p=shares), np.arange(len(centred))
+        return centres[place] + scales[place] * law.rvs(len(centred), random_state=rng)
+
+    def predict_interval(self, X: Any, *, prob: float = 0.89) -> Array:
+        """The equal-tailed interval for a new target in each row, ``(rows, 2)``."""
+        if not 0 < prob < 1:
+            raise ValueError(f"`prob` must lie between 0 and 1, not {prob!r}.")
+        centred, levels = self._centred(X), ((1 - prob) / 2, (1 + prob) / 2)
+        parts = np.array_split(centred, 1 + len(centred) // (4000 if self.select else 10**7))
+        return np.vstack(
+            [
+                np.column_stack([mixture_quantile(laws, q) for q in levels])
+                for laws in map(self._laws, parts)
+            ]
+        )
+
+    def _describe(self) -> list[str]:
+        table = pd.DataFrame({"weight": self.coef_}, self._names)
+        if self.rule not in ("map", "ml") and len(table):
+            laws = self._laws(np.eye(len(table)), with_noise=False)
+            table["eti89_lb"], table["eti89_ub"] = (
+                mixture_quantile(laws, q).round(15) for q in (0.055, 0.945)
+            )
+        if self.select:
+            table["P(used)"] = self.inclusion_probabilities_
+        shares, components = self._mixture()
+        noise = shares @ [np.sqrt(each.rate / max(each.shape, 0.5)) for each in components]
+        head = f"Prior: {self.prior}{', averaged over subsets' * self.select}. Rule: {self.rule}."
+        return [
+            head,
+            f"Intercept {self.intercept_:.6g}, noise SD about {noise:.4g}.",
+            "",
+            table.to_string(float_format="{:.6g}".format),
+        ]

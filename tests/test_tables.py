@@ -1,0 +1,217 @@
+"""Tables as people save them, and the fit and predict commands."""
+
+import io
+import json
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from typer.testing import CliRunner
+
+import ppl_bayes as pb
+from ppl_bayes.cli.app import app
+from ppl_bayes.files.tables import read_table
+from ppl_bayes.learners import GaussianRegressor, NaiveBayesClassifier, ProbabilityClassifier
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+CLEAN = (EXAMPLES / "seedlings.csv").read_text()
+
+
+def run(*words):
+    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+
+
+def fit(path, *options, target="flowered", learner="naive-bayes", out=None):
+    out = out or path.parent / "fit.nc"
+    return run("fit", path, "--target", target, "--learner", learner, "--out", out, *options)
+
+
+def saved(tmp_path, text, name="table.csv"):
+    (tmp_path / name).write_bytes(text.encode())
+    return tmp_path / name
+
+
+@pytest.fixture(scope="module")
+def evidence():
+    table = pd.read_csv(io.StringIO(CLEAN))
+    return NaiveBayesClassifier().fit(table.iloc[:, :-1], table["flowered"]).log_evidence_
+
+
+FORMS = {
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": CLEAN.replace(",", "   ").replace("\n", "\n "),
+    "Windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "a title": "Seedlings, spring trial\n\n" + CLEAN,
+    "a padded title": "Seedlings,,,,\n,,,,\n" + CLEAN,
+    "blank rows and stray spaces": CLEAN.replace("no\n", "no \n\n,,,,\n").replace(",", " , "),
+    "letter case": CLEAN.replace("yes", "YES", 1)
+    .replace("yes", "Yes", 1)
+    .replace("flowered", "Flowered"),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "an id": "".join(
+        f"{f'plant {i}' if i else 'name'},{line}\n" for i, line in enumerate(CLEAN.splitlines())
+    ),
+    "no target": CLEAN + "5.0,1.0,sand,9.0,NA\n5.0,1.0,sand,9.0,?\n",
+}
+
+
+@pytest.mark.parametrize("form", [*FORMS, "xlsx", "parquet", "arff"])
+def test_every_form_gives_the_clean_result(form, evidence, tmp_path):
+    path, table = tmp_path / f"table.{form}", pd.read_csv(io.StringIO(CLEAN))
+    if form == "xlsx":
+        table.to_excel(path, startrow=2, startcol=1, index=False)
+    elif form == "parquet":
+        table.to_parquet(path)
+    elif form == "arff":
+        kinds = ["numeric", "real", "{sand, 'loam'}", "numeric", "{yes,no}"]
+        head = "".join(f"@attribute {name} {kind}\n" for name, kind in zip(table, kinds))
+        path.write_text(f"% note\n@relation r\n{head}@data\n{CLEAN.split(maxsplit=1)[1]}% end\n")
+    else:
+        path = saved(tmp_path, FORMS[form])
+    result = fit(path, "--json")
+    assert json.loads(result.stdout)["log_evidence"] == pytest.approx(evidence)
+    assert ("Notice" in result.stderr) == any(
+        x in form for x in ("title", "letter", "id", "no target")
+    )
+
+
+@given(
+    st.lists(
+        st.lists(st.text('ab,; "é', min_size=1, max_size=4), min_size=3, max_size=3),
+        min_size=2,
+        max_size=5,
+    ),
+    st.sampled_from(",;\t"),
+)
+def test_quoted_cells_come_back(tmp_path_factory, rows, separator):
+    table = pd.DataFrame(rows, columns=["one", "two", "three"]).map(lambda cell: f"x{cell}x")
+    path = tmp_path_factory.mktemp("cells") / "table.txt"
+    table.to_csv(path, sep=separator, index=False)
+    assert read_table(path, header=True, notify=print).cells.to_dict("list") == table.to_dict(
+        "list"
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("13.4", "tall", "line 3 of"),
+        ("13.4", '"1,340"', "may mark thousands or decimals"),
+        ("13.4", "13,4", "has 6 cell(s), where the others have 5"),
+        ("2.5,loam,", "", "Line 3 of"),
+        ("water", "light", "two columns called `light`"),
+        ("flowered", "bloomed", "no column `flowered`"),
+    ],
+)
+def test_a_faulty_table_is_refused_by_line(old, new, message, tmp_path):
+    result = fit(saved(tmp_path, CLEAN.replace(old, new)))
+    assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+    assert not (tmp_path / "fit.nc").exists()
+
+
+def test_predictions_match_by_name_and_keep_text_as_text(tmp_path):
+    table = saved(tmp_path, CLEAN.replace("yes", "=1+1").replace("sand", "<b>"))
+    assert (
+        fit(
+            table, "--ignore", "water,height", "--report", tmp_path / "page.html", "--seed", 2
+        ).exit_code
+        == 0
+    )
+    page = (tmp_path / "page.html").read_text()
+    assert ("&lt;b&gt;" in page, "= <b>" in page, "log loss" in page) == (True, False, True)
+    new = saved(tmp_path, "Soil;extra;light\nLOAM;1;9,5\nclay;2;3\n", "new.csv")
+    result = run("predict", tmp_path / "fit.nc", new)
+    found = pd.read_csv(io.StringIO(result.stdout))
+    assert list(found) == ["prediction", "p_=1+1", "p_no", "tied"]
+    assert found["prediction"].tolist() == ["'=1+1", "no"]
+    assert "never saw" in result.stderr
+    expected = pb.load(tmp_path / "fit.nc").predict_proba(
+        pd.DataFrame({"light": [9.5, 3], "soil": ["loam", None]})
+    )
+    assert_allclose(found.iloc[:, 1:3], expected)
+    loss = saved(tmp_path, "true,no,=1+1\n=1+1,1,0\nno,0,1e9\n", "loss.csv")
+    assert "'=" not in run("predict", tmp_path / "fit.nc", new, "--loss", loss).stdout
+
+
+def test_a_regression_predicts_intervals_and_a_damaged_fit_is_refused(tmp_path):
+    table = saved(tmp_path, CLEAN)
+    assert fit(table, "--select", target="height", learner="regression").exit_code == 0
+    found = pd.read_csv(io.StringIO(run("predict", tmp_path / "fit.nc", table).stdout))
+    assert ((found["lower"] < found["mean"]) & (found["mean"] < found["upper"])).all()
+    assert fit(table, out=table).exit_code == 2
+    assert "--noise does not apply" in fit(table, "--noise", 0).stderr
+    with h5py.File(tmp_path / "fit.nc", "r+") as stored:
+        stored["fit/mean"][0] += 1
+    assert "is damaged" in run("predict", tmp_path / "fit.nc", table).stderr
+
+
+UCI = {
+    "agaricus-lepiota.data": ("1", 8124),
+    "car.data": ("7", 1728),
+    "house-votes-84.data": ("1", 435),
+    "tic-tac-toe.data": ("10", 958),
+    "monks-1.train": ("1", 124),
+    "monks-3.test": ("1", 432),
+    "vote.arff": ("Class", 435),
+    "weather.nominal.arff": ("play", 14),
+}
+
+
+@pytest.mark.parametrize("name", UCI)
+@pytest.mark.parametrize("learner", ["naive-bayes", "joint-bayes"])
+def test_public_tables_fit_as_they_are(shared, name, learner, tmp_path):
+    options = ["--json"] if name.endswith("arff") else ["--json", "--no-header"]
+    result = fit(
+        shared / "data" / "uci" / name,
+        *options,
+        target=UCI[name][0],
+        learner=learner,
+        out=tmp_path / "f.nc",
+    )
+    assert json.loads(result.stdout)["rows"] == UCI[name][1]
+    if name.startswith("weather") and learner == "naive-bayes":
+        day = saved(tmp_path, "outlook,temperature,humidity,windy\nsunny,cool,high,TRUE\n")
+        found = pd.read_csv(
+            io.StringIO(run("predict", tmp_path / "f.nc", day, "--rule", "ml").stdout)
+        )
+        assert found["p_no"].item() == pytest.approx(0.79541735)
+
+
+def test_challenger(shared, tmp_path):
+    path = shared / "data" / "uci" / "challenger_data.csv"
+    assert (
+        "'Challenger Accident'" in fit(path, target="Damage Incident", out=tmp_path / "f.nc").stderr
+    )
+    table = pd.read_csv(path).iloc[:-1].dropna()
+    best = ProbabilityClassifier(rule="ml").fit(table[["Temperature"]], table["Damage Incident"])
+    assert_allclose([best.intercept_[0], best.coef_[0, 0]], [15.0429, -0.2322], atol=5e-5)
+
+
+def test_us_crime_inclusion_probabilities(shared):
+    table = pd.read_csv(shared / "data" / "misc" / "UScrime.csv", index_col=0)
+    logs = np.log(table.drop(columns="So")).assign(So=table["So"])[table.columns]
+    found = GaussianRegressor(prior="g", select=True).fit(logs.drop(columns="y"), logs["y"])
+    published = "8504 2307 9776 6655 4216 1567 1603 3302 6793 2083 5996 3125 9975 8963 3333"
+    assert_allclose(
+        1e4 * found.inclusion_probabilities_, list(map(int, published.split())), atol=0.5
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "degree", "digits"),
+    [("Norris", 1, 9), ("Longley", 1, 9), ("Filip", 10, 6), ("Wampler1", 5, 8)],
+)
+def test_certified_regressions(shared, name, degree, digits):
+    lines = (shared / "data" / "nist" / f"{name}.dat").read_text().splitlines()
+    certified = [float(x.split()[1]) for x in lines[30:59] if x.split() and x.split()[0][0] == "B"]
+    data = np.loadtxt(lines[60:])
+    X = data[:, 1:] ** np.arange(1, degree + 1)
+    found = GaussianRegressor(prior="flat").fit(X, data[:, 0])
+    assert_allclose([found.intercept_, *found.coef_], certified, rtol=10.0**-digits)
+    assert np.isfinite(found.predict_interval(X)).all()
