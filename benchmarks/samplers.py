@@ -13,18 +13,20 @@ from _common import NETWORKS, hard_cases, in_fresh_process, require_shared, time
 
 import ppl_bayes as pb
 
-PROBLEMS = ("alarm", "hepar2", "noisy_network", "rare_state", "table_lookup")
+PROBLEMS = ("alarm", "alarm:1", "hepar2", "noisy_network", "rare_state", "table_lookup")
 LIMIT = 100  # seconds, for SMC alone
 
 
 def build(name: str) -> pm.Model:
+    """A network may be followed by the seed of its evidence, as in ``alarm:1``."""
+    name, _, seed = name.partition(":")
     if name not in _networks.NAMES:
         return hard_cases()[name]()[0]
     path = NETWORKS / f"{name}.bif"
     return pb.read_bif(
         path,
         evidence=_networks.drawn_evidence(
-            _networks.read_with_pgmpy(path), np.random.default_rng(0)
+            _networks.read_with_pgmpy(path), np.random.default_rng(int(seed or 0))
         ),
     )
 

@@ -78,5 +78,5 @@ if __name__ == "__main__":
         numbers.sum(axis=1) + rng.normal(size=10**6),
     )
     concepts("monotone", 24)
-    concepts("conjunctions", 15)
     subsets()
+    concepts("conjunctions", 15)

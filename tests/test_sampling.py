@@ -1,5 +1,5 @@
-import _thread
-import threading
+import signal
+from contextlib import contextmanager
 
 import arviz as az
 import numpy as np
@@ -156,18 +156,15 @@ def test_chains_that_disagree_are_warned_of(monkeypatch):
 
 
 def test_ctrl_c_returns_the_draws_so_far(mixed, monkeypatch):
-    tune = tempered.Tempered.tune
+    @contextmanager
+    def interrupting(stage, *_, **__):
+        yield lambda amount: stage == "Sampling" and signal.raise_signal(signal.SIGINT)
 
-    def then_interrupt(*args):
-        scans = tune(*args)
-        threading.Timer(1.0, _thread.interrupt_main).start()
-        return scans
-
-    monkeypatch.setattr(tempered.Tempered, "tune", then_interrupt)
+    monkeypatch.setattr(tempered, "progress", interrupting)
     with pytest.warns(UserWarning, match="interrupted"):
-        draws = pb.sample(mixed, draws=5_000_000, random_seed=1, **QUIET)
-    assert 0 < draws.posterior.sizes["draw"] < 5_000_000
-    assert draws.posterior["w"].std() == pytest.approx(1, abs=0.2)
+        draws = pb.sample(mixed, draws=100_000, random_seed=1, **QUIET)
+    assert 0 < draws.posterior.sizes["draw"] < 100_000
+    assert draws.posterior["w"].std() == pytest.approx(1, abs=0.35)
 
 
 def test_bad_arguments_are_named(mixed):

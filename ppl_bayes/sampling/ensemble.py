@@ -14,7 +14,7 @@ from ppl_bayes.sampling.assembly import Assembly
 from ppl_bayes.sampling.reference import fit_reference
 from ppl_bayes.sampling.schedule import Schedule
 
-_WORK_PER_CALL = 5e7  # about a tenth of a second, which is how long Ctrl-C waits
+_WORK_PER_CALL = 1e7  # about a tenth of a second, which is how long Ctrl-C waits
 _MAX_VALUES = 2**28
 
 
@@ -115,7 +115,7 @@ class Ensemble:
         work = self.work_per_scan * scans_per_draw
         step = max(1, int(_WORK_PER_CALL / work))
         workers = min(effective_n_jobs(n_jobs), len(self.chains))
-        stop = Event()
+        stop, finished = Event(), [0] * len(self.chains)
 
         def call(numbers: range, start: int) -> None:
             for number in numbers:
@@ -124,6 +124,7 @@ class Ensemble:
                         engine.target, engine.schedule.moves, self.chains[number], self.ladder, self.widths,
                         self.tallies[number], scans_per_draw, out[number, start : start + step],
                     )  # fmt: skip
+                    finished[number] = min(start + step, draws)
 
         shares = [range(first, len(self.chains), workers) for first in range(workers)]
         done = 0
@@ -139,4 +140,4 @@ class Ensemble:
             except KeyboardInterrupt:
                 stop.set()
                 self.interrupted = True
-        return out[:, :done]
+        return out[:, : min(finished)]

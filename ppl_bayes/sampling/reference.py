@@ -22,7 +22,30 @@ class Reference:
     scale: Array
     whole: Array
     totals: Array
-    log_normaliser: float
+
+    def cover(self, points: Array) -> None:
+        """Widen, in place, where the posterior's ``(points, coordinates)`` lie far out in a tail.
+
+        A constraint that the reference never meets would otherwise cut the ladder in two.
+        """
+        np.maximum(self.scale, np.median(np.abs(points - self.centre), axis=0) / 2, out=self.scale)
+
+    @property
+    def log_normaliser(self) -> float:
+        finite = np.isinf(self.scale)
+        scale = np.where(finite, 1, self.scale)
+        ratio = np.exp(-1 / scale)
+        tails = (
+            2 * ratio
+            - ratio ** (self.centre - self.low + 1)
+            - ratio ** (self.high - self.centre + 1)
+        )
+        sizes = np.where(self.whole, 1 - tails / np.expm1(-1 / scale), 2 * scale)
+        logs = np.log(np.where(finite, self.high - self.low + 1, sizes))
+        for first, stop, total in self.totals:
+            logs[first:stop] = 0
+            logs[first] = gammaln(total + stop - first) - gammaln(total + 1) - gammaln(stop - first)
+        return float(logs.sum())
 
 
 def fit_reference(coordinates: Unconstrained, prior_draws: Array) -> Reference:
@@ -40,18 +63,8 @@ def fit_reference(coordinates: Unconstrained, prior_draws: Array) -> Reference:
     centre = np.where(warped, np.clip(centre, -50, 50), centre)
     centre = np.where(whole, np.clip(np.round(centre), low, high), centre)
     scale = np.where(whole, np.maximum(scale, 1.0), scale)
-    ratio = np.exp(-1 / scale)
-    tails = 2 * ratio - ratio ** (centre - low + 1) - ratio ** (high - centre + 1)
-    sizes = np.where(whole, 1 - tails / np.expm1(-1 / scale), 2 * scale)
-    log_sizes = np.log(np.where(finite, high - low + 1, sizes))
-    totals = _fixed_totals(coordinates)
-    for first, stop, total in totals:
-        log_sizes[first:stop] = 0
-        log_sizes[first] = (
-            gammaln(total + stop - first) - gammaln(total + 1) - gammaln(stop - first)
-        )
     return Reference(
-        low, high, centre, np.where(finite, np.inf, scale), whole, totals, log_sizes.sum()
+        low, high, centre, np.where(finite, np.inf, scale), whole, _fixed_totals(coordinates)
     )
 
 

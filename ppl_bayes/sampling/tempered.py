@@ -20,7 +20,7 @@ from ppl_bayes.sampling.starts import no_possible_state
 
 # Work, in nodes for each chain, is counted and not timed, so that a seed decides the result.
 _WORK_PER_DRAW = 8e6  # the most that thinning may spend
-_CHEAP_DRAW = 2e4  # thinning up to this costs less than reading the model
+_CHEAP_DRAW = 1e5  # thinning up to this costs less than reading the model
 _SEARCH_WORK = 1e8
 _WANTED_TIME = 1.8  # autocorrelation time of the draws
 _TRIPS_PER_DRAW = 0.04
@@ -66,6 +66,8 @@ class Tempered:
         widths = np.exp(logs[below] + (share - below[:, None]) * (logs[below + 1] - logs[below]))
         self.engine.schedule.rotate(trace.reshape(-1, trace.shape[-1]))
         states = self._rescued(old.states)[:, np.round(places).astype(int)]
+        if (self._heights(states[:, -1]) > -np.inf).all():
+            self.engine.reference.cover(states[:, -1])
         self.ensemble = Ensemble(self.engine, ladder, widths, states, self.rng)
 
     def _heights(self, states: Array) -> Array:

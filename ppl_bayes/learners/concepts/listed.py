@@ -18,6 +18,7 @@ from ppl_bayes.runtime import count_text
 
 MAX_WORK = 10**10  # hypotheses times words of rows: about half a minute
 N_BEST = 100
+_JOINED_TESTS = 256
 _MAX_BITS = 2**33
 _NEGLIGIBLE = 40.0  # all hypotheses this far below the mean weight add up to under 1e-17
 EMPTY = -1  # in place of a choice, for the empty concept
@@ -86,6 +87,13 @@ class ListedProblem:
         return np.log(share.min() / share)
 
     @property
+    def _n_joined(self) -> int:
+        """The last slots are walked as one, which makes the innermost loop long."""
+        return max(
+            1, int((np.cumprod([float(len(x)) for x in self._kept[::-1]]) <= _JOINED_TESTS).sum())
+        )
+
+    @property
     def work(self) -> int:
         return math.prod(map(len, self._kept)) * len(self._wanted)
 
@@ -108,14 +116,16 @@ class ListedProblem:
         scale = sum(each.max() for each in logs) + (
             math.log1p(-math.exp(self.log_empty)) if with_prior else 0
         )
-        flat = np.concatenate([each - each.max() for each in logs])
         passes = (
             self._passes
             if new is None
             else [np.hstack([x, packed(s, new)]) for x, s in zip(self._passes, self.slots)]
         )
         passes = [each[kept] for each, kept in zip(passes, self._kept)]
-        starts = np.cumsum([0, *map(len, logs)])
+        for _ in range(self._n_joined - 1):
+            logs[-2:] = [np.add.outer(*logs[-2:]).ravel()]
+            passes[-2:] = [(passes[-2][:, None] & passes[-1]).reshape(-1, passes[-1].shape[1])]
+        flat, starts = np.concatenate([x - x.max() for x in logs]), np.cumsum([0, *map(len, logs)])
         return walk.Tests(starts, np.vstack(passes), self._wanted, np.exp(flat), flat), scale
 
     def _empty_score(self, *, with_prior: bool = True) -> float:
@@ -132,7 +142,13 @@ class ListedProblem:
             mass, count, scores, best = walk.tally(tests, self.log_likelihood, N_BEST)
             with np.errstate(divide="ignore"):
                 by_errors, scores = np.log(mass) + self.log_likelihood + scale, scores + scale
-            best = np.concatenate(self._kept)[best]
+            places, sizes = (
+                best - tests.starts[:-1],
+                [len(x) for x in self._kept[-self._n_joined :]],
+            )
+            places = np.maximum(places, 0).T
+            chosen = [*places[:-1], *np.unravel_index(places[-1], sizes)]
+            best = np.column_stack([kept[x] for kept, x in zip(self._kept, chosen)])
         by_errors[n_positive] = np.logaddexp(by_errors[n_positive], empty)
         scores, best = np.append(scores, empty), np.vstack([best, np.full(len(self.slots), EMPTY)])
         order = np.lexsort((*best.T[::-1], -scores.round(10)))[: (scores > -np.inf).sum()]
@@ -205,7 +221,7 @@ class ListedProblem:
         )
 
     def variable(self, place: int) -> str:
-        return f"test_{place + 1}_{self.slots[place].name}".replace("/", "_").replace(":", "_")
+        return f"{self.slots[place].name}_test_{place + 1}".replace("/", "_").replace(":", "_")
 
     def model(self) -> pm.Model:
         with pm.Model(model=None) as model:
