@@ -13,6 +13,7 @@ from ppl_bayes.runtime import listing
 
 _MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null")
 _NUMBER = r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?"
+_DECORATED = r"[-+$€£]?\s?\d[\d.,' \xa0]*\s?[%$€£]?"  # a number with a unit or grouped digits
 _THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
 _ID_NAME = re.compile(r"(.*[ _.-])?id|index|row_?names?|row|#|no\.?|unnamed.*", re.IGNORECASE)
 
@@ -88,7 +89,7 @@ class Table:
         if (
             not numeric
             and len(given)
-            and given.str.fullmatch(r"[-+$€£]?\s?\d[\d.,' \u00a0]*\s?[%$€£]?").all()
+            and given.str.fullmatch(_DECORATED).all()
             and given.nunique() > 10
         ):
             numeric = True  # so that the first such cell is named
@@ -106,7 +107,7 @@ class Table:
                 or not given.is_unique
             ):
                 continue
-            is_text = len(given) >= 8 and not given.str.fullmatch(r"[^A-Za-z]*|" + _NUMBER).any()
+            is_text = len(given) >= 8 and not given.str.fullmatch(f"{_DECORATED}|{_NUMBER}").any()
             if is_text or (len(given) > 2 and _ID_NAME.fullmatch(str(name))):
                 found.append(str(name))
         return found

@@ -164,7 +164,7 @@ class Learner(BaseEstimator, ABC):
             self.model_,
             method=self._sampler,
             random_seed=int(self._arrays["seed"]),
-            progressbar=False,
+            progressbar=self._sampler == "tempered",
         )
 
     def _drawn(self, name: str) -> Array:

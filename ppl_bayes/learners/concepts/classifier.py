@@ -1,5 +1,6 @@
 """Brute-force Bayesian concept learning, as an estimator."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -366,11 +367,11 @@ class ConceptClassifier(Classifier):
         )
         if size := self.version_space_size_:
             lines.append(f"Version space: {size:,}.")
-            if isinstance(problem.space, spaces.Conjunctions) and size < 10**6:
-                lines += [
-                    f"{name}: {'; '.join(rules[:8])}{' ...' * (len(rules) > 8)}"
-                    for name, rules in self.boundaries().items()
-                ]
+            if isinstance(problem.space, spaces.Conjunctions):
+                with suppress(IntractableModelError):  # G can be too long to list
+                    lines += [
+                        f"{name}: {listing(rules)}" for name, rules in self.boundaries().items()
+                    ]
         elif size == 0:
             lines.append("No hypothesis fits every row.")
         best = self.hypotheses()
