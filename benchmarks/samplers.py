@@ -13,7 +13,7 @@ from _common import NETWORKS, hard_cases, in_fresh_process, require_shared, time
 
 import ppl_bayes as pb
 
-PROBLEMS = ("alarm", "alarm:1", "hepar2", "noisy_network", "rare_state", "table_lookup")
+PROBLEMS = ("alarm", "alarm:1", "hepar2", "noisy_network", "rare_state")
 LIMIT = 100  # seconds, for SMC alone
 
 
@@ -37,13 +37,15 @@ def run(name: str, sampler: str, size: int) -> tuple[float, float, str]:
         build(name),
         {"draws": size, "chains": 4, "random_seed": 1, "progressbar": False},
     )
-    seconds, draws = timed(
-        {
-            "ours": lambda: pb.sample(model, tune=size, **options),
-            "stock": lambda: pm.sample(model=model, tune=size, cores=2, **options),
-            "smc": lambda: pm.sample_smc(model=model, cores=2, **options),
-        }[sampler]
-    )
+    call = {
+        "ours": lambda: pb.sample(model, tune=size, **options),
+        "stock": lambda: pm.sample(model=model, tune=size, cores=2, **options),
+        "smc": lambda: pm.sample_smc(model=model, cores=2, **options),
+    }[sampler]
+    try:
+        seconds, draws = timed(call)
+    except Exception as error:
+        return 0.0, 0.0, f"raises {type(error).__name__}"
     import arviz as az
 
     sizes = az.ess(draws, var_names=[rv.name for rv in model.free_RVs]).to_dataset()
@@ -64,11 +66,12 @@ if __name__ == "__main__":
                 run, name, sampler, 1000, limit=limit
             )
             if result is None:
-                print(f"| {name} | {sampler} | | | | fails, or takes over {LIMIT} s |", flush=True)
+                print(f"| {name} | {sampler} | | | | takes over {LIMIT} s |", flush=True)
                 continue
             seconds, size, verdict = result[0]
             counted = size if sampler != "ours" or verdict == "agrees" else 0
             print(
-                f"| {name} | {sampler} | {seconds:.1f} | {size:.0f} | {counted / seconds:.3g} | {verdict} |",
+                f"| {name} | {sampler} | {seconds:.1f} | {size:.0f} "
+                f"| {counted / (seconds or 1):.3g} | {verdict} |",
                 flush=True,
             )

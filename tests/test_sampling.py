@@ -1,4 +1,3 @@
-import signal
 from contextlib import contextmanager
 
 import arviz as az
@@ -158,7 +157,11 @@ def test_chains_that_disagree_are_warned_of(monkeypatch):
 def test_ctrl_c_returns_the_draws_so_far(mixed, monkeypatch):
     @contextmanager
     def interrupting(stage, *_, **__):
-        yield lambda amount: stage == "Sampling" and signal.raise_signal(signal.SIGINT)
+        def advance(amount):
+            if stage == "Sampling":
+                raise KeyboardInterrupt
+
+        yield advance
 
     monkeypatch.setattr(tempered, "progress", interrupting)
     with pytest.warns(UserWarning, match="interrupted"):
