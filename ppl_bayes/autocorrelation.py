@@ -47,5 +47,5 @@ def _times(centred: NDArray[Any]) -> NDArray[Any]:
         * centred.mean(axis=2).var(axis=1, ddof=1)
         / np.maximum(centred.var(axis=(1, 2)), 1e-300)
     )
-    apart = between > times * special.chdtri(n_chains - 1, 0.005) / (n_chains - 1)
+    apart = independent & (between > special.chdtri(n_chains - 1, 0.005) / (n_chains - 1))
     return np.where(apart, np.minimum(between, n_draws), times)
