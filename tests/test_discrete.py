@@ -298,3 +298,14 @@ def test_missing_predictors_are_named():
         pm.Normal("y", pm.Bernoulli("z", 0.5) * np.array([1, np.nan]), 1, observed=[0, 1])
     with pytest.raises(ValueError, match=r"`y` depends on has a missing value \(NaN\) at \[1\]"):
         pb.exact_posterior(model)
+
+
+def test_a_network_of_many_separate_variables():
+    move = np.array([[0.9, 0.1], [0.3, 0.7]])
+    with pm.Model() as model:
+        state = pm.Bernoulli("s0", 0.0)
+        for step in range(1, 40):
+            state = pm.Categorical(f"s{step}", pt.as_tensor(move)[state])
+        pm.Normal("y", state, 1, observed=1.0)
+    joint = np.linalg.matrix_power(move, 39)[0] * stats.norm.pdf(1, [0, 1])
+    assert_allclose(pb.exact_posterior(model).marginal("s39"), joint / joint.sum())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import support_point
-from pymc.logprob.abstract import _logprob_helper
+from pymc.logprob.abstract import _logprob
 from pymc.logprob.basic import transformed_conditional_logp
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
@@ -83,7 +83,7 @@ class Snapshot:
             key = (op, *(arg.type for arg in args))
             if key not in templates:
                 value, *params = inputs = [arg.type() for arg in args]
-                templates[key] = OpFromGraph(inputs, [_logprob_helper(op(*params), value)])
+                templates[key] = OpFromGraph(inputs, [_logprob(op, (value,), None, None, *params)])
             densities.append(templates[key](*args))
         return densities
 
