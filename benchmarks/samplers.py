@@ -13,7 +13,7 @@ from _common import NETWORKS, hard_cases, in_fresh_process, require_shared, time
 
 import ppl_bayes as pb
 
-PROBLEMS = ("alarm", "alarm:1", "hepar2", "noisy_network", "rare_state")
+PROBLEMS = ("alarm", "hepar2", "noisy_network", "rare_state")
 LIMIT = 100  # seconds, for SMC alone
 
 
