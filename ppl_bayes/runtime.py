@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from numbers import Integral
+from numbers import Integral, Real
 
 from joblib import effective_n_jobs
 from rich.console import Console
@@ -47,6 +47,11 @@ def progress(description: str, total: float, *, show: bool) -> Iterator[Callable
 def require_count(name: str, value: object, minimum: int = 1) -> None:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < minimum:
         raise ValueError(f"`{name}` must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def require_probability(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ValueError(f"`{name}` must lie between 0 and 1, not {value!r}.")
 
 
 def require_choice(name: str, value: object, choices: Sequence[str]) -> None:

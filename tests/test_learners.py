@@ -29,6 +29,7 @@ from ppl_bayes.learners import (
     NaiveBayesClassifier,
     ProbabilityClassifier,
     Rectangles,
+    TreeClassifier,
 )
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -55,6 +56,10 @@ CASES = {
     "positive only": (
         ConceptClassifier(categories={"sky": ["sunny", "rainy"]}),
         (DAYS[0].iloc[:2], ["yes"] * 2),
+    ),
+    "tree": (
+        TreeClassifier(max_depth=2, bins=3),
+        (FLOWERS[0].mask(np.eye(14, 2, dtype=bool)), FLOWERS[1]),
     ),
     "naive": (NaiveBayesClassifier(), (FLOWERS[0].mask(np.eye(14, 2, dtype=bool)), FLOWERS[1])),
     "joint": (JointBayesClassifier(concentration=1.5), (DAYS[0].iloc[:, :2], DAYS[1])),
@@ -274,6 +279,7 @@ def test_nuts_agrees_with_quadrature_and_a_network_learns_xor(seed):
         JointBayesClassifier(),
         GaussianRegressor(),
         ProbabilityClassifier(rule="map"),
+        TreeClassifier(max_depth=2),
     ],
     ids=lambda learner: type(learner).__name__,
 )

@@ -16,7 +16,12 @@ from typer.testing import CliRunner
 import ppl_bayes as pb
 from ppl_bayes.cli.app import app
 from ppl_bayes.files.tables import read_table
-from ppl_bayes.learners import GaussianRegressor, NaiveBayesClassifier, ProbabilityClassifier
+from ppl_bayes.learners import (
+    GaussianRegressor,
+    NaiveBayesClassifier,
+    ProbabilityClassifier,
+    TreeClassifier,
+)
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CLEAN = (EXAMPLES / "seedlings.csv").read_text()
@@ -215,3 +220,17 @@ def test_certified_regressions(shared, name, degree, digits):
     found = GaussianRegressor(prior="flat").fit(X, data[:, 0])
     assert_allclose([found.intercept_, *found.coef_], certified, rtol=10.0**-digits)
     assert np.isfinite(found.predict_interval(X)).all()
+
+
+def test_a_tree_fit_is_checked_drawn_and_used(tmp_path):
+    table, page = saved(tmp_path, CLEAN), tmp_path / "fit.html"
+    options = ("--max-depth", 2, "--bins", 2, "--ignore", "height", "--report", page)
+    assert "of depth at most 2" in fit(table, *options, learner="tree").stdout
+    assert 'alt="The MAP tree"' in page.read_text()
+    assert "could not be checked" not in page.read_text()
+    rows = pd.read_csv(table).drop(columns="height")
+    expected = TreeClassifier(max_depth=2, bins=2).fit(rows.iloc[:, :-1], rows["flowered"])
+    found = pd.read_csv(io.StringIO(run("predict", tmp_path / "fit.nc", table).stdout))
+    assert found["p_yes"].tolist() == pytest.approx(expected.predict_proba(rows)[:, 1], abs=1e-6)
+    assert "--max-depth takes" in fit(table, "--max-depth", "deep", learner="tree").stderr
+    assert "--max-depth does not apply" in fit(table, "--max-depth", 2).stderr

@@ -21,7 +21,7 @@ from ppl_bayes.graph.draws import posterior_group, read_draws, read_states
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.graph.verify import impossible_terms
 from ppl_bayes.posterior import Posterior
-from ppl_bayes.runtime import as_names
+from ppl_bayes.runtime import as_names, require_probability
 
 # Shares of alpha. The marginals' is fixed, so that their power does not depend on the joint tests.
 _MARGINALS, _JOINT, _UNVISITED = 0.72, 0.24, 0.04
@@ -63,8 +63,7 @@ def check_draws(
     'disagrees'
     """
     for name, value in (("alpha", alpha), ("tolerance", tolerance)):
-        if not 0 < value < 1:
-            raise ValueError(f"`{name}` must lie between 0 and 1, not {value!r}.")
+        require_probability(name, value)
     posterior = posterior_group(draws)
     if not (reference is None or isinstance(reference, ExactPosterior | pm.Model)):
         raise TypeError(

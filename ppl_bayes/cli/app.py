@@ -42,7 +42,7 @@ Rules = StrEnum("Rules", ["optimal", "gibbs", "map", "ml"])
 Rule = Annotated[Rules, typer.Option(help="The decision rule.")]
 Inference = StrEnum("Inference", ["auto", "exact", "mcmc"])
 LearnerName = StrEnum(
-    "LearnerName", ["concept", "naive-bayes", "joint-bayes", "regression", "probability"]
+    "LearnerName", ["concept", "naive-bayes", "joint-bayes", "regression", "probability", "tree"]
 )
 TableFile = Annotated[
     Path, typer.Argument(metavar="TABLE", help="CSV, TSV, .xlsx, Parquet or ARFF.")
@@ -185,7 +185,10 @@ def fit(
         _learners("concept: uniform or description-length. regression: weak, flat or g."),
     ] = None,
     concentration: Annotated[
-        float | None, _learners("naive-bayes, joint-bayes: of the Dirichlet priors.")
+        float | None,
+        _learners(
+            "naive-bayes, joint-bayes, tree: of the Dirichlet priors. Trees average over three."
+        ),
     ] = None,
     select: Annotated[
         bool | None, _learners("regression: average over subsets of the predictors.")
@@ -195,6 +198,16 @@ def fit(
     ] = None,
     hidden: Annotated[
         str | None, _learners("probability: the sizes of hidden layers, such as 8 or 8,4.")
+    ] = None,
+    max_depth: Annotated[
+        str | None,
+        _learners("tree: a number, none, or auto for the greatest that fits the budget."),
+    ] = None,
+    split_probability: Annotated[
+        float | None, _learners("tree: the prior chance that a node splits. By default 0.5.")
+    ] = None,
+    bins: Annotated[
+        int | None, _learners("tree: the most bins of a numeric column. By default 12.")
     ] = None,
 ) -> None:
     """Learn from a table, and save the fit."""
@@ -209,6 +222,7 @@ def fit(
     }
     options |= {"space": space, "noise": noise, "positive": positive, "terms": terms, "cuts": cuts}
     options |= {"concentration": concentration, "select": select, "g": g, "hidden": hidden}
+    options |= {"max_depth": max_depth, "split_probability": split_probability, "bins": bins}
     _finish(
         lambda: (
             learning.fit(table, reading, learner.value, options, out, report, as_json=as_json),

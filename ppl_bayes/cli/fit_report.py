@@ -2,14 +2,16 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
 from ppl_bayes.cli.pages import embedded, report_view, write_page
-from ppl_bayes.learners import validation
+from ppl_bayes.learners import TreeClassifier, validation
 from ppl_bayes.learners.base import Classifier, Learner
+from ppl_bayes.learners.trees.drawing import MAX_LEAVES
 
 _MARKS = {
     "optimal": ("#009E73", "o"),
@@ -33,6 +35,7 @@ def write_report(learner: Learner, X: pd.DataFrame, y: pd.Series, name: str, pat
         name=name,
         target=y.name,
         summary=learner.summary(),
+        tree=_tree(learner),
         report=report,
         check=report and report_view(report),
         refusal=refusal,
@@ -41,6 +44,12 @@ def write_report(learner: Learner, X: pd.DataFrame, y: pd.Series, name: str, pat
         floor=validation.FLOOR,
         calibration=embedded(_calibration(scores, is_classifier=isinstance(learner, Classifier))),
     )
+
+
+def _tree(learner: Learner) -> dict[str, Any] | None:
+    if isinstance(learner, TreeClassifier) and learner.map_tree_.n_leaves <= MAX_LEAVES:
+        return embedded(learner.map_tree_.plot())
+    return None
 
 
 def _calibration(scores: validation.Validation, *, is_classifier: bool) -> Figure:

@@ -23,6 +23,7 @@ LEARNERS = {
     "joint-bayes": learners.JointBayesClassifier,
     "regression": learners.GaussianRegressor,
     "probability": learners.ProbabilityClassifier,
+    "tree": learners.TreeClassifier,
 }
 
 
@@ -118,7 +119,7 @@ def _learner(name: str, options: dict[str, Any]) -> Any:
                 raise ValueError(f"--{key} does not apply to --space {space}.")
             given["space"] = replace(NAMED[space], **{key: given.pop(key)})  # type: ignore[type-var]
     if foreign := [key for key in given if key not in learner.get_params()]:
-        raise ValueError(f"--{foreign[0]} does not apply to --learner {name}.")
+        raise ValueError(f"--{foreign[0].replace('_', '-')} does not apply to --learner {name}.")
     if "prior" in given:
         given["prior"] = given["prior"].replace("-", "_")
     if "hidden" in given:
@@ -127,6 +128,13 @@ def _learner(name: str, options: dict[str, Any]) -> Any:
                 f"--hidden takes layer sizes such as 8 or 8,4; not {given['hidden']!r}."
             )
         given["hidden"] = tuple(map(int, given["hidden"].split(",")))
+    if "max_depth" in given:
+        depth = given["max_depth"].lower()
+        if not depth.isdecimal() and depth not in ("auto", "none"):
+            raise ValueError(f"--max-depth takes a whole number, auto or none; not {depth!r}.")
+        given["max_depth"] = (
+            int(depth) if depth.isdecimal() else {"auto": "auto", "none": None}[depth]
+        )
     return learner.set_params(**given)
 
 

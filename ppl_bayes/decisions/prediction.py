@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ppl_bayes.graph.ops import Array
+from ppl_bayes.runtime import require_probability
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,8 +45,7 @@ class Prediction:
 
     def interval(self, prob: float = 0.89) -> xr.DataArray:
         """The equal-tailed predictive interval, along a last dimension ``ci_bound``."""
-        if not 0 < prob < 1:
-            raise ValueError(f"`prob` must lie between 0 and 1, not {prob!r}.")
+        require_probability("prob", prob)
         ends = self._quantiles(np.array([1 - prob, 1 + prob]) / 2)
         both = self.mean.expand_dims(ci_bound=["lower", "upper"])
         return both.copy(data=ends.reshape(both.shape)).transpose(..., "ci_bound")

@@ -85,8 +85,9 @@ def learner_of(tree: xr.DataTree) -> Learner:
         params["space"] = _SPACES[params["space"].pop("name")](**params["space"])
     if isinstance(params["categories"], dict):
         params["categories"] = dict(params["categories"]["pairs"])
-    if "hidden" in params:
-        params["hidden"] = tuple(params["hidden"])
+    for name in ("hidden", "concentration"):
+        if isinstance(params.get(name), list):
+            params[name] = tuple(params[name])
     learner: Any = {name: getattr(learners, name) for name in learners.__all__}[
         settings["learner"]
     ](**params)

@@ -14,6 +14,8 @@ from ppl_bayes.learners.counting.joint_bayes import JointBayesClassifier
 from ppl_bayes.learners.counting.naive_bayes import NaiveBayesClassifier
 from ppl_bayes.learners.probability.classifier import ProbabilityClassifier
 from ppl_bayes.learners.regression.regressor import GaussianRegressor
+from ppl_bayes.learners.trees.classifier import TreeClassifier
+from ppl_bayes.learners.trees.tree import Tree
 
 __all__ = [
     "DNF",
@@ -28,4 +30,6 @@ __all__ = [
     "ProbabilityClassifier",
     "Rectangles",
     "Thresholds",
+    "Tree",
+    "TreeClassifier",
 ]

@@ -24,7 +24,6 @@ from ppl_bayes.runtime import listing, require_choice
 
 INFERENCES = ("auto", "exact", "mcmc")
 _DESCRIBED = {"exact": "exact inference", "mcmc": "MCMC", "optimisation": "optimisation only"}
-_LAZY = ("model_", "posterior_", "draws_")
 
 
 class Summary(str):
@@ -48,6 +47,7 @@ class Learner(BaseEstimator, ABC):
     categories: Any
     _numbers: ClassVar[Numbers] = "all"
     _sampler: ClassVar[str] = "tempered"
+    _derived: ClassVar[tuple[str, ...]] = ("model_", "posterior_")  # cached, and never stored
 
     @abstractmethod
     def _fit(self, cells: list[Array], y: Any) -> None:
@@ -83,7 +83,7 @@ class Learner(BaseEstimator, ABC):
         return frame
 
     def _forget(self) -> None:
-        for name in _LAZY:
+        for name in (*self._derived, "draws_"):
             self.__dict__.pop(name, None)
 
     def _rng(self) -> np.random.Generator:
@@ -141,7 +141,8 @@ class Learner(BaseEstimator, ABC):
         return len(getattr(self, "_arrays", ())) > 1
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in super().__getstate__().items() if key not in _LAZY[:2]}
+        state = super().__getstate__()
+        return {key: value for key, value in state.items() if key not in self._derived}
 
     @cached_property
     def model_(self) -> pm.Model:

@@ -12,7 +12,7 @@ from ppl_bayes.graph.ops import Array
 from ppl_bayes.graph.snapshot import resolve_model
 from ppl_bayes.graph.verify import read_model
 from ppl_bayes.posterior import RandomSeed
-from ppl_bayes.runtime import require_choice, require_count
+from ppl_bayes.runtime import require_choice, require_count, require_probability
 from ppl_bayes.sampling.ensemble import Engine
 from ppl_bayes.sampling.searches import N_SEARCHES, are_separate, search
 from ppl_bayes.sampling.starts import Initvals, no_possible_state, prior_draws, with_initvals
@@ -77,8 +77,8 @@ def sample(
     require_choice("method", method, METHODS)
     for name, value, least in (("draws", draws, 1), ("tune", tune, 0), ("chains", chains, 1)):
         require_count(name, value, least)
-    if target_accept is not None and not 0 < target_accept < 1:
-        raise ValueError(f"`target_accept` must lie between 0 and 1, not {target_accept!r}.")
+    if target_accept is not None:
+        require_probability("target_accept", target_accept)
     model = resolve_model(model)
     options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains}
     options |= {"cores": min(effective_n_jobs(n_jobs), chains), "model": model}

@@ -18,7 +18,7 @@ from ppl_bayes.learners.concepts import spaces
 from ppl_bayes.learners.concepts.all_functions import AllFunctionsProblem
 from ppl_bayes.learners.concepts.boundaries import boundaries
 from ppl_bayes.learners.concepts.listed import EMPTY, MAX_WORK, ListedProblem
-from ppl_bayes.learners.counting.joint_bayes import sum_by_row
+from ppl_bayes.learners.rows import sum_by_row
 from ppl_bayes.runtime import count_text, listing, require_choice, require_count
 
 PRIORS = ("uniform", "description_length")

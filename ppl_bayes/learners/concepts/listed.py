@@ -14,6 +14,7 @@ from ppl_bayes.learners.columns import Column
 from ppl_bayes.learners.concepts import noise as noises
 from ppl_bayes.learners.concepts import walk
 from ppl_bayes.learners.concepts.spaces import Slot, Space
+from ppl_bayes.learners.rows import pack
 from ppl_bayes.runtime import count_text
 
 MAX_WORK = 10**10  # hypotheses times words of rows: about half a minute
@@ -27,7 +28,7 @@ EMPTY = -1  # in place of a choice, for the empty concept
 def packed(slot: Slot, cells: list[Array]) -> Array:
     step = max(1, 2**24 // len(cells[0]))
     return np.vstack(
-        [walk.pack(slot.passes(cells, slice(i, i + step))) for i in range(0, len(slot.words), step)]
+        [pack(slot.passes(cells, slice(i, i + step))) for i in range(0, len(slot.words), step)]
     )
 
 
@@ -70,7 +71,7 @@ class ListedProblem:
         self.log_empty = -np.logaddexp(0, log_total) if space.has_empty_concept else -np.inf
         self.n_hypotheses = math.prod(map(len, weights)) + space.has_empty_concept
         self.log_likelihood, self.rates = noises.by_errors(self.n_rows, noise)
-        self._wanted = walk.pack((self.labels != space.is_negated)[None])[0]
+        self._wanted = pack((self.labels != space.is_negated)[None])[0]
         self._passes = [packed(slot, cells) for slot in self.slots]
         self._log_sizes = [self._log_size(slot) for slot in self.slots]
         # Without noise, a test that fails a row which must pass is out, whatever else is chosen.

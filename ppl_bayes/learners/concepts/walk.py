@@ -1,12 +1,12 @@
 """Visits every hypothesis of a space depth first, on rows packed 64 to a word."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
-from numba.extending import intrinsic
 
 from ppl_bayes.graph.ops import Array
+from ppl_bayes.learners.rows import count_ones, lowest_one
 
 
 class Tests(NamedTuple):
@@ -17,20 +17,6 @@ class Tests(NamedTuple):
     wanted: Array  # (words,): the training rows that should pass all tests
     weight: Array
     log_weight: Array
-
-
-def pack(truths: Array) -> Array:
-    padded = np.pad(truths, ((0, 0), (0, -truths.shape[1] % 64)))
-    return np.ascontiguousarray(np.packbits(padded, axis=1, bitorder="little")).view(np.uint64)
-
-
-@intrinsic
-def _ones(_: Any, word: Any) -> Any:
-    from numba import types
-
-    return types.int64(types.uint64), lambda context, builder, signature, args: builder.ctpop(
-        args[0]
-    )
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -60,7 +46,7 @@ def _next_prefix(
 def _errors(t: Tests, covers: Array, last: int, test: int) -> int:
     errors = 0
     for word in range(len(t.wanted)):
-        errors += _ones((covers[last, word] & t.passes[test, word]) ^ t.wanted[word])
+        errors += count_ones((covers[last, word] & t.passes[test, word]) ^ t.wanted[word])
     return errors
 
 
@@ -112,9 +98,6 @@ def vote(t: Tests, log_likelihood: Array, floor: float, gains: Array) -> tuple[A
             for word in range(n_words, covers.shape[1]):
                 bits = covers[last, word] & t.passes[test, word]
                 while bits:
-                    rest = bits & (bits - np.uint64(1))
-                    votes[64 * (word - n_words) + _ones((bits ^ rest) - np.uint64(1))] += (
-                        weight * gains[errors, 0]
-                    )
-                    bits = rest
+                    votes[64 * (word - n_words) + lowest_one(bits)] += weight * gains[errors, 0]
+                    bits &= bits - np.uint64(1)
     return votes, totals

@@ -11,7 +11,7 @@ from scipy.special import gammaln, softmax
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.learners.base import Classifier
 from ppl_bayes.learners.columns import encode
-from ppl_bayes.runtime import listing
+from ppl_bayes.runtime import listing, require_probability
 
 _INTERVAL_DRAWS = 2000
 
@@ -146,8 +146,7 @@ class Counter(Classifier):
 
     def predict_interval(self, X: Any, *, prob: float = 0.89) -> Array:
         """The equal-tailed posterior interval of P(class | x), ``(rows, classes, 2)``, from draws."""
-        if not 0 < prob < 1:
-            raise ValueError(f"`prob` must lie between 0 and 1, not {prob!r}.")
+        require_probability("prob", prob)
         levels = [(1 - prob) / 2, (1 + prob) / 2]
         joints = self._drawn_joints(self._cells(X))
         ends = [np.quantile(softmax(np.maximum(x, -1e300), axis=2), levels, axis=0) for x in joints]

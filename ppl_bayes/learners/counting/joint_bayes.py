@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 from scipy import stats
 
@@ -11,22 +10,10 @@ from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.learners.columns import MISSING
 from ppl_bayes.learners.counting.counter import Counter, estimate, log_evidence
+from ppl_bayes.learners.rows import sum_by_row
 from ppl_bayes.runtime import count_text, listing
 
 _MAX_MODEL_CELLS = 2000
-
-
-def sum_by_row(rows: Array, values: Array) -> tuple[Array, Array, Array]:
-    """The distinct rows, the sum of ``values`` over each, and which of them each row is."""
-    group = np.zeros(len(rows), np.int64)
-    for column in rows.T:
-        group = pd.factorize(group * (int(column.max(initial=0)) + 2) + column + 1)[0]
-    first = np.unique(group, return_index=True)[1]
-    return (
-        rows[first],
-        np.array([np.bincount(group, each, len(first)) for each in values.T]).T,
-        group,
-    )
 
 
 class JointBayesClassifier(Counter):

@@ -19,7 +19,7 @@ from ppl_bayes.learners.base import Learner
 from ppl_bayes.learners.design_matrix import design_matrix, predictor_names, standardise
 from ppl_bayes.learners.regression import subsets
 from ppl_bayes.learners.regression.conjugate import WEAK_SHAPE, WEAK_VARIANCE, Component, Regression
-from ppl_bayes.runtime import require_choice
+from ppl_bayes.runtime import require_choice, require_probability
 
 PRIORS = ("weak", "flat", "g")
 _MIXED = 1024  # subsets that stand for all in an interval
@@ -338,8 +338,7 @@ class GaussianRegressor(RegressorMixin, Learner):
 
     def predict_interval(self, X: Any, *, prob: float = 0.89) -> Array:
         """The equal-tailed interval for a new target in each row, ``(rows, 2)``."""
-        if not 0 < prob < 1:
-            raise ValueError(f"`prob` must lie between 0 and 1, not {prob!r}.")
+        require_probability("prob", prob)
         centred, levels = self._centred(X), ((1 - prob) / 2, (1 + prob) / 2)
         parts = np.array_split(centred, 1 + len(centred) // (4000 if self.select else 10**7))
         return np.vstack(

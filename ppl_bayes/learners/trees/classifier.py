@@ -1,0 +1,297 @@
+"""The Bayes-optimal classifier over all decision trees, as an estimator."""
+
+import math
+from dataclasses import replace
+from functools import cached_property, partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from sklearn.utils.validation import check_is_fitted
+
+from ppl_bayes.graph.ops import Array
+from ppl_bayes.learners.base import Classifier
+from ppl_bayes.learners.columns import MISSING
+from ppl_bayes.learners.trees import budget, model, passes
+from ppl_bayes.learners.trees.attributes import Attributes, find_cuts
+from ppl_bayes.learners.trees.average import Average, Forest
+from ppl_bayes.learners.trees.problem import Problem
+from ppl_bayes.learners.trees.tree import Node, Tree
+from ppl_bayes.runtime import count_text, listing, require_count, require_probability
+
+_MAX_BINS = 128
+_NO_LIMIT = -1  # in a saved fit
+
+
+class TreeClassifier(Classifier):
+    """The exact posterior over all binary decision trees, up to a depth.
+
+    A split sets one category against the rest, or cuts a binned number. A missing value is a value
+    of its own. The sum over trees is the dynamic programme of Nijssen (2008).
+
+    Parameters
+    ----------
+    max_depth : "auto", int or None
+        The most splits on a path; None is no limit. "auto" is the greatest depth that fits 3 GB and
+        about twenty seconds, by counting cells and not by timing. A depth beyond that is refused.
+    split_probability : float
+        The prior chance that a node splits, shared equally among its valid splits.
+    concentration : float or sequence of floats
+        Of each class in the leaves' Dirichlet prior. Several are averaged by their evidence.
+    bins : int
+        The most bins of a numeric column, at its quantiles. A column of at most 20 whole numbers is
+        categorical.
+    categories, inference, rule, random_state
+        As for every learner. "mcmc" needs a ``max_depth`` of at most 4.
+    n_jobs : int
+        Cores to use; -1 is all. Results do not depend on it.
+    progressbar : bool
+
+    Examples
+    --------
+    >>> X = pd.DataFrame({"hall": ["on", "on", "off", "off"] * 5, "stairs": ["on", "off"] * 10})
+    >>> fit = TreeClassifier().fit(X, np.where(X["hall"] == X["stairs"], "dark", "lit"))
+    >>> fit.n_trees_, fit.map_tree_.n_leaves, fit.predict(X[:2]).tolist()
+    (9, 4, ['dark', 'lit'])
+    """
+
+    _numbers = "measured"
+    _derived = (*Classifier._derived, "_problem", "_forest", "_averages", "_visited", "map_tree_")
+
+    def __init__(
+        self,
+        *,
+        max_depth: int | str | None = "auto",
+        split_probability: float = 0.5,
+        concentration: Any = (0.01, 0.1, 1.0),
+        bins: int = 12,
+        categories: Any = None,
+        inference: str = "auto",
+        rule: str = "optimal",
+        random_state: Any = None,
+        n_jobs: int = -1,
+        progressbar: bool = True,
+    ) -> None:
+        self.max_depth = max_depth
+        self.split_probability = split_probability
+        self.concentration = concentration
+        self.bins = bins
+        self.categories = categories
+        self.inference = inference
+        self.rule = rule
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.progressbar = progressbar
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _read_options(self) -> tuple[int | str | None, Array]:
+        require_probability("split_probability", self.split_probability)
+        require_count("bins", self.bins, 2)
+        if self.bins > _MAX_BINS:
+            raise ValueError(f"`bins` can be at most {_MAX_BINS}, not {self.bins:,}.")
+        alphas = np.atleast_1d(self.concentration)
+        if not (alphas.ndim == 1 and len(alphas) and alphas.dtype.kind in "iuf") or not (
+            (alphas >= 1e-9) & (alphas <= 1e4)
+        ).all():  # fmt: skip
+            raise ValueError(
+                "`concentration` must be one or more numbers from 1e-9 to 10,000, "
+                f"not {self.concentration!r}."
+            )
+        depth = self.max_depth
+        if isinstance(depth, Integral) and not isinstance(depth, bool) and int(depth) >= 0:
+            depth = int(depth)
+        elif depth not in ("auto", None):
+            raise ValueError(f'`max_depth` must be "auto", None or a whole number, not {depth!r}.')
+        return depth, np.unique(alphas.astype(float))
+
+    def _fit(self, cells: list[Array], y: Any) -> None:
+        wanted, alphas = self._read_options()
+        labels = self._read_classes(y, len(cells[0]))
+        numeric = [place for place, column in enumerate(self.columns_) if column.values is None]
+        cuts = {place: find_cuts(cells[place], self.bins) for place in numeric}
+        lost = [np.isnan(x) if place in cuts else x == MISSING for place, x in enumerate(cells)]
+        attributes = Attributes(self.columns_, cuts, np.any(lost, axis=1))
+        if self.inference_ == "mcmc":
+            depth = wanted if isinstance(wanted, int) else None
+            depth = None if depth is None or depth >= budget.greatest_depth(attributes) else depth
+        else:
+            counts = np.bincount(labels, minlength=len(self.classes_))
+            depth = budget.choose_depth(attributes, wanted, counts, len(alphas))
+        self._arrays |= {f"cuts_{place}": each for place, each in cuts.items()} | {
+            "has_missing": attributes.has_missing.astype(np.int8),
+            "values": attributes.values(cells),
+            "labels": labels,
+            "depth": np.array(_NO_LIMIT if depth is None else depth),
+            "split_probability": np.array(float(self.split_probability)),
+            "concentrations": alphas,
+        }
+        if self.inference_ == "exact":
+            evidence = self._average("optimal").log_mass - math.log(len(alphas))
+            self._arrays["log_evidence"] = np.array(evidence)
+
+    @cached_property
+    def _problem(self) -> Problem:
+        check_is_fitted(self)
+        arrays = self._arrays
+        cuts = {i: arrays[f"cuts_{i}"] for i, c in enumerate(self.columns_) if c.values is None}
+        return Problem(
+            Attributes(self.columns_, cuts, arrays["has_missing"] > 0),
+            arrays["values"].astype(np.int32),
+            arrays["labels"],
+            len(self.classes_),
+            None if arrays["depth"] == _NO_LIMIT else int(arrays["depth"]),
+            float(arrays["split_probability"]),
+            arrays["concentrations"].astype(float),
+        )
+
+    @cached_property
+    def _forest(self) -> Forest:
+        return Forest(self._problem, self.n_jobs, progressbar=self.progressbar)
+
+    @cached_property
+    def _averages(self) -> dict[bool, Average]:
+        return {}
+
+    def _average(self, rule: str) -> Average:
+        """MAP and ML share one place, as the budget of memory assumes."""
+        place = rule == "optimal"
+        if place not in self._averages or self._averages[place].rule != rule:
+            self._averages.pop(place, None)
+            self._averages[place] = Average(self._forest, rule)
+        return self._averages[place]
+
+    @cached_property
+    def _visited(self) -> pd.DataFrame:
+        """The distinct trees among the MCMC draws."""
+        problem = self._problem
+        names = [*model.place_names(model.depth_of(problem)), "concentration"]
+        states = np.column_stack([self._drawn(name) for name in names])
+        distinct, counts = np.unique(states, axis=0, return_counts=True)
+        grown = [problem.grow(model.chooser(problem, state), state[-1]) for state in distinct]
+        trees = pd.DataFrame(grown, columns=["root", "log_prior", "ml"])
+        return trees.assign(
+            map=trees["log_prior"] + trees["ml"], kind=distinct[:, -1], share=counts / counts.sum()
+        )
+
+    def _best_visited(self, rule: str) -> pd.DataFrame:
+        top = self._visited[rule].max()
+        return self._visited[self._visited[rule] >= top - passes.TIE * (1 + abs(top))]
+
+    def _build_model(self) -> pm.Model:
+        return model.build_model(self._problem)
+
+    def _probabilities(self, cells: list[Array], rule: str) -> Array:
+        problem = self._problem
+        values = problem.attributes.values(cells)
+        if self.inference_ == "exact":
+            return self._average(rule).probabilities(values)
+        trees = self._visited if rule == "optimal" else self._best_visited(rule).assign(share=1)
+        return sum(
+            share * problem.probabilities(root, problem.concentrations[kind], values)
+            for root, kind, share in zip(trees["root"], trees["kind"], trees["share"])
+        ) / trees["share"].sum()  # fmt: skip
+
+    def _tree(self, root: Node, kind: int, log_joint: float, name: str) -> Tree:
+        alpha, evidence = float(self._problem.concentrations[kind]), self.log_evidence_
+        chance = None if evidence is None else math.exp(log_joint - evidence)
+        title = f"{name}, jointly with its concentration {alpha:g}"
+        title += "" if chance is None else f": posterior probability {chance:.3g}"
+        # A tree outlives a later fit, and should not keep the lattice alive.
+        reader = type(self)()
+        reader.__dict__.update(self.__getstate__())
+        predict = partial(reader._one_tree_probabilities, root, alpha)
+        return Tree(alpha, chance, root, tuple(self._class_names), title, predict)
+
+    def _one_tree_probabilities(self, root: Node, concentration: float, X: Any) -> Array:
+        values = self._problem.attributes.values(self._cells(X))
+        return self._problem.probabilities(root, concentration, values)
+
+    @cached_property
+    def map_tree_(self) -> Tree:
+        """The most probable pair of a tree and a concentration. Its heading counts any that tie."""
+        problem = self._problem
+        if self.inference_ == "exact":
+            average = self._average("map")
+            choose, kind = average.chooser(lambda chances: int(np.flatnonzero(chances)[0]))
+            root, *logs = problem.grow(choose, kind)
+            tree = self._tree(root, kind, sum(logs), "MAP tree")
+            n_ties = round(math.exp(min(average.log_mass, 700)))
+        else:
+            first, n_ties = (best := self._best_visited("map")).iloc[0], len(best)
+            tree = self._tree(first["root"], first["kind"], first["map"], "Best tree of the draws")
+        ties = f" (one of {count_text(n_ties)} that tie)" if n_ties > 1 else ""
+        return replace(tree, _title=tree._title + ties)
+
+    def sample_trees(self, n_trees: int = 1, *, random_state: Any = None) -> list[Tree]:
+        """Independent draws from the posterior, each a Gibbs classifier; under MCMC, from its draws."""
+        require_count("n_trees", n_trees)
+        problem, found = self._problem, []
+        rng = self._rng() if random_state is None else np.random.default_rng(random_state)
+
+        def pick(chances: Array) -> int:
+            return int(
+                np.searchsorted((edges := np.cumsum(chances)), rng.random() * edges[-1], "right")
+            )
+
+        for _ in range(n_trees):
+            if self.inference_ == "exact":
+                choose, kind = self._average("optimal").chooser(pick)
+                root, *logs = problem.grow(choose, kind)
+            else:
+                drawn = self._visited.iloc[pick(self._visited["share"].to_numpy())]
+                root, kind, logs = drawn["root"], drawn["kind"], [drawn["map"]]
+            found.append(self._tree(root, kind, sum(logs), "Posterior draw of a tree"))
+        return found
+
+    @property
+    def max_depth_(self) -> int | None:
+        """The depth limit in force; None if every tree is averaged."""
+        return self._problem.depth
+
+    @property
+    def n_trees_(self) -> int:
+        """How many trees are averaged."""
+        return budget.count_trees(self._problem.attributes, self._problem.depth)
+
+    @property
+    def concentration_probabilities_(self) -> pd.Series:
+        """P(concentration | D)."""
+        alphas = self._problem.concentrations
+        if self.inference_ == "exact":
+            return pd.Series(self._average("optimal").concentration_shares, alphas)
+        return pd.Series(
+            np.bincount(self._visited["kind"], self._visited["share"], len(alphas)), alphas
+        )
+
+    @property
+    def inclusion_probabilities_(self) -> pd.Series:
+        """P(the tree splits on a column | D), for each column."""
+        column_of, names = self._problem.attributes.column_of, [c.name for c in self.columns_]
+        if self.inference_ == "exact":
+            return pd.Series(self._average("optimal").inclusion, names)
+        shares = np.zeros(len(names))
+        for root, share in zip(self._visited["root"], self._visited["share"]):
+            shares[column_of[[node.split for _, node in root.walk() if node.sides]]] += share
+        return pd.Series(shares, names)
+
+    def _describe(self) -> list[str]:
+        depth = "any depth" if self.max_depth_ is None else f"depth at most {self.max_depth_}"
+        if self.max_depth == "auto" and self.max_depth_ is not None:
+            depth += ", the greatest that fits the budget"
+        alphas = (f"{a:g} ({p:.3f})" for a, p in self.concentration_probabilities_.items())
+        used = self.inclusion_probabilities_.to_string(float_format="{:.4f}".format)
+        return [
+            f"Trees: {count_text(self.n_trees_)}, of {depth}.",
+            f"Concentrations, with their posterior probabilities: {listing(alphas)}.",
+            "",
+            "P(the tree uses the column)",
+            used,
+            "",
+            str(self.map_tree_),
+        ]

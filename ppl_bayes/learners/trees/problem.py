@@ -1,0 +1,87 @@
+"""The training rows with the prior over trees, and the score of any one tree."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import gammaln
+
+from ppl_bayes.graph.ops import Array
+from ppl_bayes.learners.trees.attributes import Attributes, Cell
+from ppl_bayes.learners.trees.tree import Node
+
+# From a node's key and its valid splits: None for a leaf, or a split and the keys of both sides.
+type Chooser = Callable[[int, list[int]], tuple[int, int, int] | None]
+
+
+@dataclass(frozen=True)
+class Problem:
+    attributes: Attributes
+    values: Array  # (rows, columns)
+    labels: Array
+    n_classes: int
+    depth: int | None
+    split_probability: float
+    concentrations: Array
+
+    @cached_property
+    def class_counts(self) -> Array:
+        return np.bincount(self.labels, minlength=self.n_classes)
+
+    @cached_property
+    def _log_rising(self) -> tuple[Array, Array]:
+        """Rising factorials of one class's concentration, and of their sum, by number of rows."""
+        rows, alpha = np.arange(len(self.labels) + 1)[:, None], self.concentrations
+        one, every = (gammaln(rows + a) - gammaln(a) for a in (alpha, self.n_classes * alpha))
+        return one, every
+
+    def log_leaf(self, counts: Array) -> Array:
+        """The probability of a leaf's labels, ``(leaves, concentrations)``, from their counts."""
+        one, every = self._log_rising
+        return sum(one[column] for column in counts.T) - every[counts.sum(axis=1)]
+
+    def grow(self, choose: Chooser, kind: int) -> tuple[Node, float, float]:
+        """A tree from key 0, with the concentration ``kind``: its root, log prior and log likelihood."""
+        attributes, log_priors, leaves = self.attributes, [-math.log(len(self.concentrations))], []
+
+        def node(key: int, cell: Cell, rows: Array, level: int, words: str) -> Node:
+            counts = np.bincount(self.labels[rows], minlength=self.n_classes)
+            splits = attributes.splits(cell) if level != self.depth else []
+            if not splits or (choice := choose(key, splits)) is None:
+                log_priors.append(math.log1p(-self.split_probability) if splits else 0.0)
+                leaves.append(counts)
+                return Node(words, tuple(counts.tolist()))
+            split, yes_key, no_key = choice
+            log_priors.append(math.log(self.split_probability / len(splits)))
+            passing = attributes.passes(split, self.values[rows, attributes.column_of[split]])
+            yes, no = attributes.sides(cell, split)
+            sides = (
+                node(yes_key, yes, rows[passing], level + 1, attributes.words(split)),
+                node(no_key, no, rows[~passing], level + 1, attributes.opposite_words(split, no)),
+            )
+            return Node(words, tuple(counts.tolist()), split, sides)
+
+        root = node(0, attributes.root, np.arange(len(self.labels)), 0, "")
+        return root, math.fsum(log_priors), math.fsum(self.log_leaf(np.array(leaves))[:, kind])
+
+    def probabilities(self, root: Node, concentration: float, values: Array) -> Array:
+        """One tree's class probabilities. An unknown value is averaged over its column's frequencies."""
+        attributes, found = self.attributes, np.zeros((len(values), self.n_classes))
+        frequencies = attributes.frequencies(self.values)
+
+        def visit(node: Node, cell: Cell, rows: Array) -> None:
+            if node.split is None:
+                masses = np.array([frequencies[list(kept)].sum() for kept in cell])
+                shares = np.where(values[rows] < 0, masses, 1).prod(axis=1)
+                found[rows] += np.outer(shares, node.probabilities(concentration))
+                return
+            own = values[rows, attributes.column_of[node.split]]
+            passing = attributes.passes(node.split, own)
+            cells = attributes.sides(cell, node.split)
+            for side, part, taken in zip(node.sides, cells, (passing, ~passing)):
+                visit(side, part, rows[taken | (own < 0)])
+
+        visit(root, attributes.root, np.arange(len(values)))
+        return found
