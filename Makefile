@@ -29,8 +29,13 @@ wheel: .venv/installed
 bench: .venv/installed
 	set -e; for script in benchmarks/[a-z]*.py; do $(BIN)/python $$script; done
 
+# For example: make experiments DATA=path/to/data OPTIONS=--quick
+DATA ?= $(wildcard ../shared/data)
+SKIPPED := $(if $(DATA),,$(patsubst %,experiments/%.py,coal_mining monks us_crime))
 experiments: .venv/installed
-	set -e; for script in experiments/[a-z]*.py; do $(BIN)/python $$script; done
+	$(if $(SKIPPED),@echo "Without DATA these are skipped: $(SKIPPED)")
+	set -e; for script in $(filter-out $(SKIPPED),$(wildcard experiments/[a-z]*.py)); do \
+	  $(BIN)/python $$script $(if $(DATA),--data "$(DATA)") $(OPTIONS); done
 
 .tools/bin/uv:
 	python3 -m venv .tools

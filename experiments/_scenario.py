@@ -1,17 +1,15 @@
-"""Runs one lecture scenario: prints its claims, and draws its picture."""
+"""Runs one lecture scenario as a study: its claims, and its picture."""
 
-import argparse
-from pathlib import Path
+from _study import Finding, Study
 
 import ppl_bayes as pb
 
 
-def main(name: str) -> None:
-    scenario = pb.load_scenario(name)
-    parser = argparse.ArgumentParser(description=scenario.question)
-    parser.add_argument("--out", type=Path, default=Path("results"), help="folder for the picture")
-    out = parser.parse_args().out
-    print(f"{scenario.title}\n{scenario.question}\n\n{scenario.claims().to_string(index=False)}")
-    out.mkdir(parents=True, exist_ok=True)
-    scenario.plot().savefig(out / f"{name}.png", dpi=200)
-    print(f"\nThe picture is {out / name}.png")
+def report(study: Study) -> None:
+    scenario = pb.load_scenario(study.folder.name)
+    print(f"{scenario.title}\n{scenario.question}\n")
+    claims, findings = scenario.claims(), []
+    for row in claims.itertuples():
+        published = row.printed or f"{row.reference:.6g} (formula)"
+        findings.append(Finding(row.claim, row.exact, 0, published, holds=row.verdict == "agrees"))
+    study.report(claims, findings, scenario.plot())

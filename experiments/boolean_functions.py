@@ -1,5 +1,6 @@
 """The posterior over 256 functions, concentrating row by row."""
 
-from _scenario import main
+from _scenario import report
+from _study import launch
 
-main("boolean_functions")
+launch(report)

@@ -1,5 +1,6 @@
 """Likelihood against posterior after a positive test, and after more of them."""
 
-from _scenario import main
+from _scenario import report
+from _study import launch
 
-main("cancer_test")
+launch(report)

@@ -1,5 +1,6 @@
 """Full class-conditional tables against naive Bayes, as the rows grow."""
 
-from _scenario import main
+from _scenario import report
+from _study import launch
 
-main("class_tables")
+launch(report)

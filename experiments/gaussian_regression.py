@@ -1,5 +1,6 @@
 """The least-squares line, inside the posterior and predictive bands."""
 
-from _scenario import main
+from _scenario import report
+from _study import launch
 
-main("gaussian_regression")
+launch(report)

@@ -1,5 +1,6 @@
 """Gibbs against Bayes error, and what breaks the factor of two."""
 
-from _scenario import main
+from _scenario import report
+from _study import launch
 
-main("gibbs_bound")
+launch(report)

@@ -1,5 +1,6 @@
 """A logistic unit by quadrature, and a small network from draws."""
 
-from _scenario import main
+from _scenario import report
+from _study import launch
 
-main("probability_learner")
+launch(report)

@@ -1,19 +1,16 @@
 """Stock PyMC, its SMC and the tempered sampler against the truth, on four small models."""
 
-import argparse
 import logging
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pymc as pm
-import xarray as xr
+from _study import GREEN, GREY, ORANGE, RED, Finding, Rows, Study, launch, panels
 
 import ppl_bayes as pb
 
-COLOURS = {"agrees": "#009E73", "inconclusive": "#E69F00", "disagrees": "#D55E00"}
+COLOURS = {"agrees": GREEN, "inconclusive": ORANGE, "disagrees": RED}
 
 
 def dice() -> pm.Model:
@@ -47,60 +44,60 @@ CASES: dict[str, tuple[Callable[[], pm.Model], str]] = {
 }
 
 
-def draw(sampler: str, model: pm.Model, seed: int) -> xr.DataTree:
-    if sampler == "pm.sample_smc":
-        return pm.sample_smc(1000, chains=4, model=model, random_seed=seed, progressbar=False)
-    method = "pymc" if sampler == "pm.sample" else "auto"
-    return pb.sample(model, method=method, random_seed=seed, progressbar=False)
+SAMPLERS = ("pm.sample", "pm.sample_smc", "pb.sample")
 
 
-def main(seed: int, out: Path) -> None:
-    samplers = ("pm.sample", "pm.sample_smc", "pb.sample")
-    figure, grid = plt.subplots(
-        3, len(CASES), figsize=(12.5, 6.6), layout="constrained", sharey="col"
-    )
-    for column, (title, (build, name)) in zip(grid.T, CASES.items()):
-        model = build()
-        exact = pb.exact_posterior(model)
-        truth = exact.marginal(name).to_series()
-        truth = truth[truth > 0]
-        for axes, sampler in zip(column, samplers):
-            try:
-                draws = draw(sampler, model, seed)
-            except Exception as error:  # a sampler that crashes is part of the picture
-                verdict, shares = f"raises {type(error).__name__}", np.zeros(len(truth) + 1)
+def audit(rng: np.random.Generator, case: str, sampler: str) -> Rows:
+    build, name = CASES[case]
+    exact = pb.exact_posterior(model := build())
+    truth = exact.marginal(name).to_series().loc[lambda chance: chance > 0]
+    options = {"draws": 1000, "model": model, "random_seed": rng, "progressbar": False}
+    logging.getLogger("pymc").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if sampler == "pm.sample_smc":
+                sampled = pm.sample_smc(chains=4, cores=1, **options)
             else:
-                verdict, values = pb.check_draws(draws, exact).verdict, draws.posterior[name].values
-                shares = np.array(
-                    [
-                        *((values == value).mean() for value in truth.index),
-                        np.isin(values, truth.index, invert=True).mean(),
-                    ]
+                sampled = pb.sample(
+                    method="pymc" if sampler == "pm.sample" else "auto", n_jobs=1, **options
                 )
-            places, colour = np.arange(len(truth) + 1), COLOURS.get(verdict, "grey")
-            axes.bar(places, shares, color=colour, alpha=0.75)
-            axes.plot(places, [*truth, 0], "ko", markersize=5, clip_on=False)
-            axes.set_xticks(
-                places, [*map(str, truth.index), "other"], fontsize=7 if len(truth) > 6 else 10
-            )
-            axes.text(1, 1.04, verdict, color=colour, ha="right", transform=axes.transAxes)
-            axes.spines[["top", "right"]].set_visible(False)
-            print(f"{title:26}{sampler:16}{verdict}")
-        column[0].set_title(title, pad=22)
-        column[-1].set_xlabel(name)
-    for axes, sampler in zip(grid[:, 0], samplers):
-        axes.set_ylabel(sampler, fontsize="large")
+    except Exception as error:  # a sampler that crashes is part of the picture
+        verdict, shares = f"raises {type(error).__name__}", np.full(len(truth) + 1, np.nan)
+    else:
+        verdict, values = (
+            pb.check_draws(sampled, exact).verdict,
+            sampled["posterior"][name].to_numpy(),
+        )
+        shares = [(values == value).mean() for value in truth.index]
+        shares.append(np.isin(values, truth.index, invert=True).mean())
+    return [
+        {"value": str(value), "exact": chance, "sampled": share, "verdict": verdict}
+        for value, chance, share in zip([*truth.index, "other"], [*truth, 0], shares)
+    ]
+
+
+def main(study: Study) -> None:
+    cases = list(CASES)[: 2 if study.quick else None]
+    settings = [{"case": c, "sampler": s} for s in SAMPLERS for c in cases]
+    table, findings = study.run(audit, settings), []
+    figure, grid = panels(len(SAMPLERS), len(cases), 3.1, sharey="col")
+    for axes, ((sampler, case), rows) in zip(grid, table.groupby(["sampler", "case"], sort=False)):
+        verdict = rows["verdict"].iloc[0]
+        colour, gap = COLOURS.get(verdict, GREY), (rows["sampled"] - rows["exact"]).abs().max()
+        findings.append(Finding(f"{case}, {sampler} ({verdict}): largest error", gap))
+        axes.plot(rows["value"], rows["exact"], "ko", markersize=5, clip_on=False)
+        axes.bar(rows["value"], rows["sampled"].fillna(0), color=colour, alpha=0.75)
+        axes.tick_params("x", labelsize=7 if len(rows) > 7 else 10)
+        axes.text(1, 1.04, verdict, color=colour, ha="right", transform=axes.transAxes)
+        axes.set_title(case if sampler == SAMPLERS[0] else "", pad=22)
+        axes.set_xlabel(CASES[case][1] if sampler == SAMPLERS[-1] else "")
+        axes.set_ylabel(sampler if case == cases[0] else "", size="large")
+    figure.set_figheight(6.6)
     figure.supxlabel(
-        "Bars are the shares of the draws, and dots the exact probabilities.", fontsize="medium"
+        "Bars are the shares of the draws, and dots the exact probabilities.", size="medium"
     )
-    out.mkdir(parents=True, exist_ok=True)
-    figure.savefig(out / "sampler_audit.png", dpi=110)
+    study.report(table, findings, figure)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--out", type=Path, default=Path("results"))
-    warnings.simplefilter("ignore")
-    logging.getLogger("pymc").setLevel(logging.ERROR)
-    main(**vars(parser.parse_args()))
+    launch(main)

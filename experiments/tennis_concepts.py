@@ -1,5 +1,6 @@
 """Four hypotheses, as two rows arrive."""
 
-from _scenario import main
+from _scenario import report
+from _study import launch
 
-main("tennis_concepts")
+launch(report)

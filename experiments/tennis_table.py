@@ -1,5 +1,6 @@
 """What nine noisy rows say of a hot day, under three readings."""
 
-from _scenario import main
+from _scenario import report
+from _study import launch
 
-main("tennis_table")
+launch(report)

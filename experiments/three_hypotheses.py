@@ -1,5 +1,6 @@
 """The MAP, Gibbs and Bayes-optimal rules on one instance."""
 
-from _scenario import main
+from _scenario import report
+from _study import launch
 
-main("three_hypotheses")
+launch(report)
