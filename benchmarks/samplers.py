@@ -13,7 +13,7 @@ from _common import NETWORKS, hard_cases, in_fresh_process, require_shared, time
 
 import ppl_bayes as pb
 
-PROBLEMS = ("alarm", "hepar2", "noisy_network", "rare_state")
+PROBLEMS = ("alarm:0", "alarm:1", "alarm:2", "hepar2:0", "noisy_network", "rare_state")
 LIMIT = 100  # seconds, for SMC alone
 
 

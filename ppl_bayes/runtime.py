@@ -1,20 +1,21 @@
-"""Threads, progress bars and argument checks shared by the long-running calls."""
+"""Workers, progress bars and argument checks shared by the long-running calls."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from functools import cache, partial
 from numbers import Integral, Real
 
-from joblib import effective_n_jobs
+from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 from rich.console import Console
 from rich.progress import Progress
 from threadpoolctl import ThreadpoolController
 
 
 def in_threads[T, R](work: Callable[[T], R], items: Sequence[T], n_jobs: int) -> Iterator[R]:
-    """Yield ``work(item)`` in the items' order, so results never depend on ``n_jobs``."""
-    workers = min(effective_n_jobs(n_jobs), len(items))
+    """Yield ``work(item)`` in the items' order, for work that shares this process's memory."""
+    with parallel_config(backend="threading"):
+        workers = min(effective_n_jobs(n_jobs), len(items))
     if workers <= 1:
         yield from map(work, items)
         return
@@ -22,6 +23,23 @@ def in_threads[T, R](work: Callable[[T], R], items: Sequence[T], n_jobs: int) ->
         # A few at a time bounds the memory held by finished results, and the wait after Ctrl-C.
         for start in range(0, len(items), 8 * workers):
             yield from pool.map(work, items[start : start + 8 * workers])
+
+
+def on_workers[T, R](work: Callable[[T], R], items: Sequence[T], n_jobs: int) -> Iterator[R]:
+    """The same through joblib: on threads, unless ``parallel_config`` names processes or a cluster.
+
+    So ``work`` must be picklable, and change nothing that it is given.
+    """
+    if n_jobs == 1 or len(items) == 1:
+        yield from map(work, items)
+        return
+    # Arrays stay out of the arguments, where joblib would map them read-only, or Dask pin them
+    # to a worker that may die.
+    calls = [delayed(partial(work, item))() for item in items]
+    step = 4 * effective_n_jobs(n_jobs)
+    with Parallel(n_jobs, prefer="threads", batch_size=1, max_nbytes=None) as pool:
+        for start in range(0, len(calls), step):
+            yield from pool(calls[start : start + step])
 
 
 def single_threaded_blas() -> AbstractContextManager[object]:

@@ -10,6 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
+from ppl_bayes.cli.cluster import using_cluster
+
 app = typer.Typer(
     help="Exact posteriors of PyMC models, draws that are right, and a verdict on any draws.",
     epilog='Exit status: 0 success or "agrees", 1 "disagrees", 2 bad input or a refusal, 3 "inconclusive".',
@@ -37,6 +39,10 @@ Given = Annotated[
     typer.Option(metavar="NAME=STATE", help="A value to condition on. Repeat it for more."),
 ]
 Seed = Annotated[int, typer.Option(min=0, help="Seed of the samplers.")]
+Jobs = Annotated[int, typer.Option(help="Workers to use; -1 is all. Results do not depend on it.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Work on this running Dask cluster.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Rules = StrEnum("Rules", ["optimal", "gibbs", "map", "ml"])
 Rule = Annotated[Rules, typer.Option(help="The decision rule.")]
@@ -71,8 +77,8 @@ def _working() -> Iterator[None]:
             raise typer.Exit(2) from None
 
 
-def _finish(work: Callable[[], tuple[str, str]]) -> None:
-    with _working():
+def _finish(work: Callable[[], tuple[str, str]], scheduler: str | None = None) -> None:
+    with _working(), using_cluster(scheduler):
         text, verdict = work()
     print(text)
     raise typer.Exit(_STATUS[verdict])
@@ -87,12 +93,14 @@ def reproduce(
         Path, typer.Option(metavar="DIR", help="Folder for index.html, claims.csv and the draws.")
     ] = Path("results"),
     seed: Seed = 1,
+    jobs: Jobs = -1,
+    scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
     """Solve, sample and check the lectures' scenarios, and write a report."""
     from ppl_bayes.cli.reproduce import run
 
-    _finish(lambda: run(scenarios or [], out, seed, as_json=as_json))
+    _finish(lambda: run(scenarios or [], out, seed, jobs, as_json=as_json), scheduler)
 
 
 @app.command()
@@ -111,6 +119,8 @@ def check(
         typer.Option(metavar="DIR", help="Folder for index.html, table.csv and report.nc."),
     ] = None,
     seed: Seed = 1,
+    jobs: Jobs = -1,
+    scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
     """Hold draws from your own model against its exact posterior."""
@@ -125,17 +135,25 @@ def check(
             given or [],
             out,
             seed,
+            jobs,
             as_json=as_json,
-        )
+        ),
+        scheduler,
     )
 
 
 @app.command()
-def query(target: Target, given: Given = None, as_json: Json = False) -> None:
+def query(
+    target: Target,
+    given: Given = None,
+    jobs: Jobs = -1,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> None:
     """Print exact marginals, P(evidence) and the most probable explanation."""
     from ppl_bayes.cli.query import run
 
-    _finish(lambda: (run(target, given or [], as_json=as_json), "agrees"))
+    _finish(lambda: (run(target, given or [], jobs, as_json=as_json), "agrees"), scheduler)
 
 
 def _learners(text: str) -> Any:
@@ -209,11 +227,12 @@ def fit(
     bins: Annotated[
         int | None, _learners("tree: the most bins of a numeric column. By default 12.")
     ] = None,
+    jobs: Annotated[int | None, _learners("tree: cores to use. By default, all.")] = None,
 ) -> None:
     """Learn from a table, and save the fit."""
-    from ppl_bayes.cli import learning
+    from ppl_bayes.cli.fit import Reading, run
 
-    reading = learning.Reading(target, ignore or [], categorical or [], values or [], not no_header)
+    reading = Reading(target, ignore or [], categorical or [], values or [], not no_header)
     options: dict[str, Any] = {
         "rule": rule.value,
         "inference": inference.value,
@@ -222,10 +241,15 @@ def fit(
     }
     options |= {"space": space, "noise": noise, "positive": positive, "terms": terms, "cuts": cuts}
     options |= {"concentration": concentration, "select": select, "g": g, "hidden": hidden}
-    options |= {"max_depth": max_depth, "split_probability": split_probability, "bins": bins}
+    options |= {
+        "max_depth": max_depth,
+        "split_probability": split_probability,
+        "bins": bins,
+        "n_jobs": jobs,
+    }
     _finish(
         lambda: (
-            learning.fit(table, reading, learner.value, options, out, report, as_json=as_json),
+            run(table, reading, learner.value, options, out, report, as_json=as_json),
             "agrees",
         )
     )
@@ -246,14 +270,23 @@ def predict(
         Path | None, typer.Option(metavar="FILE.csv", help="By default, standard output.")
     ] = None,
     seed: Seed = 1,
+    as_json: Json = False,
 ) -> None:
-    """Write a fit's predictions for a table's rows as CSV."""
-    from ppl_bayes.cli import learning
+    """Predict a table's rows from a fit, as CSV."""
+    from ppl_bayes.cli.predict import run
 
     _finish(
         lambda: (
-            learning.predict(
-                fit, table, rule and rule.value, loss, prob, seed, out, header=not no_header
+            run(
+                fit,
+                table,
+                rule and rule.value,
+                loss,
+                prob,
+                seed,
+                out,
+                header=not no_header,
+                as_json=as_json,
             ),
             "agrees",
         )

@@ -21,6 +21,7 @@ def run(
     given: list[str],
     out: Path | None,
     seed: int,
+    n_jobs: int,
     *,
     as_json: bool,
 ) -> tuple[str, str]:
@@ -29,12 +30,12 @@ def run(
     draws = read_tree(draws_file) if draws_file else None
     model, unobserved = load_model(target, parse_given(given))
     model = _observing(model, unobserved) if unobserved else model
-    exact = pb.exact_posterior(model, method=exact_method)
+    exact = pb.exact_posterior(model, method=exact_method, n_jobs=n_jobs)
     if out:
         output.make_folder(out)
     if draws is None:
         try:
-            draws = pb.sample(model, method=sampler, random_seed=seed)
+            draws = pb.sample(model, method=sampler, random_seed=seed, n_jobs=n_jobs)
         except (pm.exceptions.SamplingError, IndexError, RuntimeError) as error:
             raise ValueError(
                 f"PyMC's sampler failed: {str(error).strip().splitlines()[0]}"

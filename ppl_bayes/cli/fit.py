@@ -1,6 +1,5 @@
-"""``ppl-bayes fit`` and ``ppl-bayes predict``."""
+"""``ppl-bayes fit``."""
 
-import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,10 +9,9 @@ import pandas as pd
 import ppl_bayes as pb
 from ppl_bayes import learners
 from ppl_bayes.cli import output
-from ppl_bayes.files.atomic import require_writable, write_text
+from ppl_bayes.files.atomic import require_writable
 from ppl_bayes.files.tables import Table, read_table
-from ppl_bayes.learners.base import Classifier, Learner
-from ppl_bayes.learners.columns import Column, as_text
+from ppl_bayes.learners.columns import Column
 from ppl_bayes.learners.concepts.spaces import NAMED
 from ppl_bayes.runtime import listing, require_choice
 
@@ -36,10 +34,6 @@ class Reading:
     categorical: list[str]
     values: list[str]
     header: bool
-
-
-def _notice(text: str) -> None:
-    print(f"Notice: {text}", file=sys.stderr)
 
 
 def _named(table: Table, options: list[str]) -> list[str]:
@@ -69,12 +63,12 @@ def _training_data(
     if target in ignored:
         raise ValueError(f"`{target}` is the target, so it cannot be ignored.")
     for name in table.identifiers({target, *ignored, *categorical, *declared}):
-        _notice(
+        output.notice(
             f"`{name}` differs in every row, so it is left out as an id. --categorical would keep it."
         )
         ignored.append(name)
     for name in table.cells.columns[table.cells.isna().all()].difference([target, *ignored]):
-        _notice(f"`{name}` is empty, so it is left out.")
+        output.notice(f"`{name}` is empty, so it is left out.")
         ignored.append(name)
 
     def read(name: str) -> pd.Series:
@@ -87,7 +81,7 @@ def _training_data(
     if X.empty:
         raise ValueError(f"{table.path} has no column left to learn from, beside the target.")
     if len(lost := y.index[y.isna()]):
-        _notice(
+        output.notice(
             f"{len(lost):,} row(s) have no `{target}`, and are left out: line(s) {listing(lost)}."
         )
         X, y = X.drop(lost), y.drop(lost)
@@ -119,7 +113,9 @@ def _learner(name: str, options: dict[str, Any]) -> Any:
                 raise ValueError(f"--{key} does not apply to --space {space}.")
             given["space"] = replace(NAMED[space], **{key: given.pop(key)})  # type: ignore[type-var]
     if foreign := [key for key in given if key not in learner.get_params()]:
-        raise ValueError(f"--{foreign[0].replace('_', '-')} does not apply to --learner {name}.")
+        raise ValueError(
+            f"--{foreign[0].removeprefix('n_').replace('_', '-')} does not apply to --learner {name}."
+        )
     if "prior" in given:
         given["prior"] = given["prior"].replace("-", "_")
     if "hidden" in given:
@@ -138,7 +134,7 @@ def _learner(name: str, options: dict[str, Any]) -> Any:
     return learner.set_params(**given)
 
 
-def fit(
+def run(
     path: Path,
     reading: Reading,
     name: str,
@@ -150,7 +146,7 @@ def fit(
 ) -> str:
     learner = _learner(name, options)
     require_writable([out, report], sparing=[path])
-    table = read_table(path, header=reading.header, notify=_notice)
+    table = read_table(path, header=reading.header, notify=output.notice)
     X, y, categories = _training_data(table, reading, numeric_target=name == "regression")
     learner.set_params(categories=categories or None).fit(X, y)
     summary = learner.summary()
@@ -168,60 +164,3 @@ def fit(
         }
         return output.as_json({"learner": name, **facts, "columns": columns, "summary": summary})
     return f"{summary}\n\nThe fit is {out}" + (f", and the report is {report}" if report else "")
-
-
-def predict(
-    fit_file: Path,
-    path: Path,
-    rule: str | None,
-    loss_file: Path | None,
-    prob: float,
-    seed: int,
-    out: Path | None,
-    *,
-    header: bool,
-) -> str:
-    learner: Any = pb.load(fit_file)
-    if not isinstance(learner, Learner):
-        raise ValueError(f"{fit_file} is not a fit. Make one with `ppl-bayes fit`.")
-    require_writable([out], sparing=[fit_file, path, loss_file])
-    learner.set_params(rule=rule or learner.rule, random_state=seed)
-    table = read_table(path, header=header, notify=_notice)
-    X = pd.DataFrame({
-        c.name: table.numbers(table.find(c.name)) if c.values is None else table.cells[table.find(c.name)]
-        for c in learner.columns_
-    })  # fmt: skip
-    rows = X if hasattr(learner, "feature_names_in_") else X.to_numpy(object, na_value=float("nan"))
-    if isinstance(learner, Classifier):
-        result = learner.decide(rows, loss=_loss(loss_file, learner) if loss_file else None)
-    elif loss_file:
-        raise ValueError("--loss is for classes, and this fit is a regression.")
-    else:
-        regressor: Any = learner
-        lower, upper = regressor.predict_interval(rows, prob=prob).T
-        result = pd.DataFrame(
-            {
-                "draw" if learner.rule == "gibbs" else "mean": regressor.predict(rows),
-                "lower": lower,
-                "upper": upper,
-            }
-        )
-    if out is None:
-        return output.as_csv(result).rstrip("\n")
-    write_text(out, output.as_csv(result))
-    return f"{len(result):,} prediction(s) are in {out}"
-
-
-def _loss(path: Path, learner: Classifier) -> pd.DataFrame:
-    """The first column names the true classes, and the header the predicted ones."""
-    table, known = (
-        read_table(path, header=True, notify=_notice),
-        {as_text(x).casefold(): as_text(x) for x in learner.classes_.tolist()},
-    )
-    first, *others = table.cells.columns
-    loss = pd.DataFrame({name: table.numbers(name).astype(float) for name in others}).set_axis(
-        table.cells[first].fillna("")
-    )
-    return loss.rename(
-        index=lambda x: known.get(x.casefold(), x), columns=lambda x: known.get(x.casefold(), x)
-    )

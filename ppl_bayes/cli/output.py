@@ -18,6 +18,10 @@ from ppl_bayes.files.atomic import write_text
 _COLOURS = {"agrees": "green", "disagrees": "bold red", "inconclusive": "yellow", "slip": "magenta"}
 
 
+def notice(text: str) -> None:
+    print(f"Notice: {text}", file=sys.stderr)
+
+
 def number(value: float, digits: int = 6) -> str:
     return "" if pd.isna(value) else f"{value + 0.0:.{digits}g}"
 

@@ -14,10 +14,10 @@ from ppl_bayes.posterior import Labels
 _SHOWN_STATES = 12
 
 
-def run(target: str, given: list[str], *, as_json: bool) -> str:
+def run(target: str, given: list[str], n_jobs: int, *, as_json: bool) -> str:
     evidence = parse_given(given)
     model, unobserved = load_model(target, evidence)
-    before = pb.exact_posterior(model)
+    before = pb.exact_posterior(model, n_jobs=n_jobs)
     exact = before.given(unobserved)
     labels = Labels(
         model.named_vars_to_dims, {k: v for k, v in model.coords.items() if v is not None}

@@ -11,7 +11,7 @@ from typing import Any
 
 import matplotlib
 import pandas as pd
-from joblib import Parallel, cpu_count, delayed
+from joblib import Parallel, delayed, effective_n_jobs
 
 from ppl_bayes.cli import output
 from ppl_bayes.cli.pages import embedded, report_view, write_page
@@ -21,25 +21,31 @@ from ppl_bayes.scenarios.catalogue import NAMES, load_scenario
 from ppl_bayes.scenarios.run import ScenarioRun, run_scenario, worst
 
 ALPHA = 0.01
+_MOST_WORKERS = 4  # each holds PyMC in memory, and two slow scenarios set the time anyway
 # These compile NUTS. Starting them first keeps every worker busy to the end.
 _SLOWEST = ("probability_learner", "gaussian_regression")
 
 
-def run(names: list[str], out: Path, seed: int, *, as_json: bool) -> tuple[str, str]:
+def run(names: list[str], out: Path, seed: int, n_jobs: int, *, as_json: bool) -> tuple[str, str]:
     for name in names:
         require_choice("scenario", name, NAMES)
     names = as_names(names or NAMES)
     output.make_folder(out)
-    workers, started, done = min(cpu_count(), len(names), 4), time.monotonic(), {}
+    workers, started, done = (
+        min(effective_n_jobs(n_jobs), len(names), _MOST_WORKERS),
+        time.monotonic(),
+        {},
+    )
     print(
         f"Running {len(names)} scenario(s). The first run also compiles the samplers.",
         file=sys.stderr,
     )
     jobs = [
-        delayed(_one)(name, out, seed, ALPHA / len(names))
+        delayed(_one)(name, seed, ALPHA / len(names))
         for name in sorted(names, key=lambda name: name not in _SLOWEST)
     ]
     for section in Parallel(workers, return_as="generator_unordered", batch_size=1)(jobs):
+        write_groups(section.pop("groups"), "report", out / f"{section['name']}.nc")
         done[section["name"]] = section
         step = f"[{len(done)}/{len(names)}, {time.monotonic() - started:.0f} s]"
         print(f"{step} {section['name']}: {section['verdict']}", file=sys.stderr)
@@ -63,15 +69,15 @@ def run(names: list[str], out: Path, seed: int, *, as_json: bool) -> tuple[str, 
     return f"{_table(sections)}\n\nVerdict: {verdict}. The report is {out / 'index.html'}", verdict
 
 
-def _one(name: str, out: Path, seed: int, alpha: float) -> dict[str, Any]:
-    """Run a scenario and save its draws. Returns its section of the page."""
+def _one(name: str, seed: int, alpha: float) -> dict[str, Any]:
+    """A scenario's section of the page, and its draws: a worker may be on another machine."""
     matplotlib.use("Agg")
     with contextlib.redirect_stdout(sys.stderr):
         result = run_scenario(load_scenario(name), seed, alpha, n_jobs=1)
-        _save(result, out / f"{name}.nc")
         scenario = result.scenario
         return {
             "name": name,
+            "groups": _groups(result),
             "title": scenario.title,
             "question": scenario.question,
             "slips": scenario.slips,
@@ -87,7 +93,7 @@ def _one(name: str, out: Path, seed: int, alpha: float) -> dict[str, Any]:
         }
 
 
-def _save(result: ScenarioRun, path: Path) -> None:
+def _groups(result: ScenarioRun) -> dict[str, Any]:
     """The first variant is at the root, where ArviZ looks; the others are under ``variants``."""
     groups: dict[str, Any] = {}
     for place, each in enumerate(result.variants):
@@ -95,7 +101,7 @@ def _save(result: ScenarioRun, path: Path) -> None:
             prefix = f"variants/{each.name}/" if place else ""
             own = report_groups(each.report) if each.report else groups_of(each.draws)
             groups |= {posixpath.normpath(prefix + key): x for key, x in own.items()}
-    write_groups(groups, "report", path)
+    return groups
 
 
 def _table(sections: list[dict[str, Any]]) -> str:

@@ -18,10 +18,11 @@ from ppl_bayes.exact.discrete import (
 from ppl_bayes.graph.factors import Factor, digits
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.graph.structure import Scope
-from ppl_bayes.runtime import in_threads, progress
+from ppl_bayes.runtime import in_threads, on_workers, progress
 
 _ROW = 2**12
 _BLOCK = 2**17
+_SHARD = 16  # blocks in one task
 _KEPT = 2**22  # up to this many log weights are stored instead of recomputed
 
 
@@ -122,13 +123,17 @@ class Enumeration:
             yield work(chosen, self._block(chosen))
             return
         blocks = np.split(chosen, range(self._height, len(chosen), self._height))
-        show = self._limits.progressbar and self._dense is None and len(blocks) > 16
+        # Stored weights cost more to send than to add up.
+        is_long = self._dense is None and len(blocks) > _SHARD
+        spread, size = (on_workers, _SHARD) if is_long else (in_threads, 1)
+        shards = [blocks[start : start + size] for start in range(0, len(blocks), size)]
+        show = self._limits.progressbar and is_long
         with progress("Enumerating", len(blocks), show=show) as advance:
-            for result in in_threads(
-                lambda b: work(b, self._block(b)), blocks, self._limits.n_jobs
+            for results in spread(
+                lambda shard: [work(b, self._block(b)) for b in shard], shards, self._limits.n_jobs
             ):
-                advance(1)
-                yield result
+                advance(len(results))
+                yield from results
 
     def _add_up(self) -> None:
         def work(_: Array, block: Array) -> tuple[float, Array, Array, Array]:

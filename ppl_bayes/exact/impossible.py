@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 
+from ppl_bayes.conflicts import smallest_conflict
 from ppl_bayes.errors import ImpossibleDataError
 from ppl_bayes.exact.discrete import Limits, TooLargeError
 from ppl_bayes.exact.enumeration import UndefinedDensityError
@@ -64,21 +65,9 @@ def _conflict(density: Density, domains: Domains, limits: Limits, nodes: Array) 
             groups = group_by_scope(terms[kept], [used[i] for i in kept], domains)
             return solve_product(tape, domains, groups, [], limits).log_total > -np.inf
 
-    found: list[int] = []
-    end = len(nodes)
-    if is_possible(list(range(end))):
-        return found
-    while is_possible(found):
-        # The shortest impossible run of observations ends in one that the conflict needs.
-        start = 0
-        while end - start > 1:
-            middle = (start + end) // 2
-            start, end = (
-                (middle, end) if is_possible(found + list(range(middle))) else (start, middle)
-            )
-        end -= 1
-        found.append(end)
-    return found
+    if is_possible(list(range(len(nodes)))):
+        return []
+    return smallest_conflict(len(nodes), is_possible, len(nodes))
 
 
 def _describe(density: Density, place: int) -> str:

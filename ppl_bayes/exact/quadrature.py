@@ -11,6 +11,7 @@ from ppl_bayes.exact.cubature import FAR, GOOD_ENOUGH, MAX_ERROR, NEAR, Cubature
 from ppl_bayes.exact.groups import Group, Maxima
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.graph.program import Program
+from ppl_bayes.graph.survey import survey
 from ppl_bayes.graph.unconstrained import Unconstrained
 
 MAX_DIMENSIONS = 3
@@ -35,7 +36,7 @@ class Conditioned:
         return self.program.total(self._with_state(points))
 
     def survey(self, points: Array) -> tuple[Array, Array, Array]:
-        return self.program.survey(self._with_state(points))
+        return survey(self.program, self._with_state(points))
 
 
 class Quadrature:

@@ -14,19 +14,6 @@ from ppl_bayes.graph.tape import Opaque, Tape
 _CACHED_VALUES = 2**19
 _OPAQUE_COST = 3000  # of one call, in nodes
 _TERNARY = (Op.TABLE, Op.SWITCH, Op.BETAINC, Op.OPAQUE)
-_MAY_HIDE = (
-    Op.SQR,
-    Op.ABS,
-    Op.POW,
-    Op.SIN,
-    Op.COS,
-    Op.MOD,
-    Op.EQ,
-    Op.NE,
-    Op.MIN,
-    Op.MAX,
-    Op.SWITCH,
-)
 
 
 def arity(op: int) -> int:
@@ -119,48 +106,6 @@ class Program:
                 result[:, :, part] = self._bounds(low[:, part], high[:, part])[:, self.outputs]
         return result[0], result[1]
 
-    def survey(self, states: Array) -> tuple[Array, Array, Array]:
-        """Evaluate on samples of boxes, ``(slots, boxes, samples)``, and look between the samples.
-
-        Returns the outputs, and the least and greatest values that each may take in each box.
-        Sums and products are trusted to stay within their sampled range, since plain intervals
-        overstate whatever cancels. A square whose argument changes sign, or a condition that no
-        sample met, is not: what it may hide is carried to the outputs.
-        """
-        with np.errstate(all="ignore"):
-            values = self._run(states.reshape(len(states), -1))
-            outputs = self._rows(values, self.outputs).reshape(-1, *states.shape[1:])
-            values = values.reshape(-1, *states.shape[1:])
-            seen = np.empty((2, len(self.nodes), states.shape[1]))
-            seen[:, self.n_variable :] = self.value[self.n_variable :, None]
-            seen[:, : self.n_variable] = np.fmin.reduce(values, -1), np.fmax.reduce(values, -1)
-            ends = seen.copy()
-            for step in self.steps:
-                if not (step.opaque or step.op == Op.TABLE):
-                    self._widen(step, seen, ends)
-        return outputs, ends[0, self.outputs], ends[1, self.outputs]
-
-    def _widen(self, step: Step, seen: Array, ends: Array) -> None:
-        hides = step.op in _MAY_HIDE
-        if step.op == Op.MUL:
-            hides = any(
-                (self.low[arg] == 0).all() and (self.high[arg] == 1).all() for arg in step.args
-            )
-        if not hides and not any(
-            ((ends[0, arg] < seen[0, arg]) | (ends[1, arg] > seen[1, arg])).any()
-            for arg in step.args
-        ):
-            return
-        wide = np.array(intervals.bounds(step.op, *((ends[0, a], ends[1, a]) for a in step.args)))
-        if not hides:
-            usual = np.array(
-                intervals.bounds(step.op, *((seen[0, a], seen[1, a]) for a in step.args))
-            )
-            shifted = np.where(np.isfinite(usual), seen[:, step.out] + (wide - usual), wide)
-            wide = np.where(wide == usual, seen[:, step.out], shifted)
-        ends[0, step.out] = np.fmin(wide[0], seen[0, step.out])
-        ends[1, step.out] = np.fmax(wide[1], seen[1, step.out])
-
     def _in_chunks(self, states: Array, *, summed: bool) -> Array:
         lanes = states.shape[1]
         result = np.empty((1 if summed else len(self.outputs), lanes))
@@ -168,11 +113,12 @@ class Program:
         width = max(least, _CACHED_VALUES // (self.n_variable + 1))
         with np.errstate(all="ignore"):
             for start in range(0, lanes, width):
-                outputs = self._rows(self._run(states[:, start : start + width]), self.outputs)
+                outputs = self.rows(self.run(states[:, start : start + width]), self.outputs)
                 result[:, start : start + width] = add_logs(outputs) if summed else outputs
         return result
 
-    def _rows(self, values: Array, positions: Array) -> Array:
+    def rows(self, values: Array, positions: Array) -> Array:
+        """Some positions of the result of ``run``, constants included."""
         variable = positions < self.n_variable
         if variable.all():
             return values[positions]
@@ -180,12 +126,13 @@ class Program:
         rows[variable] = values[positions[variable]]
         return rows
 
-    def _run(self, states: Array) -> Array:
+    def run(self, states: Array) -> Array:
+        """The value of every node that is not a constant."""
         values = np.empty((self.n_variable, states.shape[1]))
         values[self.inputs] = states[self.input_rows]
         for step in self.steps:
             if step.opaque:
-                result = step.opaque.function(self._rows(values, step.opaque.arguments))
+                result = step.opaque.function(self.rows(values, step.opaque.arguments))
                 values[step.out] = result[self.value[step.args[2]].astype(int)]
                 continue
             args = [values[a] if c is None else c for a, c in zip(step.args, step.constants)]

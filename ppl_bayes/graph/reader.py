@@ -34,6 +34,9 @@ class CompiledGraph:
         self.output, self.shapes, self.constants, self.size = output, shapes, constants, size
         self._lock = Lock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledGraph, (self.output, self.shapes, self.constants, self.size)
+
     @cached_property
     def _function(self) -> Callable[[Array], Array]:
         flat = pt.dvector("state")

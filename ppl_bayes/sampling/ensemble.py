@@ -1,20 +1,26 @@
 """Several chains on one ladder, advanced on all cores."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from threading import Event
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from joblib import effective_n_jobs
 
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.graph.unconstrained import Unconstrained
+from ppl_bayes.runtime import on_workers
 from ppl_bayes.sampling import scans
 from ppl_bayes.sampling.assembly import Assembly
+from ppl_bayes.sampling.kernel import Moves, Target
+from ppl_bayes.sampling.machine import Callback
 from ppl_bayes.sampling.reference import fit_reference
 from ppl_bayes.sampling.schedule import Schedule
 
-_WORK_PER_CALL = 1e7  # about a tenth of a second, which is how long Ctrl-C waits
+_WORK_PER_CALL = 4e7  # for one chain: a few tenths of a second
+_WORTH_SHARING = 5e6  # joblib takes a hundredth of a second to hand results back
 _MAX_VALUES = 2**28
 
 
@@ -37,6 +43,33 @@ class Engine:
                 tuple((points[i] - self.reference.low[i]).astype(int) for i in factor.scope)
             ]
         return np.where(total < np.inf, total, -np.inf)
+
+
+@dataclass(frozen=True)
+class _Stepper:
+    """All that a worker needs to advance chains."""
+
+    target: Target
+    callback: Callback
+    moves: Moves
+    ladder: Array
+    widths: Array
+
+    def advance(
+        self, draws: int, scans_per_draw: int, chains: list[tuple[scans.Chain, scans.Tallies]]
+    ) -> list[tuple[scans.Chain, scans.Tallies, Array]]:
+        """On copies, so that a call can be interrupted, or repeated after its worker has died."""
+        code = self.target.code._replace(callback=self.callback.address)
+        target, found = self.target._replace(code=code), []
+        for chain, tallies in deepcopy(chains):
+            out = np.empty((draws, chain.x.shape[1] + 1))
+            scans.advance(
+                target, self.moves, chain, self.ladder, self.widths, tallies, scans_per_draw, out
+            )
+            if self.callback.error:
+                raise self.callback.error
+            found.append((chain, tallies, out))
+        return found
 
 
 class Ensemble:
@@ -110,34 +143,26 @@ class Ensemble:
         advance: Callable[[float], None] | None = None,
     ) -> Array:
         """Return ``(chains, draws, coordinates + 1)``; after Ctrl-C, the draws that all chains have."""
-        engine = self.engine
-        out = np.empty((len(self.chains), draws, self.chains[0].x.shape[1] + 1))
+        engine, n_chains = self.engine, len(self.chains)
+        out = np.empty((n_chains, draws, self.chains[0].x.shape[1] + 1))
         work = self.work_per_scan * scans_per_draw
-        step = max(1, int(_WORK_PER_CALL / work))
-        workers = min(effective_n_jobs(n_jobs), len(self.chains))
-        stop, finished = Event(), [0] * len(self.chains)
-
-        def call(numbers: range, start: int) -> None:
-            for number in numbers:
-                if not stop.is_set():
-                    scans.advance(
-                        engine.target, engine.schedule.moves, self.chains[number], self.ladder, self.widths,
-                        self.tallies[number], scans_per_draw, out[number, start : start + step],
-                    )  # fmt: skip
-                    finished[number] = min(start + step, draws)
-
-        shares = [range(first, len(self.chains), workers) for first in range(workers)]
-        done = 0
-        with ThreadPoolExecutor(workers) as pool:
-            try:
-                while done < draws:
-                    list(pool.map(call, shares, [done] * workers))
-                    if error := engine.assembly.callback.error:
-                        raise error
-                    before, done = done, min(done + step, draws)
-                    if advance:
-                        advance(done - before)
-            except KeyboardInterrupt:
-                stop.set()
-                self.interrupted = True
-        return out[:, : min(finished)]
+        step, done = max(1, int(_WORK_PER_CALL / work)), 0
+        is_short = work * draws * n_chains < _WORTH_SHARING
+        workers = 1 if is_short else min(effective_n_jobs(n_jobs), n_chains)
+        edges = np.linspace(0, n_chains, workers + 1).astype(int)
+        stepper = _Stepper(
+            engine.target, engine.assembly.callback, engine.schedule.moves, self.ladder, self.widths
+        )
+        try:
+            while done < draws:
+                count, pairs = min(step, draws - done), list(zip(self.chains, self.tallies))
+                shares = [pairs[a:b] for a, b in pairwise(edges)]
+                task = partial(stepper.advance, count, scans_per_draw)
+                results = [each for share in on_workers(task, shares, workers) for each in share]
+                self.chains, self.tallies, out[:, done : done + count] = map(list, zip(*results))
+                done += count
+                if advance:
+                    advance(count)
+        except KeyboardInterrupt:
+            self.interrupted = True
+        return out[:, :done]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
-from joblib import effective_n_jobs
+from joblib import cpu_count, effective_n_jobs
 
 from ppl_bayes.graph.draws import require_room
 from ppl_bayes.graph.ops import Array
@@ -15,7 +15,13 @@ from ppl_bayes.posterior import RandomSeed
 from ppl_bayes.runtime import require_choice, require_count, require_probability
 from ppl_bayes.sampling.ensemble import Engine
 from ppl_bayes.sampling.searches import N_SEARCHES, are_separate, search
-from ppl_bayes.sampling.starts import Initvals, no_possible_state, prior_draws, with_initvals
+from ppl_bayes.sampling.starts import (
+    Initvals,
+    no_possible_state,
+    prior_draws,
+    set_everything,
+    with_initvals,
+)
 from ppl_bayes.sampling.tempered import Tempered
 
 METHODS = ("auto", "tempered", "nuts", "pymc")
@@ -51,7 +57,8 @@ def sample(
     target_accept : float, optional
         For NUTS.
     n_jobs : int
-        Cores to use; -1 is all. The draws do not depend on it.
+        Workers to use; -1 is all. Tempered chains follow ``joblib.parallel_config``, and by default
+        run on threads. The draws depend on neither.
     progressbar : bool
 
     Returns
@@ -81,7 +88,7 @@ def sample(
         require_probability("target_accept", target_accept)
     model = resolve_model(model)
     options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains}
-    options |= {"cores": min(effective_n_jobs(n_jobs), chains), "model": model}
+    options |= {"cores": min(effective_n_jobs(n_jobs), chains, cpu_count()), "model": model}
     options |= {"progressbar": progressbar, "quiet": not progressbar}
     options |= {} if target_accept is None else {"target_accept": target_accept}
     if method == "pymc":
@@ -101,6 +108,8 @@ def sample(
     if density.tape.is_const(density.terms, -np.inf).any():
         raise no_possible_state(coordinates, scattered[:1])
     starts = scattered[:chains]
+    if method == "nuts" and set_everything(density, initvals):
+        return _nuts(engine, with_initvals(coordinates, starts, initvals), rng, options)
     if method != "tempered" and not density.discrete.any():
         found = search(engine, scattered, rng, n_jobs)
         if method == "nuts" and not len(found.ends):

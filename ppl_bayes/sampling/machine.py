@@ -48,6 +48,10 @@ class Callback:
         )
         self.address = ctypes.cast(self._pointer, ctypes.c_void_p).value or 0
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An address means nothing in another process, so a copy makes its own."""
+        return Callback, (self._program,)
+
     def _call(self, position: int, address: int) -> float:
         values = np.frombuffer((ctypes.c_double * len(self._program.nodes)).from_address(address))
         step = self._steps[position]

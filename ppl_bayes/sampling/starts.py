@@ -33,7 +33,7 @@ def with_initvals(coordinates: Unconstrained, starts: Array, initvals: Initvals)
     density, found = coordinates.density, []
     for state, given in zip(coordinates.to_natural(starts.T).T, each):
         for key, value in (given or {}).items():
-            _set(density, state, str(getattr(key, "name", key)), value)
+            _set(density, state, _name(key), value)
         found.append(coordinates.from_natural(state))
         if not (
             np.isfinite(found[-1]).all()
@@ -43,6 +43,16 @@ def with_initvals(coordinates: Unconstrained, starts: Array, initvals: Initvals)
                 f"The initial values of {listing(map(str, given or {}))} are outside the support."
             )
     return np.array(found)
+
+
+def set_everything(density: Density, initvals: Initvals) -> bool:
+    """Whether the user starts every variable of every chain."""
+    each = [initvals] if initvals is None or isinstance(initvals, Mapping) else initvals
+    return all(set(density.variables) <= set(map(_name, given or ())) for given in each)
+
+
+def _name(key: Any) -> str:
+    return str(getattr(key, "name", key))
 
 
 def _set(density: Density, state: Array, name: str, value: Any) -> None:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pymc as pm
 from sklearn.utils.validation import check_is_fitted
 
+from ppl_bayes.conflicts import smallest_conflict
 from ppl_bayes.errors import ImpossibleDataError, IntractableModelError
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.learners.base import Classifier
@@ -17,19 +19,12 @@ from ppl_bayes.learners.concepts import noise as noises
 from ppl_bayes.learners.concepts import spaces
 from ppl_bayes.learners.concepts.all_functions import AllFunctionsProblem
 from ppl_bayes.learners.concepts.boundaries import boundaries
+from ppl_bayes.learners.concepts.labels import two_classes
 from ppl_bayes.learners.concepts.listed import EMPTY, MAX_WORK, ListedProblem
 from ppl_bayes.learners.rows import sum_by_row
 from ppl_bayes.runtime import count_text, listing, require_choice, require_count
 
 PRIORS = ("uniform", "description_length")
-_OPPOSITES = [
-    (0, 1),
-    ("0", "1"),
-    ("no", "yes"),
-    ("No", "Yes"),
-    ("negative", "positive"),
-    ("-", "+"),
-]
 
 
 class ConceptClassifier(Classifier):
@@ -62,6 +57,7 @@ class ConceptClassifier(Classifier):
     """
 
     _numbers = "none"
+    _derived = (*Classifier._derived, "_problem")
 
     def __init__(
         self,
@@ -126,45 +122,11 @@ class ConceptClassifier(Classifier):
 
         return encode(list(map(as_read, self.columns_)), self._frame(X, reset=False))
 
-    def _read_labels(self, y: Any, n_rows: int) -> Array:
-        """Set the two classes and which is positive. Returns whether each row is."""
-        codes = self._read_classes(y, n_rows)
-        seen = self.classes_[codes]
-        if len(self.classes_) > 2:
-            raise ValueError(
-                f"Only binary classification is supported. A concept has two classes, but the target has "
-                f"{listing(self._class_names)}. Use naive Bayes, or make the target yes or no."
-            )
-        positive = self.positive
-        if len(self.classes_) == 1:
-            only = self.classes_.tolist()[0]
-            pair = next((pair for pair in _OPPOSITES if only in pair), None)
-            if positive is not None and positive != only:
-                pair = (only, positive)
-            pair = pair or ((f"not {only}", only) if isinstance(only, str) else (0, only))
-            self.classes_ = np.unique(
-                np.array(pair, object if isinstance(only, str) else seen.dtype)
-            )
-            positive = pair[1] if positive is None else positive
-        if positive is None:
-            yes = [
-                each
-                for each, name in zip(self.classes_, self._class_names)
-                if spaces.says_yes(name)
-            ]
-            positive = (yes or self.classes_)[-1]
-        if not len(
-            place := np.flatnonzero(
-                (self.classes_ == positive) | (np.array(self._class_names) == str(positive))
-            )
-        ):
-            raise ValueError(
-                f"`positive` is {positive!r}, but the classes are {listing(self._class_names)}."
-            )
-        self._arrays["positive"] = place[0]
-        return seen == self.classes_[place[0]]
+    @cached_property
+    def _problem(self) -> ListedProblem | AllFunctionsProblem:
+        return self._problem_of(slice(None))
 
-    def _problem(self, rows: Array | slice = slice(None)) -> ListedProblem | AllFunctionsProblem:
+    def _problem_of(self, rows: Array | slice) -> ListedProblem | AllFunctionsProblem:
         cells, labels = list(self._arrays["cells"][:, rows]), self._arrays["labels"][rows] > 0
         space, noise = self._space, noises.read_noise(self.noise)
         if isinstance(space, spaces.AllFunctions):
@@ -177,9 +139,12 @@ class ConceptClassifier(Classifier):
 
     def _fit(self, cells: list[Array], y: Any) -> None:
         require_choice("prior", self.prior, PRIORS)
-        labels = self._read_labels(y, len(cells[0]))
+        codes = self._read_classes(y, len(cells[0]))
+        seen = self.classes_[codes]
+        self.classes_, positive = two_classes(self.classes_, self.positive)
+        labels, self._arrays["positive"] = seen == self.classes_[positive], np.array(positive)
         self._arrays.update(cells=np.array(cells), labels=labels.astype(np.int8))
-        names, problem = self.__dict__.pop("_row_names"), self._problem()
+        names, problem = self.__dict__.pop("_row_names"), self._problem
         if self.noise == 0:
             _, counts, group = sum_by_row(
                 self._arrays["cells"].T, np.column_stack([~labels, labels])
@@ -209,25 +174,18 @@ class ConceptClassifier(Classifier):
         """Rows that no hypothesis fits together, none of which can be spared."""
 
         def fits(rows: list[int]) -> bool:
-            problem = self._problem(np.array(rows))
+            if not rows:
+                return True
+            problem = self._problem_of(np.array(rows))
             return bool(
                 getattr(problem, "work", 0) > MAX_WORK / 100
                 or problem.solve()["log_evidence"] > -np.inf
             )
 
-        found: list[int] = []
-        end = int(self._arrays["n_rows"])
-        while end and (not found or fits(found)) and len(found) < 50:
-            start = 0
-            while end - start > 1:
-                middle = (start + end) // 2
-                start, end = (middle, end) if fits(found + list(range(middle))) else (start, middle)
-            end -= 1
-            found.append(end)
-        return sorted(found)
+        return smallest_conflict(int(self._arrays["n_rows"]), fits, 50)
 
     def _build_model(self) -> pm.Model:
-        return self._problem().model()
+        return self._problem.model()
 
     def _visited(self, problem: ListedProblem) -> tuple[Array, Array]:
         """The distinct hypotheses among the draws, and their shares."""
@@ -240,7 +198,7 @@ class ConceptClassifier(Classifier):
         return distinct, counts / counts.sum()
 
     def _probabilities(self, cells: list[Array], rule: str) -> Array:
-        problem, exact = self._problem(), self.inference_ == "exact"
+        problem, exact = self._problem, self.inference_ == "exact"
         if isinstance(problem, AllFunctionsProblem):
             draws = None
             if not exact:
@@ -264,7 +222,7 @@ class ConceptClassifier(Classifier):
 
     def _listed(self, what: str) -> ListedProblem:
         check_is_fitted(self)
-        if not isinstance(problem := self._problem(), ListedProblem):
+        if not isinstance(problem := self._problem, ListedProblem):
             raise ValueError(f"The space of all functions is never listed, so it has no {what}.")
         return problem
 
@@ -293,7 +251,7 @@ class ConceptClassifier(Classifier):
     def n_hypotheses_(self) -> int:
         """The size of the space."""
         check_is_fitted(self)
-        problem = self._problem()
+        problem = self._problem
         return (
             problem.n_hypotheses
             if isinstance(problem, ListedProblem)
@@ -304,7 +262,7 @@ class ConceptClassifier(Classifier):
     def version_space_size_(self) -> int | None:
         """How many hypotheses fit every row; None under MCMC."""
         check_is_fitted(self)
-        if isinstance(problem := self._problem(), AllFunctionsProblem):
+        if isinstance(problem := self._problem, AllFunctionsProblem):
             return (
                 0
                 if problem.counts.min(axis=1).any()
@@ -332,7 +290,7 @@ class ConceptClassifier(Classifier):
             )
         best, rows = self._arrays["best"][:k], []
         for count in range(1, whole.n_rows + 1):
-            problem = self._problem(slice(count))
+            problem = self._problem_of(slice(count))
             assert isinstance(problem, ListedProblem)
             solved = problem.solve()
             shares = np.exp(problem.scores(best, with_prior=True)[0] - solved["log_evidence"])
@@ -341,7 +299,7 @@ class ConceptClassifier(Classifier):
         return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="rows"), names)
 
     def _describe(self) -> list[str]:
-        problem, arrays = self._problem(), self._arrays
+        problem, arrays = self._problem, self._arrays
         lines = [f"The concept is the class {self._class_names[int(arrays['positive'])]}."]
         if isinstance(problem, ListedProblem) and problem.positive_only:
             lines.append(

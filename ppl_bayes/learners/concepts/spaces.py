@@ -13,10 +13,10 @@ import pandas as pd
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.learners.columns import Column, as_text
+from ppl_bayes.learners.concepts.labels import says_yes
 from ppl_bayes.runtime import count_text, require_count
 
 MAX_TESTS = 200_000  # in one slot
-_YES = ("1", "yes", "y", "true", "t", "+", "positive", "pos")
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,6 @@ class Space(ABC):
         """A hypothesis in words, from those of its tests."""
         joined = (" or " if self.is_negated else " and ").join(dict.fromkeys(filter(None, words)))
         return joined or ("never" if self.is_negated else "always")
-
-
-def says_yes(label: str) -> bool:
-    return label.casefold() in _YES
 
 
 def _value_slot(place: int, column: Column, codes: Sequence[int], *, negated: bool = False) -> Slot:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
 from scipy import linalg, stats
 from scipy.special import logsumexp, softmax
@@ -18,12 +17,13 @@ from ppl_bayes.graph.ops import Array
 from ppl_bayes.learners.base import Learner
 from ppl_bayes.learners.design_matrix import design_matrix, predictor_names, standardise
 from ppl_bayes.learners.regression import subsets
-from ppl_bayes.learners.regression.conjugate import WEAK_SHAPE, WEAK_VARIANCE, Component, Regression
+from ppl_bayes.learners.regression.collapsed import sample_collapsed
+from ppl_bayes.learners.regression.conjugate import Component, Regression
+from ppl_bayes.learners.regression.model import build_model
 from ppl_bayes.runtime import require_choice, require_probability
 
 PRIORS = ("weak", "flat", "g")
 _MIXED = 1024  # subsets that stand for all in an interval
-_CHAINS, _DRAWS = 4, 1000
 
 
 class GaussianRegressor(RegressorMixin, Learner):
@@ -170,83 +170,14 @@ class GaussianRegressor(RegressorMixin, Learner):
         if not self.select:
             return super()._sample()
         regression, rng = self._regression(), np.random.default_rng(int(self._arrays["seed"]))
-        chosen = np.vstack(
-            [
-                subsets.sample_subsets(regression.matrix(), regression.score, _DRAWS, rng)
-                for _ in range(_CHAINS)
-            ]
-        )
-        distinct, which = np.unique(chosen, axis=0, return_inverse=True)
-        variance, weights = np.empty(len(chosen)), np.empty(chosen.shape)
-        unused = np.sqrt(WEAK_VARIANCE if self.prior == "weak" else regression.g)
-        for number, subset in enumerate(distinct):
-            component, mine = regression.component(subset)[0], which.ravel() == number
-            variance[mine] = component.rate / rng.gamma(component.shape, size=mine.sum())
-            noise = rng.standard_normal((mine.sum(), len(subset)))
-            steps = np.where(subset, noise[:, subset] @ component.root.T, unused * noise)
-            weights[mine] = component.mean + np.sqrt(variance[mine, None]) * steps
-        level = rng.normal(
-            self._arrays["target"].mean(), np.sqrt(variance / regression.intercept_precision)
-        )
-        found = {
-            "included": chosen.astype(int),
-            "weights": weights,
-            "level": level,
-            "variance": variance,
-        }
-        variables = {
-            k: (
-                ("chain", "draw", "predictor")[: v.ndim + 1],
-                v.reshape(_CHAINS, _DRAWS, *v.shape[1:]),
-            )
-            for k, v in found.items()
-        }
-        posterior = xr.Dataset(
-            variables, {"predictor": self._names}, {"sampling_method": "collapsed Gibbs"}
-        )
-        return xr.DataTree.from_dict({"posterior": posterior})
+        return sample_collapsed(regression, self._arrays["target"].mean(), self._names, rng)
 
     def _effective_weights(self) -> Array:
         return self._drawn("weights") * (self._drawn("included") if self.select else 1)
 
     def _build_model(self) -> pm.Model:
-        """Weights are those of the standardised predictors, and `level` is the mean at their centre."""
-        design, target, regression = (
-            self._arrays["design"],
-            self._arrays["target"],
-            self._regression(),
-        )
-        with pm.Model(coords={"predictor": self._names}, model=None) as model:
-            used = (
-                pm.Bernoulli("included", 0.5, dims="predictor")
-                if self.select
-                else np.ones(design.shape[1])
-            )
-            if self.prior == "weak":
-                variance = pm.InverseGamma("variance", WEAK_SHAPE, regression.prior_rate)
-                spread = pt.sqrt(WEAK_VARIANCE * variance)
-                level, weights = (
-                    pm.Normal("level", target.mean(), spread),
-                    pm.Normal("weights", 0, spread, dims="predictor"),
-                )
-            else:
-                variance, level = pm.HalfFlat("variance"), pm.Flat("level")
-                pm.Potential("jeffreys", -pt.log(variance))
-            if self.prior == "flat":
-                weights = pm.Flat("weights", dims="predictor")
-            elif self.prior == "g":
-                # An unused weight touches no data, and keeps an independent prior of its own.
-                gram = used[:, None] * used[None, :] * (design.T @ design) + (1 - used) * np.eye(
-                    design.shape[1]
-                )
-                covariance = regression.g * variance * pt.linalg.inv(gram)
-                weights = pm.MvNormal(
-                    "weights", np.zeros(design.shape[1]), covariance, dims="predictor"
-                )
-            pm.Normal(
-                "target", level + design @ (used * weights), pt.sqrt(variance), observed=target
-            )
-        return model
+        design, target = self._arrays["design"], self._arrays["target"]
+        return build_model(self._regression(), design, target, self._names, select=self.select)
 
     def _mixture(self) -> tuple[Array, list[Component]]:
         """The rule's subsets, with their shares."""

@@ -42,11 +42,11 @@ class Forest:
         return [nodes[part] for part in tasks(self.work[nodes], _EDGES_PER_TASK)]
 
     def upwards(self, fill: Callable[[Array], None], description: str) -> None:
-        with self.progress(description, self.work.sum()) as advance:
+        with self.progress(description, int(self.work.sum())) as advance:
             for layer in reversed(self.layers):
                 parts = self.shares_of(layer)
                 for part, _ in zip(parts, in_threads(fill, parts, self.n_jobs)):
-                    advance(self.work[part].sum())
+                    advance(int(self.work[part].sum()))
 
 
 class Average:

@@ -1,6 +1,7 @@
 """Draws a tree sideways, so that long labels and many leaves never overlap."""
 
 import textwrap
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -26,7 +27,7 @@ def draw(root: Node, classes: tuple[str, ...], concentration: float, title: str)
         )
     figure = Figure()
     axes = figure.add_axes((0, 0, 1, 1))
-    style = {"size": _SIZE, "parse_math": False}
+    style: dict[str, Any] = {"size": _SIZE, "parse_math": False}
     ends: list[float] = []
 
     def place(node: Node, left: float) -> float:

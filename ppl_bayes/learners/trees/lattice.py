@@ -94,7 +94,9 @@ def build(
     cells, tallies = _Numbering(cost.nodes, len(grid.root)), _Numbering(cost.tallies, n_classes)
     children = np.empty(2 * cost.splits, np.int32)
     cells.numbers(grid.root[None])
-    tally, n_splits, ranks, done, filled = [], [], [], 0, 0
+    n_splits: list[Array] = []
+    ranks: list[Array] = []
+    tally, done, filled = [], 0, 0
     while len(level := cells.rows[done:]):
         is_last = len(n_splits) + 1 == depth
         splits, n_values = measure(grid, level)

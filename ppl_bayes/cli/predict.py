@@ -1,0 +1,74 @@
+"""``ppl-bayes predict``."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import ppl_bayes as pb
+from ppl_bayes.cli import output
+from ppl_bayes.files.atomic import require_writable
+from ppl_bayes.files.tables import read_table
+from ppl_bayes.learners.base import Classifier, Learner
+from ppl_bayes.learners.columns import as_text
+
+
+def run(
+    fit_file: Path,
+    path: Path,
+    rule: str | None,
+    loss_file: Path | None,
+    prob: float,
+    seed: int,
+    out: Path | None,
+    *,
+    header: bool,
+    as_json: bool,
+) -> str:
+    learner: Any = pb.load(fit_file)
+    if not isinstance(learner, Learner):
+        raise ValueError(f"{fit_file} is not a fit. Make one with `ppl-bayes fit`.")
+    require_writable([out], sparing=[fit_file, path, loss_file])
+    learner.set_params(rule=rule or learner.rule, random_state=seed)
+    table = read_table(path, header=header, notify=output.notice)
+    X = pd.DataFrame({
+        c.name: table.numbers(table.find(c.name)) if c.values is None else table.cells[table.find(c.name)]
+        for c in learner.columns_
+    })  # fmt: skip
+    rows = X if hasattr(learner, "feature_names_in_") else X.to_numpy(object, na_value=float("nan"))
+    if isinstance(learner, Classifier):
+        result = learner.decide(rows, loss=_loss(loss_file, learner) if loss_file else None)
+    elif loss_file:
+        raise ValueError("--loss is for classes, and this fit is a regression.")
+    else:
+        regressor: Any = learner
+        lower, upper = regressor.predict_interval(rows, prob=prob).T
+        result = pd.DataFrame(
+            {
+                "draw" if learner.rule == "gibbs" else "mean": regressor.predict(rows),
+                "lower": lower,
+                "upper": upper,
+            }
+        )
+    if out:
+        output.write_csv(result, out)
+    if as_json:
+        return output.as_json({"rule": learner.rule, "predictions": result})
+    return (
+        f"{len(result):,} prediction(s) are in {out}" if out else output.as_csv(result).rstrip("\n")
+    )
+
+
+def _loss(path: Path, learner: Classifier) -> pd.DataFrame:
+    """The first column names the true classes, and the header the predicted ones."""
+    table, known = (
+        read_table(path, header=True, notify=output.notice),
+        {as_text(x).casefold(): as_text(x) for x in learner.classes_.tolist()},
+    )
+    first, *others = table.cells.columns
+    loss = pd.DataFrame({name: table.numbers(name).astype(float) for name in others}).set_axis(
+        table.cells[first].fillna("")
+    )
+    return loss.rename(
+        index=lambda x: known.get(x.casefold(), x), columns=lambda x: known.get(x.casefold(), x)
+    )

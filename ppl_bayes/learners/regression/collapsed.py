@@ -1,0 +1,45 @@
+"""Draws of a regression over subsets: the subset by a Gibbs sampler, and the rest given it."""
+
+import numpy as np
+import xarray as xr
+
+from ppl_bayes.learners.regression import subsets
+from ppl_bayes.learners.regression.conjugate import WEAK_VARIANCE, Regression
+
+_CHAINS, _DRAWS = 4, 1000
+
+
+def sample_collapsed(
+    regression: Regression, target_mean: float, names: list[str], rng: np.random.Generator
+) -> xr.DataTree:
+    chosen = np.vstack(
+        [
+            subsets.sample_subsets(regression.matrix(), regression.score, _DRAWS, rng)
+            for _ in range(_CHAINS)
+        ]
+    )
+    distinct, which = np.unique(chosen, axis=0, return_inverse=True)
+    variance, weights = np.empty(len(chosen)), np.empty(chosen.shape)
+    unused = np.sqrt(WEAK_VARIANCE if regression.prior == "weak" else regression.g)
+    for number, subset in enumerate(distinct):
+        component, mine = regression.component(subset)[0], which.ravel() == number
+        variance[mine] = component.rate / rng.gamma(component.shape, size=mine.sum())
+        noise = rng.standard_normal((mine.sum(), len(subset)))
+        steps = np.where(subset, noise[:, subset] @ component.root.T, unused * noise)
+        weights[mine] = component.mean + np.sqrt(variance[mine, None]) * steps
+    level = rng.normal(target_mean, np.sqrt(variance / regression.intercept_precision))
+    found = {
+        "included": chosen.astype(int),
+        "weights": weights,
+        "level": level,
+        "variance": variance,
+    }
+    variables = {
+        k: (
+            ("chain", "draw", "predictor")[: v.ndim + 1],
+            v.reshape(_CHAINS, _DRAWS, *v.shape[1:]),
+        )
+        for k, v in found.items()
+    }
+    posterior = xr.Dataset(variables, {"predictor": names}, {"sampling_method": "collapsed Gibbs"})
+    return xr.DataTree.from_dict({"posterior": posterior})
