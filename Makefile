@@ -4,7 +4,7 @@ BIN := .venv/bin
 # uv finds pyenv's interpreters only when their own folders are on PATH.
 PYENV := $(subst $() ,,$(addsuffix :,$(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.1[2-9]*/bin)))
 
-.PHONY: reproduce test lint wheel bench experiments
+.PHONY: reproduce test lint wheel reference bench experiments
 
 reproduce: .venv/installed
 	$(BIN)/ppl-bayes reproduce --out results
@@ -25,6 +25,9 @@ wheel: .venv/installed
 	$(UV) venv --quiet --python $(BIN)/python "$$place/env"; \
 	$(UV) pip install --quiet --compile-bytecode --python "$$place/env" --constraint constraints.txt "$$place"/*.whl; \
 	cd "$$place" && env/bin/ppl-bayes reproduce cancer_test --out report
+
+reference: .venv/installed
+	$(BIN)/python docs/write_reference.py
 
 bench: .venv/installed
 	set -e; for script in benchmarks/[a-z]*.py; do $(BIN)/python $$script; done

@@ -3,10 +3,12 @@
 import importlib.util
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,21 +48,28 @@ def peak_megabytes() -> float:
 def in_fresh_process(
     function: Callable[..., Any], *args: Any, limit: float | None = None, **environment: str
 ) -> Any:
-    """Call a function of the running script anew. Returns its JSON result and the peak MB, or None."""
+    """Call a function of the running script anew. Returns its result and peak MB, or None if late."""
     script = Path(sys.argv[0]).resolve()
     code = (
         f"import json, sys; sys.path.insert(0, {str(script.parent)!r}); import _common, {script.stem}; "
         f"result = {script.stem}.{function.__name__}(*{args!r}); "
         "print(); print(json.dumps([result, _common.peak_megabytes()]))"
     )
-    try:
-        done = subprocess.run(
-            [sys.executable, "-c", code],
-            capture_output=True,
-            text=True,
-            timeout=limit,
-            env=os.environ | environment,
-        )
-    except subprocess.TimeoutExpired:
-        return None
-    return json.loads(done.stdout.splitlines()[-1]) if done.returncode == 0 else None
+    with subprocess.Popen(
+        [sys.executable, "-c", code],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+        env=os.environ | environment,
+        start_new_session=True,
+    ) as process:
+        try:
+            printed, _ = process.communicate(timeout=limit)
+        except subprocess.TimeoutExpired:
+            return None
+        finally:
+            with suppress(ProcessLookupError):  # its workers would slow every later timing
+                os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode:
+        raise RuntimeError(f"{function.__name__}{args} failed with status {process.returncode}.")
+    return json.loads(printed.splitlines()[-1])

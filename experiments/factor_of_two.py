@@ -9,7 +9,7 @@ import itertools
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from _study import GREY, RULE_COLOURS, Finding, Rows, Study, curve, launch, panels, ratio_and_error
+from _study import RULE_COLOURS, Finding, Rows, Study, curve, launch, panels, ratio_and_error
 
 import ppl_bayes as pb
 
@@ -23,7 +23,7 @@ def set_up(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     x = np.arange(N_INSTANCES)
     if name == "thresholds":
         cuts = np.arange(N_INSTANCES + 1)
-        return 1.0 * (x >= cuts[:, None]), cuts + 1.0, cuts + 1.0
+        return 1.0 * (x >= cuts[:, None]), cuts[::-1] + 1.0, cuts[::-1] + 1.0
     if name == "intervals":
         low, high = np.triu_indices(N_INSTANCES)
         size = high - low + 1.0
@@ -85,9 +85,10 @@ def main(study: Study) -> None:
         ratio, error = ratio_and_error(totals["Gibbs"], totals["optimal"])
         findings.append(Finding(f"Gibbs / optimal error, {name}", ratio, error, *claim))
         for rule, colour in RULE_COLOURS.items():
-            curve(axes, rows[rows["rule"] == rule], "examples", "error", color=colour, label=rule)
+            style = {"color": colour, "label": rule, "linewidth": 4 if rule == "Gibbs" else 1.3}
+            curve(axes, rows[rows["rule"] == rule], "examples", "error", **style)
         bound = 2 * rows[rows["rule"] == "optimal"].groupby("examples")["error"].mean()
-        axes.plot(bound, "--", color=GREY, label="twice optimal")
+        axes.plot(bound, "k--", label="twice optimal")
         axes.set(title=f"{'Holds' if name in HOLDS else 'Breaks'}: {name}", ylim=(0, None))
     grid[0].legend(frameon=False)
     figure.supxlabel("training examples", size="medium")

@@ -14,3 +14,4 @@ from .posterior import Hypothesis as Hypothesis
 from .posterior import Posterior as Posterior
 from .sampling.front import sample as sample
 from .scenarios.catalogue import load_scenario as load_scenario
+from .scenarios.scenario import Scenario as Scenario

@@ -109,6 +109,7 @@ class Hypothesis(Mapping[str, Any]):
 
     @property
     def tied(self) -> bool:
+        """Whether another state has the same score."""
         return self.n_ties != 1
 
     def __getitem__(self, name: str) -> Any:

@@ -234,3 +234,17 @@ def test_a_tree_fit_is_checked_drawn_and_used(tmp_path):
     assert found["p_yes"].tolist() == pytest.approx(expected.predict_proba(rows)[:, 1], abs=1e-6)
     assert "--max-depth takes" in fit(table, "--max-depth", "deep", learner="tree").stderr
     assert "--max-depth does not apply" in fit(table, "--max-depth", 2).stderr
+
+
+def test_few_whole_numbers_can_be_declared_numeric(tmp_path):
+    table = saved(tmp_path, "age,flowered\n" + "".join(f"{n},{n > 4}\n" for n in [*range(9)] * 3))
+    assert "age <= 4.5" not in fit(table, learner="tree").stdout
+    assert "age <= 4.5" in fit(table, "--numeric", "Age", learner="tree").stdout
+    found = json.loads(
+        run(
+            "predict", tmp_path / "fit.nc", saved(tmp_path, "age\n40\n", "new.csv"), "--json"
+        ).stdout
+    )
+    assert found["predictions"][0]["p_True"] > 0.95
+    assert "cannot be numbers" in fit(table, "--numeric", "age", learner="concept").stderr
+    assert "both" in fit(table, "--numeric", "age", "--categorical", "age").stderr

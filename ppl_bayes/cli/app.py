@@ -172,6 +172,10 @@ def fit(
     categorical: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Read these as categories.")
     ] = None,
+    numeric: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Read these as numbers, however few values they have."),
+    ] = None,
     values: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN=a,b,c", help="All of a column's possible values."),
@@ -184,6 +188,7 @@ def fit(
     rule: Rule = Rules.optimal,
     inference: Annotated[Inference, typer.Option()] = Inference.auto,
     seed: Seed = 1,
+    jobs: Jobs = -1,
     as_json: Json = False,
     space: Annotated[
         str | None,
@@ -227,12 +232,13 @@ def fit(
     bins: Annotated[
         int | None, _learners("tree: the most bins of a numeric column. By default 12.")
     ] = None,
-    jobs: Annotated[int | None, _learners("tree: cores to use. By default, all.")] = None,
 ) -> None:
     """Learn from a table, and save the fit."""
     from ppl_bayes.cli.fit import Reading, run
 
-    reading = Reading(target, ignore or [], categorical or [], values or [], not no_header)
+    reading = Reading(
+        target, ignore or [], categorical or [], numeric or [], values or [], not no_header
+    )
     options: dict[str, Any] = {
         "rule": rule.value,
         "inference": inference.value,

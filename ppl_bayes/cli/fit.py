@@ -32,6 +32,7 @@ class Reading:
     target: str
     ignore: list[str]
     categorical: list[str]
+    numeric: list[str]
     values: list[str]
     header: bool
 
@@ -60,9 +61,12 @@ def _training_data(
 ) -> tuple[pd.DataFrame, pd.Series, dict[str, Any]]:
     target, ignored = table.find(reading.target), _named(table, reading.ignore)
     declared, categorical = _declared(table, reading.values), _named(table, reading.categorical)
+    numeric = _named(table, reading.numeric)
+    if both := [name for name in numeric if name in (*categorical, *declared)]:
+        raise ValueError(f"`{both[0]}` cannot be both --numeric and a column of named values.")
     if target in ignored:
         raise ValueError(f"`{target}` is the target, so it cannot be ignored.")
-    for name in table.identifiers({target, *ignored, *categorical, *declared}):
+    for name in table.identifiers({target, *ignored, *categorical, *numeric, *declared}):
         output.notice(
             f"`{name}` differs in every row, so it is left out as an id. --categorical would keep it."
         )
@@ -72,7 +76,7 @@ def _training_data(
         ignored.append(name)
 
     def read(name: str) -> pd.Series:
-        if name == target and numeric_target:
+        if name in numeric or (name == target and numeric_target):
             return table.numbers(name)
         return table.words(name) if name in categorical or name in declared else table.typed(name)
 
@@ -94,9 +98,10 @@ def _training_data(
     if target in declared and not numeric_target:
         classes = Column(target, tuple(declared[target]), declared=True).widened(y)
         y = pd.Series(pd.Categorical.from_codes(classes.codes(y), declared[target]), y.index)
-    categories = {
+    categories: dict[str, Any] = {
         name: sorted(X[name].dropna().unique().tolist()) for name in categorical if name in X
     }
+    categories |= {name: "numbers" for name in numeric if name in X}
     return X, y, categories | {name: values for name, values in declared.items() if name in X}
 
 
@@ -113,9 +118,7 @@ def _learner(name: str, options: dict[str, Any]) -> Any:
                 raise ValueError(f"--{key} does not apply to --space {space}.")
             given["space"] = replace(NAMED[space], **{key: given.pop(key)})  # type: ignore[type-var]
     if foreign := [key for key in given if key not in learner.get_params()]:
-        raise ValueError(
-            f"--{foreign[0].removeprefix('n_').replace('_', '-')} does not apply to --learner {name}."
-        )
+        raise ValueError(f"--{foreign[0].replace('_', '-')} does not apply to --learner {name}.")
     if "prior" in given:
         given["prior"] = given["prior"].replace("-", "_")
     if "hidden" in given:

@@ -48,7 +48,8 @@ def exact_posterior(
     max_states : int
         The most states to enumerate, or table entries to hold in an elimination.
     n_jobs : int
-        Threads for enumeration; -1 uses all cores. The result does not depend on it.
+        Workers for enumeration; -1 is all. They follow ``joblib.parallel_config``, and by default
+        are threads. The result depends on neither.
     progressbar : bool
         Whether a long enumeration shows its progress.
 

@@ -13,11 +13,11 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor import TensorType
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomGeneratorType
 
 from ppl_bayes.graph.interpreter import evaluate
+from ppl_bayes.graph.lowering import lowered
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.runtime import listing
 
@@ -39,7 +39,7 @@ class Snapshot:
     """Graphs are never changed in place, so keeping them and a copy of the data is enough."""
 
     def __init__(self, model: pm.Model | None) -> None:
-        model = resolve_model(model)
+        model = lowered(resolve_model(model))
         self.free = list(model.free_RVs)
         self.observed = list(model.observed_RVs)
         self.potentials = list(model.potentials)
@@ -50,12 +50,6 @@ class Snapshot:
         self.transforms = {rv: model.rvs_to_transforms[rv] for rv in self.free}
         if not self.free:
             raise ValueError("The model has no free variable, so there is nothing to infer.")
-        for rv in self.free + self.observed:
-            if not isinstance(rv.type, TensorType):
-                raise ValueError(
-                    f"`{rv.name}` is a `pymc.dims` variable, which is not supported. "
-                    "Use the distribution from `pymc` itself, with `dims=`."
-                )
         self.values = {rv: rv.type(name=rv.name) for rv in self.free}
         self.values |= {rv: model.rvs_to_values[rv] for rv in self.observed}
         self.log_densities = dict(zip(self.values, self._log_densities()))

@@ -45,6 +45,8 @@ class Learner(BaseEstimator, ABC):
     rule: str
     random_state: Any
     categories: Any
+    n_jobs: int
+    progressbar: bool
     _numbers: ClassVar[Numbers] = "all"
     _sampler: ClassVar[str] = "tempered"
     _derived: ClassVar[tuple[str, ...]] = ("model_", "posterior_")  # cached, and never stored
@@ -153,7 +155,7 @@ class Learner(BaseEstimator, ABC):
     @cached_property
     def posterior_(self) -> pb.Posterior:
         """``exact_posterior(model_)``, which owes nothing to the learner's own solver."""
-        return pb.exact_posterior(self.model_)
+        return pb.exact_posterior(self.model_, n_jobs=self.n_jobs, progressbar=self.progressbar)
 
     @cached_property
     def draws_(self) -> xr.DataTree:
@@ -165,7 +167,9 @@ class Learner(BaseEstimator, ABC):
             self.model_,
             method=self._sampler,
             random_seed=int(self._arrays["seed"]),
-            progressbar=self._sampler == "tempered",
+            n_jobs=self.n_jobs,
+            # PyMC's own bar draws itself even where nobody watches.
+            progressbar=self.progressbar and self._sampler == "tempered",
         )
 
     def _drawn(self, name: str) -> Array:

@@ -104,7 +104,7 @@ def _distinct(series: pd.Series) -> tuple[Any, ...]:
 
 
 def read_columns(frame: pd.DataFrame, categories: Any, numbers: Numbers) -> list[Column]:
-    """``categories`` maps names or positions to values, or lists every column's values or None."""
+    """``categories`` maps names or positions to values or "numbers", or lists one of those or None."""
     if not isinstance(categories, Mapping):
         if categories is not None and len(categories) != frame.shape[1]:
             raise ValueError(
@@ -126,6 +126,16 @@ def read_columns(frame: pd.DataFrame, categories: Any, numbers: Numbers) -> list
 def _read_column(
     name: str, series: pd.Series, declared: Sequence[Any] | None, numbers: Numbers
 ) -> Column:
+    if isinstance(declared, str):
+        if declared != "numbers":
+            raise ValueError(
+                f'`{name}` must be declared as a list of values, or "numbers"; not {declared!r}.'
+            )
+        if numbers == "none":
+            raise ValueError(
+                f"This learner reads every column as values, so `{name}` cannot be numbers."
+            )
+        return Column(name, None)
     if declared is None and isinstance(series.dtype, pd.CategoricalDtype):
         declared = list(series.cat.categories)
     if declared is not None:

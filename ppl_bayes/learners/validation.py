@@ -24,9 +24,9 @@ class Validation:
 
 
 def cross_validate(fitted: Learner, X: pd.DataFrame, y: pd.Series, seed: int) -> Validation:
-    # A value that one fold lacks is still a possible value.
+    # A value that one fold lacks is still a possible value, and numbers stay numbers.
     learner = clone(fitted).set_params(
-        categories={c.name: c.values for c in fitted.columns_ if c.values}
+        categories={c.name: c.values or "numbers" for c in fitted.columns_}
     )
     classes = fitted.classes_ if isinstance(fitted, Classifier) else None
     stratified = classes is not None and y.value_counts().loc[lambda n: n > 0].min() >= FOLDS

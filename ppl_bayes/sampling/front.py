@@ -127,7 +127,10 @@ def _nuts(
     engine: Engine, starts: Array, rng: np.random.Generator, options: dict[str, Any]
 ) -> xr.DataTree:
     density = engine.coordinates.density
-    points = [density.point_of(state) for state in engine.coordinates.to_natural(starts.T).T]
+    points = [
+        {rv.name: value for rv, value in density.point_of(state).items()}
+        for state in engine.coordinates.to_natural(starts.T).T
+    ]
     # PyMC would switch to nutpie wherever that is installed, and a seed would then give other draws.
     draws = pm.sample(
         nuts_sampler="pymc", init="adapt_diag", initvals=points, random_seed=rng, **options

@@ -45,7 +45,7 @@ class ConceptClassifier(Classifier):
         The class that concepts describe. By default one such as "yes" or 1, or else the last.
         If every example has it, they are taken as noise-free draws from the concept, and smaller
         concepts gain by the size principle.
-    categories, inference, rule, random_state
+    categories, inference, rule, random_state, n_jobs, progressbar
         As for every learner. "auto" is exact if the space can be walked in about half a minute.
 
     Examples
@@ -70,6 +70,8 @@ class ConceptClassifier(Classifier):
         inference: str = "auto",
         rule: str = "optimal",
         random_state: Any = None,
+        n_jobs: int = -1,
+        progressbar: bool = True,
     ) -> None:
         self.space = space
         self.noise = noise
@@ -79,6 +81,8 @@ class ConceptClassifier(Classifier):
         self.inference = inference
         self.rule = rule
         self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.progressbar = progressbar
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

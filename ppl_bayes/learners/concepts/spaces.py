@@ -57,7 +57,7 @@ def _value_slot(place: int, column: Column, codes: Sequence[int], *, negated: bo
     return Slot(column.name, words, passes, bits, np.where(wanted == -9, 1, share))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Conjunctions(Space):
     """Each attribute has one required value or is free; and the empty concept.
 

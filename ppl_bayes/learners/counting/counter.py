@@ -47,12 +47,16 @@ class Counter(Classifier):
         inference: str = "auto",
         rule: str = "optimal",
         random_state: Any = None,
+        n_jobs: int = -1,
+        progressbar: bool = True,
     ) -> None:
         self.concentration = concentration
         self.categories = categories
         self.inference = inference
         self.rule = rule
         self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.progressbar = progressbar
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

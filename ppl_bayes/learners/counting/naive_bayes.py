@@ -73,7 +73,8 @@ class NaiveBayesClassifier(Counter):
     inference : {"auto", "exact", "mcmc"}
     rule : {"optimal", "gibbs", "map", "ml"}
         "ml" plugs in the observed frequencies.
-    random_state : int, optional
+    random_state, n_jobs, progressbar
+        As for every learner.
 
     Examples
     --------

@@ -34,7 +34,7 @@ class ProbabilityClassifier(Classifier):
         most three weights.
     rule : {"optimal", "gibbs", "map", "ml"}
         "ml" minimises the cross-entropy, and raises if the classes are separated so that nothing does.
-    categories, random_state
+    categories, random_state, n_jobs, progressbar
         As for every learner. Categories become indicators.
 
     Examples
@@ -54,12 +54,16 @@ class ProbabilityClassifier(Classifier):
         inference: str = "auto",
         rule: str = "optimal",
         random_state: Any = None,
+        n_jobs: int = -1,
+        progressbar: bool = True,
     ) -> None:
         self.hidden = hidden
         self.categories = categories
         self.inference = inference
         self.rule = rule
         self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.progressbar = progressbar
 
     @property
     def _sds(self) -> list[Array]:
@@ -86,6 +90,7 @@ class ProbabilityClassifier(Classifier):
         self._arrays.update(design=design, classes=classes, centre=centre, scale=scale)
         if self.inference == "exact":
             self._arrays["log_evidence"] = np.array(self.posterior_.log_evidence)
+            self._arrays["error"] = np.array(self.posterior_.error)
         elif self.inference == "auto":
             self.inference_ = "optimisation" if self.rule in ("map", "ml") else "mcmc"
         if self.rule in ("map", "ml"):
@@ -171,6 +176,7 @@ class ProbabilityClassifier(Classifier):
 
     @property
     def intercept_(self) -> Array:
+        """Log odds against the first class where every input is zero."""
         return self._linear_weights()[0] - self.coef_ @ self._arrays["centre"]
 
     def _describe(self) -> list[str]:
@@ -180,6 +186,8 @@ class ProbabilityClassifier(Classifier):
             lines.append(
                 f"NUTS made {len(self._drawn('layer_1')):,} draws, with {divergent} divergent transition(s)."
             )
+        if "error" in self._arrays:
+            lines.append(f"By quadrature, with an estimated error of {self._arrays['error']:.1g}.")
         if self.hidden:
             count = sum(each.size for each in self._sds)
             return [

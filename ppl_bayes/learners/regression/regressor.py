@@ -39,7 +39,7 @@ class GaussianRegressor(RegressorMixin, Learner):
         exact up to 22 predictors, and by MCMC beyond.
     g : float, optional
         By default, the number of rows.
-    categories, inference, rule, random_state
+    categories, inference, rule, random_state, n_jobs, progressbar
         As for every learner. Categories become indicators. "map" uses the best subset, and "ml" is
         least squares on all predictors.
 
@@ -60,6 +60,8 @@ class GaussianRegressor(RegressorMixin, Learner):
         inference: str = "auto",
         rule: str = "optimal",
         random_state: Any = None,
+        n_jobs: int = -1,
+        progressbar: bool = True,
     ) -> None:
         self.prior = prior
         self.select = select
@@ -68,6 +70,8 @@ class GaussianRegressor(RegressorMixin, Learner):
         self.inference = inference
         self.rule = rule
         self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.progressbar = progressbar
 
     def _regression(self, prior: str | None = None) -> Regression:
         n_rows = int(self._arrays["n_rows"])
@@ -210,6 +214,7 @@ class GaussianRegressor(RegressorMixin, Learner):
 
     @property
     def intercept_(self) -> float:
+        """The rule's mean where every predictor is zero."""
         return float(-self.coef_ @ self._arrays["centre"] + self._arrays["target"].mean())
 
     @property

@@ -104,7 +104,7 @@ def choose_depth(
         if not needs(deepest + 1).fits:
             break
         deepest += 1
-    if deepest == wanted or (wanted == "auto" and deepest):
+    if (deepest == wanted or (wanted == "auto" and deepest)) and needs(deepest).fits:
         return deepest
     needed = needs(None) if unlimited and deepest else needs(deepest + 1)
     advice = f"max_depth={deepest} fits; or use" if deepest else "Use"

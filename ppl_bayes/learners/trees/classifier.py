@@ -43,11 +43,8 @@ class TreeClassifier(Classifier):
     bins : int
         The most bins of a numeric column, at its quantiles. A column of at most 20 whole numbers is
         categorical.
-    categories, inference, rule, random_state
+    categories, inference, rule, random_state, n_jobs, progressbar
         As for every learner. "mcmc" needs a ``max_depth`` of at most 4.
-    n_jobs : int
-        Cores to use; -1 is all. Results do not depend on it.
-    progressbar : bool
 
     Examples
     --------
