@@ -3,13 +3,13 @@
 import hashlib
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import joblib
 import numpy as np
 import pandas as pd
@@ -29,7 +29,8 @@ _PACKAGES = (
     "pandas",
 )
 
-type Rows = list[dict[str, Any]]
+# Not a `type` statement, which is pickled by the name of this module.
+Rows = list[dict[str, Any]]
 
 
 def versions() -> dict[str, str]:
@@ -54,21 +55,6 @@ def _code(function: Callable[..., Any]) -> str:
     return _digest(function.__name__, versions(), [path.read_text("utf-8") for path in files])
 
 
-@contextmanager
-def _workers(scheduler: str | None) -> Iterator[None]:
-    if scheduler is None:
-        yield
-        return
-    try:
-        from distributed import Client
-
-        client = Client(scheduler, timeout=10)
-    except ImportError:
-        raise ValueError("--scheduler needs Dask: pip install 'ppl-bayes[dask]'") from None
-    with client, joblib.parallel_config(backend="dask"):
-        yield
-
-
 def run_replicates(
     function: Callable[..., Rows],
     settings: Sequence[Mapping[str, Any]],
@@ -91,7 +77,6 @@ def run_replicates(
     streams = [_digest(seed, function.__name__, setting, number) for setting, number in tasks]
     paths = [store / f"{_digest(shared, stream)[:32]}.json" for stream in streams]
 
-    # Local, so that it is sent whole to workers that do not have this folder.
     def replicate(place: int, stream: str, setting: Mapping[str, Any]) -> tuple[int, str]:
         with threadpool_limits(1):  # a sum's last digits can depend on the number of threads
             rows = function(np.random.default_rng(int(stream, 16)), **setting, **data)
@@ -105,7 +90,9 @@ def run_replicates(
     # No arguments: Dask would store large ones on one worker, and lose them with it.
     calls = [joblib.delayed(partial(replicate, i, streams[i], tasks[i][0]))() for i in pending]
     if calls:
-        with _workers(scheduler):
+        for name in {"_runner", "_study"} & set(sys.modules):  # a cluster does not have this folder
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+        with pb.use_cluster(scheduler):
             pool = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)
             for done, (place, text) in enumerate(pool(calls), 1):
                 write_whole(paths[place], text.encode())

@@ -1,5 +1,6 @@
 from .checking.report import Report as Report
 from .checking.verdict import check_draws as check_draws
+from .cluster import use_cluster as use_cluster
 from .decisions.prediction import Prediction as Prediction
 from .decisions.rules import predict as predict
 from .decisions.thresholds import Threshold as Threshold

@@ -20,18 +20,17 @@ from typer.testing import CliRunner
 
 import ppl_bayes as pb
 from ppl_bayes.cli.app import app
-from ppl_bayes.cli.cluster import using_cluster
 
 ROOT = Path(__file__).parents[1]
 STUDY = """
 import os, time
 from pathlib import Path
-from _study import Finding, launch, mean_and_error, panels
+from _study import Finding, Rows, launch, mean_and_error, panels
 
-def throw(rng, sides, offset):
+def throw(rng, sides, offset) -> Rows:
     (Path({log!r}) / f"{{os.getpid()}}-{{time.time_ns()}}").touch()
     time.sleep({pause})
-    return [{{"value": rng.integers(sides) + rng.random() + offset}}]
+    return [{{"value": mean_and_error(sides * rng.random(3))[0] + offset}}]
 
 def main(study):
     offset = float(study.file("offset").read_text()) if study.options.data else 0
@@ -146,7 +145,7 @@ def test_chains_and_shards_do_not_depend_on_where_they_run(cluster):
         return [exact.log_evidence, exact.marginal("bits"), drawn[0]["size"], drawn[1]["dice"]]
 
     expected = results(1)
-    with using_cluster(cluster.address):
+    with pb.use_cluster(cluster.address):
         remote = results(-1)
     with parallel_config(backend="loky"):
         on_processes = results(2)

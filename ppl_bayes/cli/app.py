@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ppl_bayes.cli.cluster import using_cluster
+from ppl_bayes.cluster import use_cluster
 
 app = typer.Typer(
     help="Exact posteriors of PyMC models, draws that are right, and a verdict on any draws.",
@@ -78,7 +78,7 @@ def _working() -> Iterator[None]:
 
 
 def _finish(work: Callable[[], tuple[str, str]], scheduler: str | None = None) -> None:
-    with _working(), using_cluster(scheduler):
+    with _working(), use_cluster(scheduler):
         text, verdict = work()
     print(text)
     raise typer.Exit(_STATUS[verdict])
