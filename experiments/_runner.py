@@ -93,7 +93,9 @@ def run_replicates(
         for name in {"_runner", "_study"} & set(sys.modules):  # a cluster does not have this folder
             cloudpickle.register_pickle_by_value(sys.modules[name])
         with pb.use_cluster(scheduler):
-            pool = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1)
+            pool = joblib.Parallel(
+                jobs, return_as="generator_unordered", batch_size=1, pre_dispatch="all"
+            )
             for done, (place, text) in enumerate(pool(calls), 1):
                 write_whole(paths[place], text.encode())
                 if sys.stderr.isatty():

@@ -48,7 +48,7 @@ def learn(rng: np.random.Generator, problem: int) -> Rows:
 
 
 def main(study: Study) -> None:
-    table = study.run(learn, [{"problem": n} for n in (1, 2, 3)], 2 if study.quick else 20)
+    table = study.run(learn, [{"problem": n} for n in (1, 2, 3)], 2 if study.quick else 40)
     figure, grid = panels(1, 3, sharey=True)
     findings = []
     for axes, ((n,), rows) in zip(grid, table.groupby(["problem"])):

@@ -45,7 +45,8 @@ class Column:
                     f"`{self.name}` holds numbers, but row {words.index[0]} has {words.iloc[0]!r}."
                 )
             series = parsed
-        found = series.to_numpy(float, na_value=np.nan)
+        # A column of a row-major array is slow to read, so read it only once.
+        found = np.ascontiguousarray(series.to_numpy(float, na_value=np.nan))
         if np.isinf(found).any():
             raise ValueError(
                 f"`{self.name}` is infinite (inf) in row {series.index[np.isinf(found).argmax()]}."

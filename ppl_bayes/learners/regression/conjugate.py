@@ -7,6 +7,7 @@ from scipy import linalg
 from scipy.special import gammaln
 
 from ppl_bayes.graph.ops import Array
+from ppl_bayes.runtime import single_threaded_blas
 
 # The weak prior: each standardised weight, and the intercept, has this variance in units of the
 # noise's, and the noise variance is InverseGamma(1, this share of the target's variance).
@@ -75,3 +76,14 @@ class Regression:
             self.n_rows * np.log(2 * np.pi) + np.log(WEAK_VARIANCE * self.intercept_precision)
         ) / 2
         return fit + constant - (log_dets + sizes * np.log(WEAK_VARIANCE)) / 2
+
+
+def triangular_factor(design: Array, target: Array) -> Array:
+    """The square R of the QR of ``[design, target]``, from blocks of rows that stay in the cache."""
+    width = design.shape[1] + 1
+    factor, step = np.zeros((width, width)), max(2**16 // width, 8 * width)
+    with single_threaded_blas():
+        for start in range(0, len(design), step):
+            block = np.column_stack([design[start : start + step], target[start : start + step]])
+            factor = np.linalg.qr(np.vstack([block, factor]), mode="r")
+    return factor

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from scipy import linalg, stats
+from scipy import stats
 from scipy.special import logsumexp, softmax
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
@@ -18,7 +18,7 @@ from ppl_bayes.learners.base import Learner
 from ppl_bayes.learners.design_matrix import design_matrix, predictor_names, standardise
 from ppl_bayes.learners.regression import subsets
 from ppl_bayes.learners.regression.collapsed import sample_collapsed
-from ppl_bayes.learners.regression.conjugate import Component, Regression
+from ppl_bayes.learners.regression.conjugate import Component, Regression, triangular_factor
 from ppl_bayes.learners.regression.model import build_model
 from ppl_bayes.runtime import require_choice, require_probability
 
@@ -97,10 +97,7 @@ class GaussianRegressor(RegressorMixin, Learner):
             ) from None
         design, arrays = design_matrix(self.columns_, cells), self._arrays
         centre, scale = standardise(design)
-        both = np.empty((len(design), design.shape[1] + 1), order="F")
-        both[:, :-1], both[:, -1] = design, target - target.mean()
-        factor = linalg.qr(both, overwrite_a=True, mode="raw", check_finite=False)[1]
-        factor = np.pad(factor, ((0, both.shape[1] - len(factor)), (0, 0)))
+        factor = triangular_factor(design, target - target.mean())
         arrays.update(
             design=design,
             target=target,
