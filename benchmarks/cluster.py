@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import dask
 from _common import timed
 from distributed import LocalCluster
 
@@ -19,17 +20,27 @@ def run(*options: str) -> tuple[float, str]:
         return seconds, Path(out, STUDY.stem, "table.csv").read_text()
 
 
+def on_processes(n_workers: int) -> tuple[float, str]:
+    run("--quick", "--jobs", "1")  # fills the compile cache
+    return run("--jobs", str(n_workers))
+
+
 def on_cluster(n_workers: int) -> tuple[float, str]:
+    """A cluster that is already in use. Its scheduler shares these cores, so its profiler is off."""
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=n_workers, **options) as cluster:
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),
+        LocalCluster(n_workers=n_workers, **options) as cluster,
+    ):
+        run("--quick", "--scheduler", cluster.scheduler_address)
         return run("--scheduler", cluster.scheduler_address)
 
 
 if __name__ == "__main__":
-    run("--quick", "--jobs", "1")  # fills the compile cache
-    runs = {"joblib": [run("--jobs", n) for n in "12"], "Dask": [on_cluster(n) for n in (1, 2)]}
+    ways, tables = {"joblib": on_processes, "Dask": on_cluster}, set()
     print("| Workers | One, s | Two, s | Ratio |")
-    for name, ((one, _), (two, _)) in runs.items():
-        print(f"| {name} | {one:.0f} | {two:.0f} | {one / two:.2f} |")
-    tables = {table for pair in runs.values() for _, table in pair}
-    print("The four tables are identical." if len(tables) == 1 else "The tables DIFFER.")
+    for name in sys.argv[1:] or ways:
+        (one, first), (two, second) = map(ways[name], (1, 2))
+        tables |= {first, second}
+        print(f"| {name} | {one:.0f} | {two:.0f} | {one / two:.2f} |", flush=True)
+    print("The tables are identical." if len(tables) == 1 else "The tables DIFFER.")

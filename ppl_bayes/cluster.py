@@ -27,7 +27,11 @@ def use_cluster(address: str | None) -> Iterator[None]:
         raise ValueError(
             "A cluster needs Dask. Install ppl-bayes with its extra, [dask]."
         ) from None
-    with Client(address, timeout=10) as client, parallel_config(backend="dask"):
+    try:
+        client = Client(address, timeout=10)
+    except (ValueError, OSError) as error:
+        raise OSError(f"No Dask scheduler answers at {address!r}: {error}") from None
+    with client, parallel_config(backend="dask"):
         ask = partial(version, "ppl-bayes")
         try:
             found = {client.run_on_scheduler(ask), *client.run(ask).values()}

@@ -67,6 +67,11 @@ def require_count(name: str, value: object, minimum: int = 1) -> None:
         raise ValueError(f"`{name}` must be a whole number of at least {minimum}, not {value!r}.")
 
 
+def require_jobs(n_jobs: object) -> None:
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"`n_jobs` must be a number of workers, or -1 for all; not {n_jobs!r}.")
+
+
 def require_probability(name: str, value: object) -> None:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
         raise ValueError(f"`{name}` must lie between 0 and 1, not {value!r}.")

@@ -191,3 +191,14 @@ def test_draws_that_round_onto_a_bound_agree(rng):
     draws = rng.beta(10.1, 0.1, (4, 1000, 2))
     assert (draws == 1).any()
     assert pb.check_draws(as_draws(p=draws), exact, **STRICT).verdict == "agrees"
+
+
+def test_only_exact_values_are_shown_as_exact(seed):
+    with pm.Model() as model:
+        pm.Bernoulli("coins", 0.3, shape=2)
+    report = pb.check_draws(pb.exact_posterior(model).sample(random_seed=seed), model)
+    estimated = report.table["exact_se"] > 0
+    assert estimated.tolist() == report.table.index.str.startswith("joint").tolist()
+    assert str(report).count("~0.") + str(report).count("~1") == estimated.sum() == 3
+    pair = report.table.loc["joint: dependence"]
+    assert abs(pair["exact"] - (0.3**2 + 0.7**2)) < 4 * pair["exact_se"] < 0.011

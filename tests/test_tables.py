@@ -224,9 +224,21 @@ def test_certified_regressions(shared, name, degree, digits):
 
 def test_a_tree_fit_is_checked_drawn_and_used(tmp_path):
     table, page = saved(tmp_path, CLEAN), tmp_path / "fit.html"
-    options = ("--max-depth", 2, "--bins", 2, "--ignore", "height", "--report", page)
+    options = (
+        "--values",
+        "flowered=no,yes",
+        "--max-depth",
+        2,
+        "--bins",
+        2,
+        "--ignore",
+        "height",
+        "--report",
+        page,
+    )
     assert "of depth at most 2" in fit(table, *options, learner="tree").stdout
     assert 'alt="The MAP tree"' in page.read_text()
+    assert "says of flowered" in page.read_text()
     assert "could not be checked" not in page.read_text()
     rows = pd.read_csv(table).drop(columns="height")
     expected = TreeClassifier(max_depth=2, bins=2).fit(rows.iloc[:, :-1], rows["flowered"])

@@ -57,6 +57,7 @@ def evaluate(comparisons: list[Comparison], tolerance: float) -> pd.DataFrame:
         )
     allowed = tolerance * np.where(is_mean, _MEAN_TOLERANCE * sd, 1)
     return table[["row", "what", "exact"]].assign(
+        exact_se=np.sqrt((np.where(is_mean, 0, spread**2) + 1 / outside) / outside),
         sampled=sampled,
         mcse=mcse,
         z=z,

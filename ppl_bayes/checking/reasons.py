@@ -23,7 +23,7 @@ def errors(failed: pd.DataFrame) -> list[str]:
     found = []
     for test in worst.head(_SHOWN).itertuples():
         text = f"{test.what[0].upper()}{test.what[1:]} is {test.sampled:.4g} in the draws, "
-        text += f"but {test.exact:.4g} in the exact posterior"
+        text += f"but {'about ' * (test.exact_se > 0)}{test.exact:.4g} in the exact posterior"
         if test.sampled in (0, 1) and test.what.startswith("P("):
             text += f": no draw ever visits {abs(test.sampled - test.exact):.3g} of the mass."
         else:

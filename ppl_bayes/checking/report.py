@@ -35,7 +35,8 @@ class Report:
         What is wrong and what to try, the worst first.
     table : pandas.DataFrame
         One row for each element and each kind of joint test, the worst first. ``test``, ``exact``,
-        ``sampled``, ``mcse`` and ``z`` belong to the row's most surprising comparison.
+        ``sampled``, ``mcse`` and ``z`` belong to the row's most surprising comparison. In the joint
+        rows ``exact`` is estimated from independent exact draws, with the error ``exact_se``.
         ``p_adjusted`` allows for all the tests made. ``distance`` is total variation for a discrete
         element and Kolmogorov's otherwise, and ``noise_floor`` is its usual size in right draws.
         ``unvisited`` is the mass of values never drawn, and ``ess`` the least of the row's tests.
@@ -79,8 +80,11 @@ class Report:
         shown = self.table.head(_SHOWN_ROWS)[_SHOWN_COLUMNS].copy()
         for column, pattern in _FORMATS.items():
             shown[column] = shown[column].map(pattern.format, na_action="ignore").fillna("")
+        shown.loc[self.table["exact_se"].head(_SHOWN_ROWS) > 0, "exact"] = "~" + shown["exact"]
         shown["test"] = [textwrap.shorten(test, 44, placeholder=" ...") for test in shown["test"]]
-        notes = []
+        notes = ["~ marks an estimate from independent exact draws."] * bool(
+            shown["exact"].str.startswith("~").any()
+        )
         if len(self.table) > _SHOWN_ROWS:
             notes.append(f"These are the worst {_SHOWN_ROWS} of {len(self.table):,} rows.")
         if self.log_evidence is not None:

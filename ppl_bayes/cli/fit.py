@@ -97,7 +97,9 @@ def _training_data(
         )
     if target in declared and not numeric_target:
         classes = Column(target, tuple(declared[target]), declared=True).widened(y)
-        y = pd.Series(pd.Categorical.from_codes(classes.codes(y), declared[target]), y.index)
+        y = pd.Series(
+            pd.Categorical.from_codes(classes.codes(y), declared[target]), y.index, name=target
+        )
     categories: dict[str, Any] = {
         name: sorted(X[name].dropna().unique().tolist()) for name in categorical if name in X
     }

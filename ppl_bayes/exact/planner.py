@@ -23,7 +23,7 @@ from ppl_bayes.graph.ops import Array
 from ppl_bayes.graph.unconstrained import Unconstrained
 from ppl_bayes.graph.verify import read_model
 from ppl_bayes.posterior import Posterior
-from ppl_bayes.runtime import count_text, require_choice, require_count
+from ppl_bayes.runtime import count_text, require_choice, require_count, require_jobs
 
 METHODS = ("auto", "enumeration", "elimination", "closed_form", "quadrature", "mixed")
 _NEGLIGIBLE = 32.0  # truncation aims to neglect less than exp(-this) of the posterior
@@ -73,6 +73,7 @@ def exact_posterior(
     if isinstance(max_states, float) and max_states.is_integer():
         max_states = int(max_states)
     require_count("max_states", max_states)
+    require_jobs(n_jobs)
     limits = Limits(int(max_states), n_jobs, progressbar)
     density, coordinates = read_model(model)
     _require_applicable(method, density)

@@ -20,7 +20,7 @@ from ppl_bayes.decisions.rules import RULES
 from ppl_bayes.exact.discrete import pick
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.learners.columns import Column, Numbers, as_text, encode, read_columns
-from ppl_bayes.runtime import listing, require_choice
+from ppl_bayes.runtime import listing, require_choice, require_jobs
 
 INFERENCES = ("auto", "exact", "mcmc")
 _DESCRIBED = {"exact": "exact inference", "mcmc": "MCMC", "optimisation": "optimisation only"}
@@ -72,6 +72,7 @@ class Learner(BaseEstimator, ABC):
 
     def _start(self, X: Any, y: Any) -> pd.DataFrame:
         require_choice("inference", self.inference, INFERENCES)
+        require_jobs(self.n_jobs)
         require_choice("rule", self.rule, RULES)
         if y is None:
             raise ValueError(

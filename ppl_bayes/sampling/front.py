@@ -12,7 +12,7 @@ from ppl_bayes.graph.ops import Array
 from ppl_bayes.graph.snapshot import resolve_model
 from ppl_bayes.graph.verify import read_model
 from ppl_bayes.posterior import RandomSeed
-from ppl_bayes.runtime import require_choice, require_count, require_probability
+from ppl_bayes.runtime import require_choice, require_count, require_jobs, require_probability
 from ppl_bayes.sampling.ensemble import Engine
 from ppl_bayes.sampling.searches import N_SEARCHES, are_separate, search
 from ppl_bayes.sampling.starts import (
@@ -82,6 +82,7 @@ def sample(
     [1, 2, 3, 4, 5, 6]
     """
     require_choice("method", method, METHODS)
+    require_jobs(n_jobs)
     for name, value, least in (("draws", draws, 1), ("tune", tune, 0), ("chains", chains, 1)):
         require_count(name, value, least)
     if target_accept is not None:
