@@ -1,5 +1,6 @@
 """Workers, progress bars and argument checks shared by the long-running calls."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
@@ -80,6 +81,11 @@ def require_probability(name: str, value: object) -> None:
 def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
     if value not in choices:
         raise ValueError(f"`{name}` must be one of {', '.join(choices)}; not {value!r}.")
+
+
+def spelling(text: str) -> str:
+    """The same for texts that differ only in case, or in how Unicode writes a letter."""
+    return unicodedata.normalize("NFKC", text).casefold().strip()
 
 
 def as_names(names: str | Iterable[str]) -> list[str]:

@@ -49,6 +49,7 @@ def evidence():
 
 FORMS = {
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "full-width letters": CLEAN.replace("loam", "\uff4coam", 1),
     "tabs": CLEAN.replace(",", "\t"),
     "spaces": CLEAN.replace(",", "   ").replace("\n", "\n "),
     "Windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_bayes.files.grids import Declared, read_grid
-from ppl_bayes.runtime import listing
+from ppl_bayes.runtime import listing, spelling
 
 _MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null")
 _NUMBER = r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?"
@@ -31,7 +31,7 @@ class Table:
 
     def find(self, name: str) -> str:
         """The column of that name, in any letter case."""
-        alike = [each for each in self.cells.columns if each.casefold() == name.strip().casefold()]
+        alike = [each for each in self.cells.columns if spelling(each) == spelling(name)]
         if name not in self.cells.columns and len(alike) != 1:
             raise ValueError(
                 f"{self.path} has no column `{name}`. Its columns are {listing(self.cells.columns, 30)}. "
@@ -47,9 +47,9 @@ class Table:
         usual: dict[str, str] = {}
         counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
         for word in counts.index:
-            usual.setdefault(word.casefold(), word)
+            usual.setdefault(spelling(word), word)
         respelled = {
-            word: usual[word.casefold()] for word in counts.index if usual[word.casefold()] != word
+            word: usual[spelling(word)] for word in counts.index if usual[spelling(word)] != word
         }
         if respelled:
             self.notify(
@@ -63,7 +63,7 @@ class Table:
         if len(words := given[~given.str.fullmatch(_NUMBER)]):
             raise ValueError(
                 f"`{name}` holds numbers, but line {words.index[0]} of {self.path} has {words.iloc[0]!r}. "
-                f"Correct that cell, or pass --categorical {name!r} if the column holds categories."
+                f"Correct that cell, or fit with --categorical {name!r} if the column holds categories."
             )
         if len(commas := given[given.str.contains(",")]):
             if commas.str.fullmatch(_THOUSANDS).all() or given.str.contains(".", regex=False).any():

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_bayes.graph.ops import Array
-from ppl_bayes.runtime import listing
+from ppl_bayes.runtime import listing, spelling
 
 MISSING, UNSEEN = -1, -2
 _FEW_NUMBERS = 20  # up to this many whole numbers can be the codes of a category
@@ -78,7 +78,7 @@ def as_text(value: Any) -> str:
 
 
 def _loosely(value: Any) -> str:
-    text = str(value).strip().casefold()
+    text = spelling(str(value))
     try:
         return repr(float(text.replace(",", ".")))
     except ValueError:
