@@ -11,5 +11,6 @@ def report(study: Study) -> None:
     claims, findings = scenario.claims(), []
     for row in claims.itertuples():
         published = row.printed or f"{row.reference:.6g} (formula)"
+        published += " (a slip in the slides)" * (row.verdict == "slip")
         findings.append(Finding(row.claim, row.exact, 0, published, holds=row.verdict == "agrees"))
     study.report(claims, findings, scenario.plot())

@@ -33,7 +33,8 @@ class Node:
         most, n_rows = max(self.counts), sum(self.counts)
         if not n_rows:
             return "no rows"
-        best = " or ".join(name for name, n in zip(classes, self.counts) if n == most)
+        tied = [name for name, n in zip(classes, self.counts) if n == most]
+        best = " or ".join(tied) if len(tied) <= 3 else f"any of {len(tied)} classes"
         return f"{best} (p = {self.probabilities(concentration).max():.3f}; {most:,} of {n_rows:,} rows)"
 
 

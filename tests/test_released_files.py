@@ -1,0 +1,31 @@
+"""Files of each released format, which every later release must open. Never rewrite them."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+
+import ppl_bayes as pb
+
+FOLDER = Path(__file__).with_name("format_1")
+SEEDLINGS = pd.read_csv(Path(__file__).parents[1] / "examples" / "seedlings.csv")
+
+
+@pytest.mark.parametrize("name", ["concept", "naive", "joint", "probability", "tree", "regression"])
+def test_a_fit_predicts_as_a_fresh_one_does(name):
+    old, X = pb.load(FOLDER / f"{name}.nc"), SEEDLINGS[["light", "soil"]]
+    target, method = (
+        ("height", "predict") if name == "regression" else ("flowered", "predict_proba")
+    )
+    new = clone(old).fit(X, SEEDLINGS[target])
+    assert_allclose(getattr(old, method)(X), getattr(new, method)(X), atol=1e-5)
+    assert old.summary().startswith(f"{type(new).__name__} on 14 rows")
+
+
+def test_a_report_has_its_draws_and_exact_values():
+    report = pb.load(FOLDER / "report.nc")
+    assert_allclose(report.exact["coin"]["probability"], [0.7, 0.3])
+    assert report.draws["posterior"]["coin"].shape == (4, 20)
+    assert str(report).startswith("Verdict: inconclusive")
