@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 
 import ppl_bayes as pb
@@ -132,6 +133,7 @@ def test_everything_equals_a_sum_over_listed_trees(seed, shape, n_classes, chanc
         assert_allclose(
             fit.set_params(rule=rule).predict_proba(new), predictions[best].mean(axis=0), atol=1e-11
         )
+    assert fit.map_tree_.n_ties == best.sum()
     assert (f"one of {best.sum():,} that tie" in str(fit.map_tree_)) == (best.sum() > 1)
     assert np.isclose(fit.map_tree_.predict_proba(new), predictions[best]).all(axis=(1, 2)).any()
 
@@ -193,7 +195,9 @@ def test_a_depth_is_chosen_or_refused_by_counting():
     assert "depth at most 2, the greatest that fits" in fit.summary()
     for depth in (3, 10**9, None):
         with pytest.raises(pb.IntractableModelError, match="too deep.*max_depth=2 fits"):
-            TreeClassifier(max_depth=depth).fit(X, X[3])
+            fit.set_params(max_depth=depth).fit(X, X[3])
+    with pytest.raises(NotFittedError):
+        fit.predict(X)
     with pytest.raises(pb.IntractableModelError, match="PyMC model would have depth"):
         TreeClassifier(inference="mcmc").fit(X, X[3])
 

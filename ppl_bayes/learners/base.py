@@ -47,6 +47,7 @@ class Learner(BaseEstimator, ABC):
     categories: Any
     n_jobs: int
     progressbar: bool
+    _arrays: dict[str, Array]
     _numbers: ClassVar[Numbers] = "all"
     _sampler: ClassVar[str] = "tempered"
     _derived: ClassVar[tuple[str, ...]] = ("model_", "posterior_")  # cached, and never stored
@@ -64,10 +65,15 @@ class Learner(BaseEstimator, ABC):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from a DataFrame or array, and one target for each row."""
-        frame = self._start(X, y)
-        self._fit(encode(self.columns_, frame), y)
-        if self.inference_ == "mcmc":
-            _ = self.draws_
+        try:
+            frame = self._start(X, y)
+            self._fit(encode(self.columns_, frame), y)
+            if self.inference_ == "mcmc":
+                _ = self.draws_
+        except BaseException:  # half a fit must not pass for a whole one
+            self._forget()
+            self._arrays = {}
+            raise
         return self
 
     def _start(self, X: Any, y: Any) -> pd.DataFrame:
@@ -82,7 +88,7 @@ class Learner(BaseEstimator, ABC):
         frame = self._frame(X, reset=True)
         self.columns_: list[Column] = read_columns(frame, self.categories, self._numbers)
         self.inference_ = "mcmc" if self.inference == "mcmc" else "exact"
-        self._arrays: dict[str, Array] = {"seed": np.array(self._rng().integers(2**31))}
+        self._arrays = {"seed": np.array(self._rng().integers(2**31))}
         return frame
 
     def _forget(self) -> None:

@@ -211,7 +211,7 @@ class TreeClassifier(Classifier):
 
     @cached_property
     def map_tree_(self) -> Tree:
-        """The most probable pair of a tree and a concentration. Its heading counts any that tie."""
+        """The most probable pair of a tree and a concentration. It counts any that tie."""
         problem = self._problem
         if self.inference_ == "exact":
             average = self._average("map")
@@ -223,7 +223,7 @@ class TreeClassifier(Classifier):
             first, n_ties = (best := self._best_visited("map")).iloc[0], len(best)
             tree = self._tree(first["root"], first["kind"], first["map"], "Best tree of the draws")
         ties = f" (one of {count_text(n_ties)} that tie)" if n_ties > 1 else ""
-        return replace(tree, _title=tree._title + ties)
+        return replace(tree, _title=tree._title + ties, n_ties=n_ties)
 
     def sample_trees(self, n_trees: int = 1, *, random_state: Any = None) -> list[Tree]:
         """Independent draws from the posterior, each a Gibbs classifier; under MCMC, from its draws."""

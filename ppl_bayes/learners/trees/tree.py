@@ -47,6 +47,8 @@ class Tree:
     concentration : float
     probability : float or None
         P(this tree and this concentration | D). None under MCMC, which does not know P(D).
+    n_ties : int or None
+        For the MAP tree, how many pairs are as probable, this one included.
     """
 
     concentration: float
@@ -55,6 +57,7 @@ class Tree:
     _classes: tuple[str, ...]
     _title: str = field(compare=False)
     _predict: Callable[[Any], Array] = field(compare=False)
+    n_ties: int | None = field(default=None, compare=False)
 
     @property
     def n_leaves(self) -> int:
