@@ -84,7 +84,7 @@ def main(study: Study) -> None:
     for axes, ((sampler, case), rows) in zip(grid, table.groupby(["sampler", "case"], sort=False)):
         verdict = rows["verdict"].iloc[0]
         colour, gap = COLOURS.get(verdict, GREY), (rows["sampled"] - rows["exact"]).abs().max()
-        findings.append(Finding(f"{case}, {sampler} ({verdict}): largest error", gap))
+        findings.append(Finding(f"{case}, {sampler} ({verdict}): largest error", gap, np.nan))
         axes.plot(rows["value"], rows["exact"], "ko", markersize=5, clip_on=False)
         axes.bar(rows["value"], rows["sampled"].fillna(0), color=colour, alpha=0.75)
         axes.tick_params("x", labelsize=7 if len(rows) > 7 else 10)
