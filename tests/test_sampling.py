@@ -84,7 +84,7 @@ def test_auto_uses_nuts_on_one_mode_and_never_nutpie(seed, monkeypatch):
     draws = pb.sample(model, draws=2000, random_seed=seed, **QUIET)
     assert draws.attrs["sampling_method"] == "nuts"
     assert calls[0]["nuts_sampler"] == "pymc"
-    assert len({start[model["mean"]].item() for start in calls[0]["initvals"]}) == 4
+    assert len({start["mean"].item() for start in calls[0]["initvals"]}) == 4
     pb.check_draws(draws, model, alpha=1e-4).raise_unless_agrees()
 
 

@@ -79,7 +79,7 @@ class Report:
     def _shown(self) -> tuple[pd.DataFrame, list[str]]:
         shown = self.table.head(_SHOWN_ROWS)[_SHOWN_COLUMNS].copy()
         for column, pattern in _FORMATS.items():
-            shown[column] = shown[column].map(pattern.format, na_action="ignore").fillna("")
+            shown[column] = ["" if pd.isna(x) else pattern.format(x) for x in shown[column]]
         shown.loc[self.table["exact_se"].head(_SHOWN_ROWS) > 0, "exact"] = "~" + shown["exact"]
         shown["test"] = [textwrap.shorten(test, 44, placeholder=" ...") for test in shown["test"]]
         notes = ["~ marks an estimate from independent exact draws."] * bool(
