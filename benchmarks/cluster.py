@@ -10,6 +10,14 @@ from _common import timed
 from distributed import LocalCluster
 
 STUDY = Path(__file__).parents[1] / "experiments" / "tree_rules.py"
+# Dask's own housekeeping has no spare core here, so it is turned down, for one worker and for two.
+SHARED_CORES = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.worker.memory.monitor-interval": "5s",
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+}
 
 
 def run(*options: str) -> tuple[float, str]:
@@ -26,10 +34,10 @@ def on_processes(n_workers: int) -> tuple[float, str]:
 
 
 def on_cluster(n_workers: int) -> tuple[float, str]:
-    """A cluster that is already in use. Its scheduler shares these cores, so its profiler is off."""
+    """A cluster that is already in use."""
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
-        dask.config.set({"distributed.worker.profile.enabled": False}),
+        dask.config.set(SHARED_CORES),
         LocalCluster(n_workers=n_workers, **options) as cluster,
     ):
         run("--quick", "--scheduler", cluster.scheduler_address)
