@@ -30,11 +30,16 @@ def lowest_one(_: Any, word: Any) -> Any:
     return types.int64(types.uint64), build
 
 
-def sum_by_row(rows: Array, values: Array) -> tuple[Array, Array, Array]:
-    """The distinct rows, the sum of ``values`` over each, and which of them each row is."""
+def distinct_rows(rows: Array) -> tuple[Array, Array]:
+    """The distinct rows, and which of them each row is."""
     group = np.zeros(len(rows), np.int64)
     for column in rows.T:
         group = pd.factorize(group * (int(column.max(initial=0)) + 2) + column + 1)[0]
-    first = np.unique(group, return_index=True)[1]
-    sums = np.array([np.bincount(group, each, len(first)) for each in values.T]).T
-    return rows[first], sums, group
+    return rows[np.unique(group, return_index=True)[1]], group
+
+
+def sum_by_row(rows: Array, values: Array) -> tuple[Array, Array, Array]:
+    """The distinct rows, the sum of ``values`` over each, and which of them each row is."""
+    distinct, group = distinct_rows(rows)
+    sums = np.array([np.bincount(group, each, len(distinct)) for each in values.T]).T
+    return distinct, sums, group

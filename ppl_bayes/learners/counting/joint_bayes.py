@@ -10,7 +10,7 @@ from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.learners.columns import MISSING
 from ppl_bayes.learners.counting.counter import Counter, estimate, log_evidence
-from ppl_bayes.learners.rows import sum_by_row
+from ppl_bayes.learners.rows import distinct_rows, sum_by_row
 from ppl_bayes.runtime import count_text, listing
 
 _MAX_MODEL_CELLS = 2000
@@ -58,9 +58,7 @@ class JointBayesClassifier(Counter):
     def _matches(self, cells: list[Array]) -> tuple[Array, Array]:
         """For each row, the class counts of the cells that it may be, and how many cells those are."""
         rows, known, counts = np.column_stack(cells), self._arrays["cells"], self._arrays["counts"]
-        patterns, _, pattern_of = sum_by_row(
-            1 * ((rows == MISSING) & ~self._has_missing), rows[:, :1]
-        )
+        patterns, pattern_of = distinct_rows(1 * ((rows == MISSING) & ~self._has_missing))
         found, covered = np.empty((len(rows), counts.shape[1])), np.empty((len(rows), 1))
         for number, unknown in enumerate(patterns.astype(bool)):
             mine = pattern_of == number

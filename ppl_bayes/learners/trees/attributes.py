@@ -55,10 +55,6 @@ class Attributes:
             found[:, place] = np.where(codes == MISSING, absent, codes + self.starts[place])
         return found
 
-    def frequencies(self, values: Array) -> Array:
-        """Each value's share of the training rows."""
-        return np.bincount(values.ravel(), minlength=self.starts[-1]) / len(values)
-
     def passes(self, split: int, values: Array) -> Array:
         """For values of the split's own column."""
         return values <= split if self.is_ordered[self.column_of[split]] else values == split

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from ppl_bayes.graph.ops import Array
-from ppl_bayes.learners.rows import sum_by_row
+from ppl_bayes.learners.rows import distinct_rows
 from ppl_bayes.learners.trees import budget, passes
 from ppl_bayes.learners.trees.cells import make_grid, make_rows
 from ppl_bayes.learners.trees.lattice import build, tasks
@@ -19,6 +19,11 @@ _EDGES_PER_TASK = 40_000
 _ROWS_AT_ONCE = 2**14
 _WORTH_A_BAR = 10**7  # splits
 _ROUNDING = 1e-13  # nodes too improbable to visit change a prediction by less than this, together
+
+
+def ties_for_best(log_scores: Array) -> Array:
+    top = log_scores.max()
+    return log_scores >= top - passes.TIE * (1 + abs(top))
 
 
 class Forest:
@@ -69,8 +74,7 @@ class Average:
         forest.upwards(partial(passes.climb, forest.lattice, self.scores), "Summing over trees")
         logs = total[0]
         if rule != "optimal":
-            tied = logs >= logs.max() - passes.TIE * (1 + abs(logs.max()))
-            logs = np.where(tied, self.scores.log_ties[0], -np.inf)
+            logs = np.where(ties_for_best(logs), self.scores.log_ties[0], -np.inf)
         self.log_mass = float(logsumexp(logs))
         self.concentration_shares = softmax(logs)
         self._floor = _ROUNDING / total.size
@@ -91,17 +95,18 @@ class Average:
 
     def probabilities(self, values: Array) -> Array:
         forest, problem = self.forest, self.forest.problem
-        distinct, _, which = sum_by_row(values, values[:, :1])
+        distinct, which = distinct_rows(values)
         at_root = problem.class_counts + problem.concentrations[:, None]
         at_root = self.concentration_shares @ (at_root / at_root.sum(axis=1, keepdims=True))
         found = np.tile(at_root, (len(distinct), 1))
         nodes = np.flatnonzero((self._reach > self._floor).any(axis=0) & (forest.work > 1))
         parts = forest.shares_of(nodes.astype(np.int32))
-        frequencies = problem.attributes.frequencies(problem.values)
         with forest.progress("Predicting", len(parts) * len(distinct)) as advance:
             for start in range(0, len(distinct), _ROWS_AT_ONCE):
                 block = distinct[start : start + _ROWS_AT_ONCE]
-                queries = passes.Queries(make_rows(problem.attributes, [block]), block, frequencies)
+                queries = passes.Queries(
+                    make_rows(problem.attributes, [block]), block, problem.frequencies
+                )
                 for change in in_threads(partial(self._changes, queries), parts, forest.n_jobs):
                     found[start : start + _ROWS_AT_ONCE] += change
                     advance(len(block))

@@ -11,12 +11,13 @@ import pandas as pd
 import pymc as pm
 from sklearn.utils.validation import check_is_fitted
 
+from ppl_bayes.exact.discrete import pick
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.learners.base import Classifier
 from ppl_bayes.learners.columns import MISSING
-from ppl_bayes.learners.trees import budget, model, passes
+from ppl_bayes.learners.trees import budget, model
 from ppl_bayes.learners.trees.attributes import Attributes, find_cuts
-from ppl_bayes.learners.trees.average import Average, Forest
+from ppl_bayes.learners.trees.average import Average, Forest, ties_for_best
 from ppl_bayes.learners.trees.problem import Problem
 from ppl_bayes.learners.trees.tree import Node, Tree
 from ppl_bayes.runtime import count_text, listing, require_count, require_probability
@@ -177,8 +178,7 @@ class TreeClassifier(Classifier):
         )
 
     def _best_visited(self, rule: str) -> pd.DataFrame:
-        top = self._visited[rule].max()
-        return self._visited[self._visited[rule] >= top - passes.TIE * (1 + abs(top))]
+        return self._visited[ties_for_best(self._visited[rule].to_numpy())]
 
     def _build_model(self) -> pm.Model:
         return model.build_model(self._problem)
@@ -231,17 +231,15 @@ class TreeClassifier(Classifier):
         problem, found = self._problem, []
         rng = self._rng() if random_state is None else np.random.default_rng(random_state)
 
-        def pick(chances: Array) -> int:
-            return int(
-                np.searchsorted((edges := np.cumsum(chances)), rng.random() * edges[-1], "right")
-            )
+        def draw(chances: Array) -> int:
+            return int(pick(chances[None], rng)[0])
 
         for _ in range(n_trees):
             if self.inference_ == "exact":
-                choose, kind = self._average("optimal").chooser(pick)
+                choose, kind = self._average("optimal").chooser(draw)
                 root, *logs = problem.grow(choose, kind)
             else:
-                drawn = self._visited.iloc[pick(self._visited["share"].to_numpy())]
+                drawn = self._visited.iloc[draw(self._visited["share"].to_numpy())]
                 root, kind, logs = drawn["root"], drawn["kind"], [drawn["map"]]
             found.append(self._tree(root, kind, sum(logs), "Posterior draw of a tree"))
         return found

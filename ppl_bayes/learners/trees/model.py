@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.ops import Array
-from ppl_bayes.learners.rows import sum_by_row
+from ppl_bayes.learners.rows import distinct_rows
 from ppl_bayes.learners.trees.budget import greatest_depth
 from ppl_bayes.learners.trees.problem import Chooser, Problem
 
@@ -44,7 +44,7 @@ def chooser(problem: Problem, state: Array) -> Chooser:
 def build_model(problem: Problem) -> pm.Model:
     """The leaves' class probabilities are integrated out, so the labels are Dirichlet-categorical."""
     depth, n_values = depth_of(problem), int(problem.attributes.starts[-1])
-    rows, _, row_of = sum_by_row(problem.values, problem.values[:, :1])
+    rows, row_of = distinct_rows(problem.values)
     if depth > MAX_DEPTH or 2**depth * (len(rows) + n_values) > _MAX_SIZE:
         raise IntractableModelError(
             f"The PyMC model would have depth {depth} over {len(rows):,} distinct rows. It takes a depth "

@@ -31,6 +31,12 @@ class Problem:
         return np.bincount(self.labels, minlength=self.n_classes)
 
     @cached_property
+    def frequencies(self) -> Array:
+        """Each value's share of the training rows."""
+        counts = np.bincount(self.values.ravel(), minlength=self.attributes.starts[-1])
+        return counts / len(self.values)
+
+    @cached_property
     def _log_rising(self) -> tuple[Array, Array]:
         """Rising factorials of one class's concentration, and of their sum, by number of rows."""
         rows, alpha = np.arange(len(self.labels) + 1)[:, None], self.concentrations
@@ -69,11 +75,10 @@ class Problem:
     def probabilities(self, root: Node, concentration: float, values: Array) -> Array:
         """One tree's class probabilities. An unknown value is averaged over its column's frequencies."""
         attributes, found = self.attributes, np.zeros((len(values), self.n_classes))
-        frequencies = attributes.frequencies(self.values)
 
         def visit(node: Node, cell: Cell, rows: Array) -> None:
             if node.split is None:
-                masses = np.array([frequencies[list(kept)].sum() for kept in cell])
+                masses = np.array([self.frequencies[list(kept)].sum() for kept in cell])
                 shares = np.where(values[rows] < 0, masses, 1).prod(axis=1)
                 found[rows] += np.outer(shares, node.probabilities(concentration))
                 return
