@@ -238,3 +238,16 @@ def test_jeffreys_prior_on_the_noise_gives_least_squares(form):
     assert_allclose(
         exact.ml()[form], change(squares / {"log_sd": 12, "sd": 13, "variance": 14}[form])
     )
+
+
+def test_a_log_normal_regression_is_gaussian_in_the_logs():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(12, 5)), rng.lognormal(size=12)
+    with pm.Model() as model:
+        pm.LogNormal("y", X @ pm.Normal("w", 0, 1, shape=5), 0.7, observed=y)
+    covariance = X @ X.T + 0.49 * np.eye(12)
+    exact = pb.exact_posterior(model)
+    assert exact.method == "closed_form"
+    assert_allclose(exact.mean("w"), X.T @ np.linalg.solve(covariance, np.log(y)))
+    evidence = stats.multivariate_normal(cov=covariance).logpdf(np.log(y)) - np.log(y).sum()
+    assert_allclose(exact.log_evidence, evidence)

@@ -4,7 +4,7 @@ import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.special import logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
 
 import ppl_bayes as pb
 
@@ -94,3 +94,94 @@ def test_answers_that_live_in_the_cut_tail_are_refused():
     for ask in (exact.ml, lambda: exact.mean("prize"), lambda: exact.quantile("tosses", 1)):
         with pytest.raises(pb.IntractableModelError, match="`tosses`"):
             ask()
+
+
+COUNTS = np.arange(3000)
+
+
+def at_least(floor, law):
+    return np.where(floor <= COUNTS, law.pmf(COUNTS) / law.sf(floor - 1), 0)
+
+
+@pytest.mark.parametrize(
+    ("build", "prior"),
+    [
+        (lambda: pm.Truncated("n", pm.Poisson.dist(3), lower=12), at_least(12, stats.poisson(3))),
+        (
+            lambda: pm.Truncated("n", pm.NegativeBinomial.dist(n=0.2, p=0.1), lower=30),
+            at_least(30, stats.nbinom(0.2, 0.1)),
+        ),
+        (
+            lambda: pm.ZeroInflatedPoisson("n", 0.6, 9),
+            0.4 * (COUNTS == 0) + 0.6 * stats.poisson(9).pmf(COUNTS),
+        ),
+        (
+            lambda: pm.HurdlePoisson("n", 0.6, 2),
+            0.4 * (COUNTS == 0) + 0.6 * at_least(1, stats.poisson(2)),
+        ),
+        (
+            lambda: pm.Mixture("n", [0.9, 0.1], [pm.Poisson.dist(2), pm.Geometric.dist(0.1)]),
+            0.9 * stats.poisson(2).pmf(COUNTS) + 0.1 * stats.geom(0.1).pmf(COUNTS),
+        ),
+    ],
+)
+def test_counts_that_are_mixed_or_have_a_floor(build, prior):
+    with pm.Model() as model:
+        pm.Bernoulli("missed", pt.sigmoid(2 - build() / 20), observed=0)
+    joint = prior * expit(COUNTS / 20 - 2)
+    exact = pb.exact_posterior(model)
+    last = int(exact.marginal("n")["value"][-1])
+    assert joint[last + 1 :].sum() / joint.sum() <= exact.error < 1e-12
+    assert_allclose(exact.log_evidence, np.log(joint.sum()), atol=1e-10)
+    assert_allclose(exact.mean("n"), joint @ COUNTS / joint.sum())
+
+
+def test_the_cut_tail_also_counts_through_continuous_variables():
+    with pm.Model() as model:
+        rate = pm.Gamma("rate", 2, 1)
+        n = pm.Poisson("n", rate)
+        pm.Exponential("wild", 3.0**-n)
+        pm.Normal("tame", 1.1**n, 1)
+        pm.Deterministic("growth", pt.exp(0.9 * rate))
+        pm.Deterministic("share", 1 / (1 + n))
+    exact = pb.exact_posterior(model)
+    assert_allclose(exact.mean("tame"), 1 / 0.9**2)
+    assert_allclose([exact.mean("rate"), exact.sd("rate")], [2, 2**0.5])
+    assert exact.quantile("n", 0) == 0
+    for ask in (
+        lambda: exact.mean("wild"),
+        lambda: exact.mean("growth"),
+        lambda: exact.quantile("share", 0),
+    ):
+        with pytest.raises(pb.IntractableModelError, match="`n` .*cut off"):
+            ask()
+
+
+def test_a_large_count_has_its_moments():
+    with pm.Model() as model:
+        pm.Deterministic("square", pm.Poisson("n", 10_000) ** 2)
+    assert_allclose(pb.exact_posterior(model).mean("square"), 10_000**2 + 10_000)
+
+
+def test_a_rare_state_counts_where_it_makes_a_function_huge():
+    with pm.Model() as model:
+        pm.Deterministic("size", pt.exp(pm.Normal("x", 60 * pm.Bernoulli("rare", 1e-20), 1)))
+    assert_allclose(pb.exact_posterior(model).mean("size"), np.exp(0.5) + 1e-20 * np.exp(60.5))
+
+
+def test_a_far_bound_gives_way_to_the_priors_tail():
+    with pm.Model() as model:
+        n = pm.Truncated("n", pm.Poisson.dist(3), upper=10**6, shape=2)
+        pm.Binomial("seen", n.sum(), 0.5, observed=4)
+    exact = pb.exact_posterior(model)
+    assert exact.error_kind == "bound"
+    assert_allclose(exact.mean("n"), (4 + 3) / 2)
+
+
+def test_a_density_that_rises_into_the_cut_tail_has_no_map():
+    with pm.Model() as model:
+        pm.Normal("x", 0, 0.45 ** pm.Geometric("n", 0.5))
+    exact = pb.exact_posterior(model)
+    assert exact.map(var_names="n")["n"] == 1
+    with pytest.raises(pb.IntractableModelError, match="highest in the tail of `n`"):
+        exact.map()

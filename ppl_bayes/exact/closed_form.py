@@ -164,12 +164,14 @@ class ClosedForm:
         points = posterior.inner_points()
         joints = [self._terms.total(np.vstack([values, point.T])) for point in points]
         first, second = (joint - posterior.log_pdf(x) for joint, x in zip(joints, points))
-        if not np.isclose(first, second, rtol=1e-9, atol=1e-6).all():
+        below_rounding = isinstance(posterior, Gaussian) and np.equal(*points).all(axis=1).any()
+        if below_rounding or not np.isclose(first, second, rtol=1e-9, atol=1e-6).all():
             raise NotConjugateError
         return first
 
     def log_mass(self, values: Array) -> Array:
-        parts = [self._log_mass(values[:, part], each) for part, each in self.batches(values)]
+        with np.errstate(all="ignore"):  # what overflows fails the test of two points
+            parts = [self._log_mass(values[:, part], each) for part, each in self.batches(values)]
         return np.concatenate(parts)
 
     def sample(self, values: Array, rng: np.random.Generator) -> Array:

@@ -169,6 +169,8 @@ def _rows_of(density: Density, rv: Variable) -> tuple[str, list[tuple[Array, ...
             return "rate", [(x, shape, scale)]
         case "Normal", [mean, sd]:
             return "gaussian", [(tape.apply(Op.DIV, minus(x, mean), sd),)]
+        case "LogNormal", [mean, sd] if rv in density.snapshot.observed:
+            return "gaussian", [(tape.apply(Op.DIV, minus(tape.apply(Op.LOG, x), mean), sd),)]
         case "MvNormal", [mean, covariance]:
             if tape.is_const(covariance).all():
                 try:

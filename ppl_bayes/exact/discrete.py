@@ -44,6 +44,14 @@ class TooLargeError(Exception):
         self.scope, self.entries, self.limit = scope, entries, limit
 
 
+class UndefinedDensityError(Exception):
+    """The density is NaN or infinite at a state that nothing else rules out."""
+
+    def __init__(self, state: Mapping[int, int]) -> None:
+        super().__init__(state)
+        self.state = state
+
+
 class DiscreteSolver(Protocol):
     """Values are given and returned as indices from each site's lowest value."""
 

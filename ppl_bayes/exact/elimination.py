@@ -10,8 +10,14 @@ from functools import cached_property
 import numpy as np
 
 from ppl_bayes.exact import bucket_tree
-from ppl_bayes.exact.discrete import Limits, Ranking, pick, restrict, tie_margin
-from ppl_bayes.exact.enumeration import UndefinedDensityError
+from ppl_bayes.exact.discrete import (
+    Limits,
+    Ranking,
+    UndefinedDensityError,
+    pick,
+    restrict,
+    tie_margin,
+)
 from ppl_bayes.exact.ordering import Order, plan
 from ppl_bayes.graph.factors import Factor
 from ppl_bayes.graph.ops import Array

@@ -12,6 +12,7 @@ from ppl_bayes.exact.discrete import (
     Limits,
     Ranking,
     TooLargeError,
+    UndefinedDensityError,
     restrict,
     tie_margin,
 )
@@ -24,14 +25,6 @@ _ROW = 2**12
 _BLOCK = 2**17
 _SHARD = 16  # blocks in one task
 _KEPT = 2**22  # up to this many log weights are stored instead of recomputed
-
-
-class UndefinedDensityError(Exception):
-    """The density is NaN or infinite at a state that nothing else rules out."""
-
-    def __init__(self, state: Mapping[int, int]) -> None:
-        super().__init__(state)
-        self.state = state
 
 
 class Enumeration:

@@ -106,7 +106,7 @@ def probe(program: Program, values: Array, base: Array, moved: Array) -> tuple[A
 
     The program's slots are the discrete ones, with ``values``, then the real ones, at ``base``.
     """
-    step = 2.0**80  # a step this large leaves nothing of the offset to cancel
+    step = 2.0**400  # a step this large leaves nothing of the offset to cancel
     points = np.repeat(base[:, None], len(moved) + 1, axis=1)
     points[moved, 1 + np.arange(len(moved))] = step
     n_states = values.shape[1]

@@ -6,8 +6,7 @@ import numpy as np
 
 from ppl_bayes.conflicts import smallest_conflict
 from ppl_bayes.errors import ImpossibleDataError
-from ppl_bayes.exact.discrete import Limits, TooLargeError
-from ppl_bayes.exact.enumeration import UndefinedDensityError
+from ppl_bayes.exact.discrete import Limits, TooLargeError, UndefinedDensityError
 from ppl_bayes.exact.products import solve_product
 from ppl_bayes.graph.density import Density
 from ppl_bayes.graph.factors import Domains, group_by_scope

@@ -6,17 +6,16 @@ A moment that does not exist is NaN here; the public layer raises.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from functools import cached_property
 
 import numpy as np
-from scipy import stats
 
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact import quantiles
+from ppl_bayes.exact.affine_law import Affine
 from ppl_bayes.exact.closed_form import ClosedForm
-from ppl_bayes.exact.conjugate_family import Conjugate, weighted_sum
-from ppl_bayes.exact.groups import Block, probe
-from ppl_bayes.exact.linear_gaussian import Gaussian
+from ppl_bayes.exact.groups import Block
+from ppl_bayes.exact.mixture import Mixture
 from ppl_bayes.exact.numeric_law import NumericLaw
 from ppl_bayes.exact.solution import Solution
 from ppl_bayes.graph.ops import Array, Op
@@ -26,133 +25,24 @@ from ppl_bayes.graph.structure import Scope, degrees, scopes, summands
 _VALUES = 2**23  # held at once
 
 
-class Law(Protocol):
-    def mean(self) -> Array: ...
-
-    def sd(self) -> Array: ...
-
-    def quantiles(self, levels: Array) -> Array:
-        """``(levels, nodes)``."""
-
-
-class Atoms:
+class Atoms(Mixture):
     """Nodes that depend on discrete sites alone."""
 
-    def __init__(self, program: Program, values: Array, weights: Array) -> None:
-        self.values, self.weights = program(values), weights
+    @cached_property
+    def values(self) -> Array:
+        return Program(self.solution.density.tape, self.nodes, self.scope)(self.states)
 
-    def mean(self) -> Array:
-        with np.errstate(invalid="ignore"):
-            return self.values @ self.weights
+    def _means(self) -> Array:
+        return self.values
 
-    def sd(self) -> Array:
-        with np.errstate(invalid="ignore"):
-            return np.sqrt((self.values - self.mean()[:, None]) ** 2 @ self.weights)
+    def _squares(self, centre: Array) -> Array:
+        return (self.values - centre[:, None]) ** 2
 
-    def quantiles(self, levels: Array) -> Array:
+    def _quantiles(self, levels: Array) -> Array:
         return np.array([quantiles.of_atoms(row, self.weights, levels) for row in self.values]).T
 
 
-class Affine:
-    """Nodes that are, in each discrete state, a weighted sum of sites with closed forms."""
-
-    def __init__(
-        self, solution: Solution, nodes: Array, scope: Scope, values: Array, weights: Array
-    ):
-        self._solution, self._nodes, self._scope = solution, nodes, scope
-        self._values, self.weights = values, weights
-        tape = solution.density.tape
-        self._sites = [site for site in Program(tape, nodes).slots.tolist() if site not in scope]
-        program = Program(tape, nodes, [*scope, *self._sites])
-        count = len(self._sites)
-        self.offset, self._slopes = probe(program, values, np.zeros(count), np.arange(count))
-
-    def _parts(self) -> Iterator[tuple[slice, Conjugate, Array, Array]]:
-        """For each block and run of states: the posterior, its sites in use, and their slopes."""
-        columns = defaultdict(list)
-        for column, site in enumerate(self._sites):
-            columns[self._solution.block_of[site]].append(column)
-        for block, used in columns.items():
-            assert isinstance(block, ClosedForm)
-            sites = np.searchsorted(block.group.sites, np.array(self._sites)[used])
-            values = self._values[np.searchsorted(self._scope, block.group.scope)]
-            for part, posterior in block.batches(values):
-                yield part, posterior, sites, self._slopes[part][..., used]
-
-    def _means(self) -> Array:
-        means = self.offset.copy()
-        for part, posterior, sites, slopes in self._parts():
-            means[part] += weighted_sum(slopes, posterior.mean()[:, sites])
-        return means
-
-    def mean(self) -> Array:
-        return self.weights @ self._means()
-
-    def sd(self) -> Array:
-        means = self._means()
-        variances = (means - self.weights @ means) ** 2
-        for part, posterior, sites, slopes in self._parts():
-            variances[part] += posterior.variance(sites, slopes)
-        return np.sqrt(self.weights @ variances)
-
-    def components(self) -> list[tuple[Array, Array, Array, Any]] | None:
-        """Weights, centres and signed scales, with the law of the variable that they scale."""
-        parts = list(self._parts())
-        laws = [x.sum_law(sites) if isinstance(x, Gaussian) else None for _, x, sites, _ in parts]
-        if all(law is not None and law.dist.name == "norm" for law in laws):
-            variances = np.zeros_like(self.offset)
-            for part, posterior, sites, slopes in parts:
-                variances[part] += posterior.variance(sites, slopes)
-            return [(self.weights, self._means(), np.sqrt(variances), stats.norm())]
-        if len({self._solution.block_of[site] for site in self._sites}) > 1:
-            return None
-        found = []
-        for (part, posterior, sites, slopes), law in zip(parts, laws):
-            if law is not None and isinstance(posterior, Gaussian):
-                centres = self.offset[part] + weighted_sum(slopes, posterior.centre(sites))
-                found.append(
-                    (self.weights[part], centres, np.sqrt(posterior.spread(sites, slopes)), law)
-                )
-            elif len(sites) == 1:
-                law = posterior.site_law(sites[0])
-                found.append((self.weights[part], self.offset[part], slopes[..., 0], law))
-            else:
-                return None
-        return found
-
-    def quantiles(self, levels: Array) -> Array:
-        components = self.components()
-        if components is not None:
-            return np.array([mixture_quantile(components, level) for level in levels])
-        solution, rest = self._solution, (self._scope, self._values, self.weights)
-        if len(self._nodes) == 1:
-            return NumericLaw(solution, self._nodes, *rest).quantiles(levels)
-        return np.hstack(
-            [Affine(solution, node, *rest).quantiles(levels) for node in self._nodes[:, None]]
-        )
-
-
-def mixture_quantile(components: list[tuple[Array, Array, Array, Any]], level: float) -> Array:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        each = np.vstack([
-            centres + np.where(scales == 0, 0, scales * np.where(scales > 0, law.ppf(level), law.isf(level)))
-            for _, centres, scales, law in components
-        ])  # fmt: skip
-        if len(each) == 1 or level in (0, 1):
-            return each.max(axis=0) if level == 1 else each.min(axis=0)
-
-        def cdf(x: Array) -> Array:
-            total = np.zeros(len(x))
-            for weights, centres, scales, law in components:
-                below = law.cdf((x - centres) / scales)
-                below = np.where(scales < 0, 1 - below, below)
-                total += weights @ np.where(scales == 0, x >= centres, below)
-            return total
-
-        return quantiles.by_bisection(cdf, np.array(level), each.min(axis=0), each.max(axis=0))
-
-
-def laws(solution: Solution, nodes: Array) -> Iterator[tuple[Array, Law]]:
+def laws(solution: Solution, nodes: Array) -> Iterator[tuple[Array, Mixture]]:
     """Yield positions among the flat ``nodes``, each time with their law."""
     density, tape = solution.density, solution.density.tape
     program = Program(tape, nodes)
@@ -172,14 +62,13 @@ def laws(solution: Solution, nodes: Array) -> Iterator[tuple[Array, Law]]:
         step = max(1, min(_VALUES // (len(weights) * width), len(places) if affine else 64))
         for start in range(0, len(places), step):
             chosen = np.array(places[start : start + step])
-            if not blocks:
-                yield chosen, Atoms(Program(tape, nodes[chosen], scope), values, weights)
-            else:
-                kind = Affine if affine else NumericLaw
-                yield chosen, kind(solution, nodes[chosen], scope, values, weights)
+            kind = Atoms if not blocks else Affine if affine else NumericLaw
+            yield chosen, kind(solution, nodes[chosen], scope, values, weights)
 
 
-def _gather(solution: Solution, nodes: Array, ask: Callable[[Law], Array], *extra: int) -> Array:
+def _gather(
+    solution: Solution, nodes: Array, ask: Callable[[Mixture], Array], *extra: int
+) -> Array:
     distinct, inverse = np.unique(nodes, return_inverse=True)
     result = np.empty((*extra, len(distinct)))
     with solution.density.tape.scratch():
@@ -205,45 +94,9 @@ def _site_moments(solution: Solution, nodes: Array) -> tuple[Array, Array] | Non
     return solution.domains.low[sites] + means.reshape(sites.shape), variances.reshape(sites.shape)
 
 
-def _cut_sites(solution: Solution, nodes: Array) -> Array:
-    """The truncated sites that these nodes depend on."""
-    if not len(cut := solution.truncated_sites):
-        return cut
-    used = np.intersect1d(cut, Program(solution.density.tape, nodes).slots)
-    return np.array(solution.domains.varying(used.tolist()), int)
-
-
-def _require_light_tail(solution: Solution, nodes: Array, power: int) -> None:
-    """Truncation bounds the mass that is cut off, but a fast-growing function can outweigh that."""
-    tape, domains, cut = solution.density.tape, solution.domains, _cut_sites(solution, nodes)
-    if not len(cut):
-        return
-    nodes = nodes.ravel()
-    growing = (degrees(Program(tape, nodes), cut) > 1) & ~(
-        tape.high[nodes] - tape.low[nodes] < np.inf
-    )
-    for node in nodes[growing, None]:
-        sites = _cut_sites(solution, node)
-        with tape.scratch():
-            edge = tape.const(
-                domains.low[sites] + 0.95 * np.array(domains.shape(sites.tolist())) - 2
-            )
-            outer = tape.reduce(Op.MAX, tape.apply(Op.LT, edge, solution.density.inputs[sites]))
-            size = tape.apply(Op.ABS if power == 1 else Op.SQR, node)
-            whole, tail = _gather(
-                solution, np.append(size, tape.apply(Op.MUL, size, outer)), lambda law: law.mean()
-            )
-        if not tail <= 1e-10 * whole:
-            raise IntractableModelError(
-                f"That moment depends on values of {solution.density.names(sites)} in the tail that was "
-                "cut off, and may not exist. Use quantile, or bound the count yourself."
-            )
-
-
 def mean(solution: Solution, nodes: Array) -> Array:
     if moments := _site_moments(solution, nodes):
         return moments[0]
-    _require_light_tail(solution, nodes, 1)
     try:
         return _gather(solution, nodes, lambda law: law.mean())
     except IntractableModelError:
@@ -259,13 +112,8 @@ def mean(solution: Solution, nodes: Array) -> Array:
 def sd(solution: Solution, nodes: Array) -> Array:
     if moments := _site_moments(solution, nodes):
         return np.sqrt(moments[1])
-    _require_light_tail(solution, nodes, 2)
     return _gather(solution, nodes, lambda law: law.sd())
 
 
 def quantile(solution: Solution, nodes: Array, levels: Array) -> Array:
-    if len(cut := _cut_sites(solution, nodes)) and levels.max(initial=0) > 1 - 1e-10:
-        raise IntractableModelError(
-            f"That quantile lies in the tail of {solution.density.names(cut)} that was cut off."
-        )
     return _gather(solution, nodes, lambda law: law.quantiles(levels), len(levels))

@@ -45,9 +45,7 @@ class Search:
                 )
         if not self.likelihood:
             return
-        if cut := [
-            s for s in self.solution.truncated_sites.tolist() if self.named[s] and sizes[s] > 1
-        ]:
+        if cut := [s for s in self.solution.truncated_sites if self.named[s] and sizes[s] > 1]:
             raise IntractableModelError(
                 f"ml() would have to search all of the infinitely many values of {density.names(cut)}. "
                 "Bound it with pm.Truncated or pm.DiscreteUniform."
@@ -113,6 +111,8 @@ class Search:
                 ranking = solver.best(k + MAX_LISTED_TIES, keep, slack)
             states = np.repeat(solution.domains.low[:, None], len(ranking.scores), axis=1)
             states[list(keep)] += ranking.states
+            if self.blocks:
+                self._require_clear_of_cuts(states[:, 0])
 
             def labelled(place: int) -> list[dict[str, Any]]:
                 return [
@@ -122,6 +122,15 @@ class Search:
 
             total = None if self.blocks or self.likelihood else solver.log_total
             return _hypotheses(ranking, labelled, total, slack, k)
+
+    def _require_clear_of_cuts(self, best: Array) -> None:
+        """A density, unlike a probability, can keep rising where the mass has run out."""
+        edges = {} if self.likelihood else self.solution.edges
+        if cut := [site for site, edge in edges.items() if self.named[site] and best[site] > edge]:
+            raise IntractableModelError(
+                f"The posterior density is highest in the tail of {self.density.names(cut)} that was "
+                "cut off, and may have no maximum. Name only discrete variables in var_names."
+            )
 
     def _completed(self, state: Array) -> Iterator[Array]:
         """A discrete state with each of the best points of its blocks."""

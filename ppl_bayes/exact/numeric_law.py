@@ -13,6 +13,7 @@ from ppl_bayes.exact import quantiles
 from ppl_bayes.exact.closed_form import ClosedForm
 from ppl_bayes.exact.cubature import FAR, MAX_ERROR, NEAR, Cubature, Frame, Survey
 from ppl_bayes.exact.groups import merge
+from ppl_bayes.exact.mixture import Mixture
 from ppl_bayes.exact.quadrature import MAX_DIMENSIONS, Conditioned, Quadrature
 from ppl_bayes.exact.solution import Solution
 from ppl_bayes.graph.ops import Array
@@ -20,6 +21,7 @@ from ppl_bayes.graph.program import Program
 from ppl_bayes.graph.structure import Scope
 
 _SEGMENTS = {1: 2**16, 2: 2**20, 3: 2**21}
+_NEGLIGIBLE = 1e-18
 _MAX_STATES = 2000  # of a mixture whose every component needs an integral of its own
 
 
@@ -38,33 +40,48 @@ def _values_of(survey: Survey, points: Array) -> Array:
     return survey(points[:, None])[0].ravel()
 
 
-class NumericLaw:
+class NumericLaw(Mixture):
     def __init__(
-        self, solution: Solution, nodes: Array, scope: Scope, values: Array, weights: Array
-    ):
-        self._solution, self._nodes, self._scope = solution, nodes, scope
-        likely = weights > 1e-18
-        self._values, self._weights = values[:, likely], weights[likely]
+        self, solution: Solution, nodes: Array, scope: Scope, states: Array, weights: Array
+    ) -> None:
+        super().__init__(solution, nodes, scope, states, weights)
         used = Program(solution.density.tape, nodes).slots.tolist()
         self._sites = [site for site in used if site not in scope]
         self._names = solution.density.names(self._sites)
+        self._blocks = list(dict.fromkeys(solution.block_of[site] for site in self._sites))
+        if (weights < _NEGLIGIBLE).any():
+            matters = (weights > _NEGLIGIBLE) | self._is_large()
+            self.states, self.weights = states[:, matters], weights[matters]
+
+    def _is_large(self) -> Array:
+        """Whether, by a few draws, some node is so large in a state that it outweighs its rarity."""
+        sites = [site for block in self._blocks for site in block.group.sites]
+        program = Program(self.solution.density.tape, self.nodes, [*self.scope, *sites])
+        rng, sizes = np.random.default_rng(0), np.zeros((len(self.nodes), len(self.weights)))
+        for _ in range(3):
+            points = [b.sample(self._own_values(b.group.scope), rng) for b in self._blocks]
+            sizes = np.fmax(sizes, np.abs(program(np.vstack([self.states, *points]))))
+        sizes *= np.sqrt(self.weights)
+        return (
+            sizes > _NEGLIGIBLE**0.5 * sizes[:, self.weights > _NEGLIGIBLE].max(1)[:, None]
+        ).any(0)
 
     def _own_values(self, scope: Scope) -> Array:
-        return self._values[np.searchsorted(self._scope, scope)]
+        return self.states[np.searchsorted(self.scope, scope)]
 
     def _too_many(self) -> IntractableModelError:
         return IntractableModelError(
-            f"That function of {self._names} needs a quadrature for each of {len(self._weights):,} "
+            f"That function of {self._names} needs a quadrature for each of {len(self.weights):,} "
             "discrete states, which is too many. Use Posterior.sample for independent draws of it."
         )
 
     @cached_property
     def _components(self) -> list[tuple[Cubature, Survey]]:
         """For each discrete state, a distribution of points and the nodes as a function of them."""
-        blocks = list(dict.fromkeys(self._solution.block_of[site] for site in self._sites))
+        blocks = self._blocks
         if len(self._sites) == 1 and isinstance(blocks[0], ClosedForm):
             return self._through_normal_scores(blocks[0])
-        coordinates, group = self._solution.coordinates, merge([block.group for block in blocks])
+        coordinates, group = self.solution.coordinates, merge([block.group for block in blocks])
         if len(group.coordinates) > MAX_DIMENSIONS:
             raise IntractableModelError(
                 f"That function of {self._names} has no closed form, and spans "
@@ -74,20 +91,20 @@ class NumericLaw:
         block = blocks[0]
         if len(blocks) > 1 or not isinstance(block, Quadrature):
             block = Quadrature(coordinates, group)
-        if block.cost(len(self._weights)) > 2:
+        if block.cost(len(self.weights)) > 2:
             raise self._too_many()
-        slots = [*self._scope, *group.coordinates]
-        program = Program(coordinates.tape, coordinates.rewrite(self._nodes), slots)
+        slots = [*self.scope, *group.coordinates]
+        program = Program(coordinates.tape, coordinates.rewrite(self.nodes), slots)
         return [
             (block.cubature(own), Conditioned(program, state, block.warped).survey)
-            for own, state in zip(self._own_values(group.scope).T, self._values.T)
+            for own, state in zip(self._own_values(group.scope).T, self.states.T)
         ]
 
     def _through_normal_scores(self, block: ClosedForm) -> list[tuple[Cubature, Survey]]:
-        if len(self._weights) > _MAX_STATES:
+        if len(self.weights) > _MAX_STATES:
             raise self._too_many()
         cubature = Cubature(_StandardNormal(), Frame(np.zeros(1), np.eye(1), NEAR))
-        program = Program(self._solution.density.tape, self._nodes, [*self._scope, *self._sites])
+        program = Program(self.solution.density.tape, self.nodes, [*self.scope, *self._sites])
         site = block.group.sites.index(self._sites[0])
 
         def function(law: Any, row: int, state: Array) -> Survey:
@@ -106,13 +123,13 @@ class NumericLaw:
         found = []
         for part, posterior in block.batches(self._own_values(block.group.scope)):
             law = posterior.site_law(site)
-            states = self._values[:, part].T
+            states = self.states[:, part].T
             found += [(cubature, function(law, row, state)) for row, state in enumerate(states)]
         return found
 
     def _expect(self, transform: Callable[[Array], Array]) -> Array:
-        total, count = np.zeros(len(self._nodes)), len(self._nodes)
-        for weight, (cubature, survey) in zip(self._weights, self._components):
+        found, count = [], len(self.nodes)
+        for cubature, survey in self._components:
 
             def function(points: Array, survey: Survey = survey) -> tuple[Array, Array, Array]:
                 values, least, most = survey(points)
@@ -134,24 +151,23 @@ class NumericLaw:
                     f"Quadrature cannot integrate that function of {self._names}: it is too "
                     "irregular, or its expectation does not exist."
                 )
-            total += weight * np.where(exists, value, np.nan)
-        return total
+            found.append(np.where(exists, value, np.nan))
+        return np.array(found).T
 
-    def mean(self) -> Array:
+    def _means(self) -> Array:
         return self._expect(lambda values: values)
 
-    def sd(self) -> Array:
-        centre = self.mean()
+    def _squares(self, centre: Array) -> Array:
         origin = np.nan_to_num(centre)[:, None, None]
-        return np.sqrt(self._expect(lambda values: (values - origin) ** 2)) + 0 * centre
+        return self._expect(lambda values: (values - origin) ** 2) + 0 * centre[:, None]
 
-    def quantiles(self, levels: Array) -> Array:
+    def _quantiles(self, levels: Array) -> Array:
         found = []
-        shares = self._weights ** (1 / 3) / (self._weights ** (1 / 3)).sum()
-        for output in range(len(self._nodes)):
-            alone = self if len(self._nodes) == 1 else self._only(output)
+        shares = self.weights ** (1 / 3) / (self.weights ** (1 / 3)).sum()
+        for output in range(len(self.nodes)):
+            alone = self if len(self.nodes) == 1 else self._only(output)
             pieces = []
-            for weight, share, (cubature, survey) in zip(self._weights, shares, alone._components):
+            for weight, share, (cubature, survey) in zip(self.weights, shares, alone._components):
                 if weight > cubature.target / len(shares):
                     budget = int(_SEGMENTS[cubature.rule.dimensions] * share)
                     piece = cubature.segments(partial(_values_of, survey), budget)
@@ -160,5 +176,5 @@ class NumericLaw:
         return np.array(found).T
 
     def _only(self, output: int) -> "NumericLaw":
-        nodes = self._nodes[output : output + 1]
-        return NumericLaw(self._solution, nodes, self._scope, self._values, self._weights)
+        nodes = self.nodes[output : output + 1]
+        return NumericLaw(self.solution, nodes, self.scope, self.states, self.weights)

@@ -1,5 +1,6 @@
 """Picks the cheapest valid method for each part of a model, or refuses before spending anything."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -79,14 +80,27 @@ def exact_posterior(
     _require_applicable(method, density)
     if density.tape.is_const(density.terms, -np.inf).any():
         raise impossible_data(density, None, limits)
-    planner = _Planner(coordinates, limits, method)
-    if np.isfinite((density.high - density.low)[density.discrete]).all():
-        solution = planner.solve(density.low, density.high)
-    else:
-        solution = planner.solve_truncated()
+    solution = _solve(coordinates, limits, method)
     if solution.solver.log_total == -np.inf:
         raise impossible_data(density, solution.domains, limits)
     return ExactPosterior(solution)
+
+
+def _solve(coordinates: Unconstrained, limits: Limits, method: str) -> Solution:
+    density, planner = coordinates.density, _Planner(coordinates, limits, method)
+    endless = density.discrete & np.isinf(density.high - density.low)
+    try:
+        return (
+            planner.solve_truncated(endless)
+            if endless.any()
+            else planner.solve(density.low, density.high)
+        )
+    except IntractableModelError:
+        # A count's far bound, the user's or that of overflow, may lie well past any prior mass.
+        if (density.is_count != endless).any():
+            with suppress(IntractableModelError):
+                return _Planner(coordinates, limits, method).solve_truncated(density.is_count)
+        raise
 
 
 def _require_applicable(method: str, density: Density) -> None:
@@ -192,18 +206,17 @@ class _Planner:
             self.coordinates, domains, self.blocks, solver, self.limits, stored, domains
         )
 
-    def solve_truncated(self) -> Solution:
+    def solve_truncated(self, counts: Array) -> Solution:
         depth = _NEGLIGIBLE + 8
         for _ in range(6):
-            cut = truncate(self.coordinates, depth)
+            cut = truncate(self.coordinates, counts, depth)
             solution = replace(self.solve(cut.low, cut.high), log_neglected=cut.log_neglected)
             shortfall = cut.log_neglected - solution.solver.log_total + _NEGLIGIBLE
             if shortfall <= 0:
                 return solution
             # Evidence that is tiny only because the cut is too near grows as the cut moves out.
             depth += min(shortfall + 1, 7 * depth)
-        unbounded = self.density.discrete & np.isinf(self.density.high - self.density.low)
         raise IntractableModelError(
-            f"The data are impossible, or need values of {self.density.names(np.flatnonzero(unbounded))} "
+            f"The data are impossible, or need values of {self.density.names(np.flatnonzero(counts))} "
             f"whose prior probability is below exp(-{depth:.0f}). Check the data and the prior."
         )

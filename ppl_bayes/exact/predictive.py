@@ -4,6 +4,7 @@ import numpy as np
 from scipy import special
 
 from ppl_bayes.exact import laws, quantiles
+from ppl_bayes.exact.affine_law import Affine, mixture_quantile
 from ppl_bayes.exact.closed_form import ClosedForm
 from ppl_bayes.exact.linear_gaussian import Gaussian
 from ppl_bayes.exact.solution import Solution
@@ -40,7 +41,7 @@ def _in_closed_form(solution: Solution, centre: Array, noise: Array, levels: Arr
         return None
     if scales and not (exponents(spreads, scales[0]) == first.noise_exponent).all():
         return None
-    components = laws.Affine(solution, centre, scope, values, weights).components()
+    components = Affine(solution, centre, scope, values, weights).components()
     if (
         components is None
         or set(scales) & set(means.slots.tolist())
@@ -55,7 +56,7 @@ def _in_closed_form(solution: Solution, centre: Array, noise: Array, levels: Arr
         central = posterior.inner_points()[0][:, first.scale_sites].T
         extra = Program(tape, noise, [*scope, *scales])(np.vstack([values[:, part], central])).T
         widened.append((share, middle, np.hypot(width, extra), law))
-    return np.array([laws.mixture_quantile(widened, level) for level in levels])
+    return np.array([mixture_quantile(widened, level) for level in levels])
 
 
 def _by_newton(solution: Solution, centre: Array, noise: Array, levels: Array) -> Array:

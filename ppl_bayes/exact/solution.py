@@ -8,8 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact.discrete import DiscreteSolver, Limits, TooLargeError
-from ppl_bayes.exact.enumeration import UndefinedDensityError
+from ppl_bayes.exact.discrete import DiscreteSolver, Limits, TooLargeError, UndefinedDensityError
 from ppl_bayes.exact.groups import Block
 from ppl_bayes.exact.products import solve_product
 from ppl_bayes.graph.density import Density
@@ -19,6 +18,8 @@ from ppl_bayes.graph.program import Program
 from ppl_bayes.graph.structure import Scope, scopes
 from ppl_bayes.graph.unconstrained import Unconstrained
 from ppl_bayes.runtime import count_text, listing
+
+_VANISHING = 1e-12
 
 type Table = tuple[Scope, Callable[[], Factor]]
 
@@ -81,10 +82,21 @@ class Solution:
         return np.setdiff1d(np.arange(len(self.density.terms)), np.concatenate([[], *taken]))
 
     @cached_property
-    def truncated_sites(self) -> Array:
-        return np.flatnonzero(
-            self.density.discrete & np.isinf(self.density.high - self.density.low)
-        )
+    def truncated_sites(self) -> list[int]:
+        first, high = self.first_domains, self.density.high
+        return [site for site, size in first.sizes.items() if first.low[site] + size <= high[site]]
+
+    @cached_property
+    def edges(self) -> dict[int, float]:
+        """For each count that ends by truncation or underflow, where its last few values start."""
+        found = {}
+        for site in self.domains.varying(np.flatnonzero(self.density.is_count).tolist()):
+            chances = self.marginal(site)
+            last = np.flatnonzero(chances)[-1]
+            if chances[last] < _VANISHING:  # otherwise the model itself ends it there
+                width = max((last - chances.argmax()) / 100, 1)
+                found[site] = self.domains.low[site] + last - width
+        return found
 
     @property
     def quadrature_error(self) -> float:

@@ -6,19 +6,28 @@ times the largest value that the likelihood can take anywhere.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from typing import Any
 
 import numpy as np
+from pytensor.graph.basic import Variable
 from scipy.special import xlogy
 
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.graph.density import FreeVariable
-from ppl_bayes.graph.distributions import is_custom, parameters
+from ppl_bayes.graph.distributions import (
+    family,
+    is_custom,
+    mixture_components,
+    truncated_from_below,
+)
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.graph.program import Program
 from ppl_bayes.graph.snapshot import is_discrete
 from ppl_bayes.graph.unconstrained import Unconstrained
 
-_WAY_OUT = "Bound it yourself, with pm.Truncated or pm.DiscreteUniform, or use pb.sample."
+_WAY_OUT = (
+    "Bound it yourself, with pm.Truncated(..., upper=) or pm.DiscreteUniform, or use pb.sample."
+)
 
 
 @dataclass(frozen=True)
@@ -28,29 +37,26 @@ class Truncation:
     log_neglected: float  # a bound on the evidence left out
 
 
-def truncate(coordinates: Unconstrained, depth: float) -> Truncation:
-    """Cut each site where its prior tail is below ``exp(-depth)``, whatever its parents' values."""
+def truncate(coordinates: Unconstrained, counts: Array, depth: float) -> Truncation:
+    """Cut the ``counts``, and what they depend on, where the prior's tail is below ``exp(-depth)``."""
     density, tape = coordinates.density, coordinates.tape
     low = np.where(density.discrete, density.low, np.fmax(tape.low[coordinates.natural], -np.inf))
     high = np.where(density.discrete, density.high, np.fmin(tape.high[coordinates.natural], np.inf))
-    unbounded = np.flatnonzero(density.discrete & np.isinf(high - low))
-    ceiling = _likelihood_ceiling(coordinates, low, high, density.names(unbounded))
+    ceiling = _likelihood_ceiling(coordinates, low, high, density.names(np.flatnonzero(counts)))
     n_cuts = 0
     for variable in density.variables.values():
         sites = variable.sites.ravel()
         if variable.discrete and np.isinf(high - low)[sites].any():
             low, high = density.narrowed(low, high)
-        if not np.isinf(high - low)[sites].any():
+        if not (np.isinf(high - low) | counts)[sites].any():
             continue
-        ranges = [
-            [
-                np.broadcast_to(end, variable.sites.shape).ravel()
-                for end in _range(coordinates, x, low, high)
-            ]
-            for x in (parameters(density.reader, variable.rv) if variable.family in _TAILS else [])
-        ]
+
+        def range_of(x: Variable, low: Array = low, high: Array = high) -> list[Array]:
+            return _range(coordinates, density.reader.nodes(x), low, high)
+
         with np.errstate(all="ignore"):
-            floor, cut = _cuts(variable, ranges, depth)
+            ends = _cuts(variable.rv, range_of, depth)
+        floor, cut = (np.broadcast_to(end, variable.sites.shape).ravel() for end in ends)
         low[sites], high[sites] = np.fmax(low[sites], floor), np.fmin(high[sites], cut)
         n_cuts += 2 * len(sites)
         if variable.discrete and np.isinf(high - low)[sites].any():
@@ -85,36 +91,56 @@ def _likelihood_ceiling(coordinates: Unconstrained, low: Array, high: Array, nam
 
 _TAILS = (
     "Poisson", "NegativeBinomial", "Geometric", "Gamma", "Exponential", "Normal", "HalfNormal",
-    "LogNormal",
+    "LogNormal", "DiracDelta",
 )  # fmt: skip
 
 
-def _cuts(variable: FreeVariable, ranges: list[list[Array]], depth: float) -> tuple[Array, Array]:
+def _cuts(
+    rv: Variable,
+    range_of: Callable[[Variable], list[Array]],
+    depth: float,
+    *,
+    given_floor: bool = False,
+) -> tuple[Any, Any]:
     """Chernoff bounds, at the parameters that make the tail heaviest. NaN where there is none."""
-    none = np.full(variable.sites.size, np.nan)
-    match variable.family, ranges:
+    if is_discrete(rv) and (parts := mixture_components(rv)):
+        ends = [_cuts(part, range_of, depth, given_floor=given_floor)[1] for part in parts]
+        return np.nan, reduce(np.maximum, ends)
+    if is_discrete(rv) and (truncated := truncated_from_below(rv)):
+        # A log-concave count passes any floor by no more than it passes zero.
+        base, floor = truncated
+        rest = _cuts(base, range_of, depth, given_floor=True)[1]
+        return np.nan, np.maximum(range_of(floor)[1], 0) + rest
+    name = family(rv)
+    match (
+        name,
+        [range_of(x) for x in (rv.owner.op.dist_params(rv.owner) if name in _TAILS else ())],
+    ):
+        case "DiracDelta", [(least, most)]:
+            return least, most
         case "Poisson", [(_, rate)]:
-            return none, np.ceil(_beyond(rate, lambda k: k - rate - xlogy(k, k / rate), depth))
+            return np.nan, np.ceil(_beyond(rate, lambda k: k - rate - xlogy(k, k / rate), depth))
         case (("NegativeBinomial" | "Geometric"), [*successes, (p, _)]):
             n = successes[0][1] if successes else 1.0
+            n = np.maximum(n, 1) if given_floor else n  # below 1 it is not log-concave
 
             def log_tail(k: Array) -> Array:
                 return xlogy(n, p * (n + k) / n) + xlogy(k, (1 - p) * (n + k) / k)
 
             mean = np.where(p > 0, n * (1 - p) / p, np.nan)
-            return none, np.ceil(_beyond(mean, log_tail, depth)) + 1
+            return np.nan, np.ceil(_beyond(mean, log_tail, depth)) + 1
         case (("Gamma" | "Exponential"), [*shape, (_, scale)]):
             a = shape[0][1] if shape else np.ones_like(scale)
-            return none, scale * _beyond(a, lambda x: a - x + xlogy(a, x / a), depth)
+            return np.nan, scale * _beyond(a, lambda x: a - x + xlogy(a, x / a), depth)
         case (("Normal" | "HalfNormal" | "LogNormal"), [(least, most), (_, sd)]):
             reach = sd * np.sqrt(2 * depth)
             ends = least - reach, most + reach
-            return (np.exp(ends[0]), np.exp(ends[1])) if variable.family == "LogNormal" else ends
-    return none, none
+            return (np.exp(ends[0]), np.exp(ends[1])) if name == "LogNormal" else ends
+    return np.nan, np.nan
 
 
 def _beyond(mean: Array, log_tail: Callable[[Array], Array], depth: float) -> Array:
     """A point above the mean where the bound on the tail has fallen to ``exp(-depth)``."""
-    candidates = np.maximum(mean, 0) + 1.05 ** np.arange(750)[:, None]
-    deep = log_tail(candidates) <= -depth
-    return np.where(deep.any(axis=0), candidates[deep.argmax(axis=0), np.arange(len(mean))], np.nan)
+    candidates = np.add.outer(1.05 ** np.arange(750), np.maximum(mean, 0))
+    found = np.where(log_tail(candidates) <= -depth, candidates, np.inf).min(axis=0)
+    return np.where(found < np.inf, found, np.nan)

@@ -151,6 +151,11 @@ class Density:
         return Program(self.tape, self.terms, np.arange(self.n_sites))
 
     @property
+    def is_count(self) -> Array:
+        """For each site, whether it is discrete with no upper end, unless some term sets one."""
+        return self.discrete & np.isinf(self.tape.high[self.inputs])
+
+    @property
     def is_improper(self) -> bool:
         return any(variable.family in ("Flat", "HalfFlat") for variable in self.variables.values())
 

@@ -3,6 +3,8 @@
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.mixture import _BaseMixtureRV
+from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import BaseSubtensor
@@ -13,7 +15,7 @@ from ppl_bayes.graph.reader import Reader
 _FAMILIES = {
     getattr(pm, name).rv_type: name
     for name in (
-        "Bernoulli", "Beta", "BetaBinomial", "Binomial", "Categorical", "Dirichlet",
+        "Bernoulli", "Beta", "BetaBinomial", "Binomial", "Categorical", "DiracDelta", "Dirichlet",
         "DirichletMultinomial", "DiscreteUniform", "Exponential", "Flat", "Gamma", "Geometric",
         "HalfFlat", "HalfNormal", "InverseGamma", "LogNormal", "Multinomial", "MvNormal",
         "NegativeBinomial", "Normal", "Poisson", "Uniform",
@@ -30,6 +32,20 @@ def family(rv: Variable) -> str | None:
 def parameters(reader: Reader, rv: Variable) -> list[Array]:
     """In PyTensor's order and form: a Gamma has (shape, scale), an Exponential its scale."""
     return [reader.nodes(param) for param in rv.owner.op.dist_params(rv.owner)]
+
+
+def mixture_components(rv: Variable) -> list[Variable]:
+    """Those of a mixture that lists them, as zero-inflated and hurdle distributions do."""
+    parts = rv.owner.inputs[2:] if isinstance(rv.owner.op, _BaseMixtureRV) else []
+    return parts if len(parts) > 1 else []
+
+
+def truncated_from_below(rv: Variable) -> tuple[Variable, Variable] | None:
+    """For a ``pm.Truncated``, the distribution inside it and its lower end."""
+    if not isinstance(rv.owner.op, TruncatedRV):
+        return None
+    *inputs, lower, _ = rv.owner.inputs
+    return rv.owner.op.base_rv_op.make_node(*inputs).default_output(), lower
 
 
 def is_elementwise(rv: Variable) -> bool:
@@ -80,7 +96,7 @@ def support(reader: Reader, rv: Variable) -> tuple[Array | float, Array | float]
     name, tape = family(rv), reader.tape
     if name in ("Poisson", "NegativeBinomial", "Geometric", "Bernoulli"):
         return float(name == "Geometric"), 1.0 if name == "Bernoulli" else np.inf
-    if name is None:
+    if name in (None, "DiracDelta"):
         return -np.inf, np.inf
     if name == "Categorical" and (length := rv.owner.inputs[-1].type.shape[-1]):
         return 0.0, length - 1.0

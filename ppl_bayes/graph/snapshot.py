@@ -48,6 +48,7 @@ class Snapshot:
         self.dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
         self.coords = {dim: values for dim, values in model.coords.items() if values is not None}
         self.transforms = {rv: model.rvs_to_transforms[rv] for rv in self.free}
+        self._undrawable: set[Variable] = set()
         if not self.free:
             raise ValueError("The model has no free variable, so there is nothing to infer.")
         self.values = {rv: rv.type(name=rv.name) for rv in self.free}
@@ -129,9 +130,13 @@ class Snapshot:
         known = self.constants()
         for rv in self.free:
             try:
-                evaluate([rv], known, rng)
-            except (NotImplementedError, ValueError, IndexError, OverflowError):
-                # Flat priors, and parents whose draws make the parameters invalid.
+                if rv not in self._undrawable:
+                    evaluate([rv], known, rng)
+            except RuntimeError:  # a flat prior, or a far truncation, which is slow to fail
+                self._undrawable.add(rv)
+            except (ValueError, IndexError, OverflowError):
+                pass  # its parents' draws make the parameters invalid
+            if rv not in known:
                 value = self.typical_point[rv]
                 spread = 0 if is_discrete(rv) else rng.exponential(size=value.shape)
                 known[rv] = np.asarray(value + spread, rv.dtype)
