@@ -103,6 +103,11 @@ class Study:
         if self.options.data is None:
             print(f"Without --data, whatever needs {name} is left out.", file=sys.stderr)
             return None
+        return self.required_file(name)
+
+    def required_file(self, name: str) -> Path:
+        if self.options.data is None:
+            raise ValueError(f"This study needs {name}. Give the folder that holds it as --data.")
         if len(found := list(self.options.data.rglob(name))) != 1:
             raise ValueError(
                 f"--data {self.options.data} must hold one {name}, and has {len(found)}."
@@ -110,11 +115,6 @@ class Study:
         digest = hashlib.sha256(found[0].read_bytes()).hexdigest()
         self._record["files"].append({"name": name, "sha256": digest})
         return found[0]
-
-    def required_file(self, name: str) -> Path:
-        if self.options.data is None or (path := self.file(name)) is None:
-            raise ValueError(f"This study needs {name}. Give the folder that holds it as --data.")
-        return path
 
     def run(
         self,

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -77,9 +77,7 @@ def _working() -> Iterator[None]:
             raise typer.Exit(2) from None
 
 
-def _finish(work: Callable[[], tuple[str, str]], scheduler: str | None = None) -> None:
-    with _working(), use_cluster(scheduler):
-        text, verdict = work()
+def _finish(text: str, verdict: str) -> None:
     print(text)
     raise typer.Exit(_STATUS[verdict])
 
@@ -100,7 +98,9 @@ def reproduce(
     """Solve, sample and check the lectures' scenarios, and write a report."""
     from ppl_bayes.cli.reproduce import run
 
-    _finish(lambda: run(scenarios or [], out, seed, jobs, as_json=as_json), scheduler)
+    with _working(), use_cluster(scheduler):
+        text, verdict = run(scenarios or [], out, seed, jobs, as_json=as_json)
+    _finish(text, verdict)
 
 
 @app.command()
@@ -126,20 +126,10 @@ def check(
     """Hold draws from your own model against its exact posterior."""
     from ppl_bayes.cli.check import run
 
-    _finish(
-        lambda: run(
-            target,
-            draws,
-            sampler.value,
-            exact_method.value,
-            given or [],
-            out,
-            seed,
-            jobs,
-            as_json=as_json,
-        ),
-        scheduler,
-    )
+    with _working(), use_cluster(scheduler):
+        methods = sampler.value, exact_method.value
+        text, verdict = run(target, draws, *methods, given or [], out, seed, jobs, as_json=as_json)
+    _finish(text, verdict)
 
 
 @app.command()
@@ -153,7 +143,9 @@ def query(
     """Print exact marginals, P(evidence) and the most probable explanation."""
     from ppl_bayes.cli.query import run
 
-    _finish(lambda: (run(target, given or [], jobs, as_json=as_json), "agrees"), scheduler)
+    with _working(), use_cluster(scheduler):
+        text = run(target, given or [], jobs, as_json=as_json)
+    print(text)
 
 
 def _learners(text: str) -> Any:
@@ -253,12 +245,9 @@ def fit(
         "bins": bins,
         "n_jobs": jobs,
     }
-    _finish(
-        lambda: (
-            run(table, reading, learner.value, options, out, report, as_json=as_json),
-            "agrees",
-        )
-    )
+    with _working():
+        text = run(table, reading, learner.value, options, out, report, as_json=as_json)
+    print(text)
 
 
 @app.command()
@@ -276,27 +265,16 @@ def predict(
         Path | None, typer.Option(metavar="FILE.csv", help="By default, standard output.")
     ] = None,
     seed: Seed = 1,
+    jobs: Jobs = -1,
     as_json: Json = False,
 ) -> None:
     """Predict a table's rows from a fit, as CSV."""
     from ppl_bayes.cli.predict import run
 
-    _finish(
-        lambda: (
-            run(
-                fit,
-                table,
-                rule and rule.value,
-                loss,
-                prob,
-                seed,
-                out,
-                header=not no_header,
-                as_json=as_json,
-            ),
-            "agrees",
-        )
-    )
+    with _working():
+        options = rule and rule.value, loss, prob, seed, jobs
+        text = run(fit, table, *options, out, header=not no_header, as_json=as_json)
+    print(text)
 
 
 def main() -> None:

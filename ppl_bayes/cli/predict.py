@@ -11,6 +11,7 @@ from ppl_bayes.files.atomic import require_writable
 from ppl_bayes.files.tables import read_table
 from ppl_bayes.learners.base import Classifier, Learner
 from ppl_bayes.learners.columns import as_text
+from ppl_bayes.runtime import require_jobs, spelling
 
 
 def run(
@@ -20,16 +21,18 @@ def run(
     loss_file: Path | None,
     prob: float,
     seed: int,
+    n_jobs: int,
     out: Path | None,
     *,
     header: bool,
     as_json: bool,
 ) -> str:
+    require_jobs(n_jobs)
     learner: Any = pb.load(fit_file)
     if not isinstance(learner, Learner):
         raise ValueError(f"{fit_file} is not a fit. Make one with `ppl-bayes fit`.")
     require_writable([out], sparing=[fit_file, path, loss_file])
-    learner.set_params(rule=rule or learner.rule, random_state=seed)
+    learner.set_params(rule=rule or learner.rule, random_state=seed, n_jobs=n_jobs)
     table = read_table(path, header=header, notify=output.notice)
     X = pd.DataFrame({
         c.name: table.numbers(table.find(c.name)) if c.values is None else table.cells[table.find(c.name)]
@@ -61,14 +64,13 @@ def run(
 
 def _loss(path: Path, learner: Classifier) -> pd.DataFrame:
     """The first column names the true classes, and the header the predicted ones."""
-    table, known = (
-        read_table(path, header=True, notify=output.notice),
-        {as_text(x).casefold(): as_text(x) for x in learner.classes_.tolist()},
-    )
+    table = read_table(path, header=True, notify=output.notice)
+    classes = [as_text(each) for each in learner.classes_.tolist()]
+    known = {spelling(name): name for name in classes}
+
+    def as_class(label: str) -> str:
+        return label if label in classes else known.get(spelling(label), label)
+
     first, *others = table.cells.columns
-    loss = pd.DataFrame({name: table.numbers(name).astype(float) for name in others}).set_axis(
-        table.cells[first].fillna("")
-    )
-    return loss.rename(
-        index=lambda x: known.get(x.casefold(), x), columns=lambda x: known.get(x.casefold(), x)
-    )
+    loss = pd.DataFrame({name: table.numbers(name).astype(float) for name in others})
+    return loss.set_axis(table.cells[first].fillna("")).rename(index=as_class, columns=as_class)

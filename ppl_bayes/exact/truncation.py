@@ -104,8 +104,8 @@ def _cuts(
 ) -> tuple[Any, Any]:
     """Chernoff bounds, at the parameters that make the tail heaviest. NaN where there is none."""
     if is_discrete(rv) and (parts := mixture_components(rv)):
-        ends = [_cuts(part, range_of, depth, given_floor=given_floor)[1] for part in parts]
-        return np.nan, reduce(np.maximum, ends)
+        cuts = [_cuts(part, range_of, depth, given_floor=given_floor)[1] for part in parts]
+        return np.nan, reduce(np.maximum, cuts)
     if is_discrete(rv) and (truncated := truncated_from_below(rv)):
         # A log-concave count passes any floor by no more than it passes zero.
         base, floor = truncated

@@ -10,7 +10,7 @@ from scipy.special import expit, logsumexp, roots_legendre, softmax, xlog1py, xl
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.learners.columns import MISSING, Column
 from ppl_bayes.learners.concepts import noise as noises
-from ppl_bayes.learners.counting.joint_bayes import sum_by_row
+from ppl_bayes.learners.rows import sum_by_row
 
 _MAX_NODES = 2000
 

@@ -3,6 +3,7 @@
 import textwrap
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
@@ -25,7 +26,7 @@ def draw(root: Node, classes: tuple[str, ...], concentration: float, title: str)
         raise ValueError(
             f"The tree has {n_leaves:,} leaves, and at most {MAX_LEAVES} can be drawn. Print it instead."
         )
-    figure = Figure()
+    figure = plt.figure()
     axes = figure.add_axes((0, 0, 1, 1))
     style: dict[str, Any] = {"size": _SIZE, "parse_math": False}
     ends: list[float] = []
