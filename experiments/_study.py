@@ -35,6 +35,10 @@ class Finding:
     holds: bool | None = None  # where that is already known
 
     @property
+    def allowed_text(self) -> str:
+        return "{:.6g} to {:.6g}".format(*self.allowed) if self.allowed else ""
+
+    @property
     def outcome(self) -> str:
         if self.holds is not None:
             return "reproduces" if self.holds else "DOES NOT REPRODUCE"
@@ -94,14 +98,18 @@ class Study:
         needed = f"a folder that holds {', '.join(files)}" if files else "not needed by this study"
         parser.add_argument("--data", type=Path, metavar="DIR", help=needed)
         self.options = parser.parse_args()
+        if self.options.seed < 0 or self.options.jobs == 0:
+            parser.error("--seed must be at least 0, and --jobs a number of processes or -1.")
+        if self.options.data and not self.options.data.is_dir():
+            parser.error(f"--data {self.options.data} is not a folder.")
         self.quick: bool = self.options.quick
         self.folder: Path = self.options.out / Path(script).stem
         self._record: dict[str, list[Any]] = {"files": [], "replicates": []}
 
     def file(self, name: str) -> Path | None:
-        """A file anywhere under ``--data``; None if that option was not given."""
-        if self.options.data is None:
-            print(f"Without --data, whatever needs {name} is left out.", file=sys.stderr)
+        """A file anywhere under ``--data``; None if it is not there."""
+        if self.options.data is None or not any(self.options.data.rglob(name)):
+            print(f"Without {name} under --data, whatever needs it is left out.", file=sys.stderr)
             return None
         return self.required_file(name)
 
@@ -133,8 +141,18 @@ class Study:
 
     def report(self, table: pd.DataFrame, findings: Sequence[Finding], figure: Figure) -> None:
         comparison = pd.DataFrame(
-            [(x.quantity, x.published, x.value, x.error, x.outcome) for x in findings],
-            columns=["quantity", "published", "reproduced", "monte_carlo_error", "outcome"],
+            [
+                (x.quantity, x.published, x.allowed_text, x.value, x.error, x.outcome)
+                for x in findings
+            ],
+            columns=[
+                "quantity",
+                "published",
+                "allowed",
+                "reproduced",
+                "monte_carlo_error",
+                "outcome",
+            ],
         )
         settings = {"seed": self.options.seed, "quick": self.quick, "versions": versions()}
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -146,8 +164,8 @@ class Study:
         for kind in ("png", "pdf"):
             figure.savefig(buffer := io.BytesIO(), format=kind, dpi=200)
             write_whole(self.folder / f"figure.{kind}", buffer.getvalue())
-        digits = {"reproduced": "{:.5g}".format, "monte_carlo_error": "{:.2g}".format}
-        print(comparison.to_string(index=False, formatters=digits))
+        digits = {"reproduced": "{:.6g}".format, "monte_carlo_error": "{:.2g}".format}
+        print(comparison.to_string(index=False, formatters=digits, na_rep=""))
         print(f"\nThe figure, the tables and the settings are in {self.folder}")
 
 

@@ -74,12 +74,16 @@ def main(study: Study) -> None:
         for rule, value, colour in zip(("Gibbs", "Bayes"), expected, (ORANGE, GREEN)):
             mean, error = mean_and_error(rows[rule])
             findings.append(
-                Finding(f"{rule} error at {load} a weight", mean, error, **near(value, 0.02))
+                Finding(
+                    f"{rule} error at {load} a weight", mean, error, **near(value, 0.02, "theory")
+                )
             )
             left.errorbar(load, mean, 2 * error, color=colour, marker="o", capsize=3)
         ratio, error = ratio_and_error(rows["Gibbs"], rows["Bayes"])
         findings.append(
-            Finding(f"Their ratio at {load}", ratio, error, **near(np.divide(*expected), 0.07))
+            Finding(
+                f"Their ratio at {load}", ratio, error, **near(np.divide(*expected), 0.07, "theory")
+            )
         )
         right.errorbar(load, ratio, 2 * error, color="k", marker="o", capsize=3)
     findings += [

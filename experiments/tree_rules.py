@@ -14,7 +14,7 @@ from _study import RULE_COLOURS, Finding, Rows, Study, curve, launch, mean_and_e
 from ppl_bayes.learners import TreeClassifier
 
 SIZES = (10, 20, 40, 60, 80, 120, 170, 240, 320)
-REPORTED = 120  # about the size of the original training files
+REPORTED = 120  # the original training files have 122 to 169 rows
 
 
 def concept(problem: int) -> tuple[pd.DataFrame, pd.Series]:

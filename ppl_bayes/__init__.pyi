@@ -16,3 +16,5 @@ from .posterior import Posterior as Posterior
 from .sampling.front import sample as sample
 from .scenarios.catalogue import load_scenario as load_scenario
 from .scenarios.scenario import Scenario as Scenario
+
+__version__: str

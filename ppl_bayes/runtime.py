@@ -1,5 +1,6 @@
 """Workers, progress bars and argument checks shared by the long-running calls."""
 
+import math
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -78,6 +79,11 @@ def require_probability(name: str, value: object) -> None:
         raise ValueError(f"`{name}` must lie between 0 and 1, not {value!r}.")
 
 
+def require_positive(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"`{name}` must be one positive number, not {value!r}.")
+
+
 def require_choice(name: str, value: object, choices: Sequence[str]) -> None:
     if value not in choices:
         raise ValueError(f"`{name}` must be one of {', '.join(choices)}; not {value!r}.")
@@ -97,6 +103,13 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     words = [str(item) for item in items]
     rest = f" and {len(words) - most:,} more" if len(words) > most else ""
     return ", ".join(words[:most]) + rest
+
+
+class Count(int):
+    """An exact count that still prints where Python refuses to write out so many digits."""
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self.bit_length() < 2000 else count_text(self)
 
 
 def count_text(count: int) -> str:

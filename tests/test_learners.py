@@ -3,6 +3,7 @@
 import itertools
 import pickle
 import warnings
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -297,3 +298,40 @@ def test_scikit_learn_accepts_it(learner):
     assert not [
         (r["check_name"], str(r["exception"])[:300]) for r in results if r["status"] == "failed"
     ]
+
+
+@pytest.mark.parametrize("name", ["conjunctions", "tree", "naive", "weak"])
+def test_showing_a_fit_in_a_notebook_works_nothing_out(name):
+    learner, (X, y) = CASES[name]
+    fit = clone(learner).fit(X, y)
+    assert "n_features_in_" in make_pipeline(fit)._repr_html_() + fit._repr_html_()
+    assert {"predict", "summary"} <= set(dir(fit))
+    assert not {"model_", "posterior_", "draws_"} & set(vars(fit))
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [(["a", "b", np.nan], "missing"), (pd.Series(["a", 1, "a"]), "mixes text and numbers")],
+)
+def test_faulty_labels_are_named(y, message):
+    with pytest.raises(ValueError, match=message):
+        NaiveBayesClassifier().fit([[0], [1], [0]], y)
+
+
+def test_measurements_are_told_from_codes():
+    X = pd.DataFrame({
+        "age": range(20, 48, 2),
+        "price": [Decimal(n) / 4 for n in range(14)],
+        "grade": range(14),
+        "year": [1990, 2000] * 7,
+    })  # fmt: skip
+    fit = NaiveBayesClassifier().fit(X, FLOWERS[1])
+    assert [column.values is None for column in fit.columns_] == [True, True, False, False]
+    with pytest.warns(UserWarning, match="`year` .* 1995.* --numeric"):
+        fit.predict(X.assign(year=1995))
+
+
+def test_tuples_as_values_survive_saving(tmp_path):
+    X = pd.DataFrame({"place": [(0, 1), (1, 0)] * 3})
+    pb.save(NaiveBayesClassifier().fit(X, [0, 1] * 3), tmp_path / "fit.nc")
+    assert pb.load(tmp_path / "fit.nc").predict(X).tolist() == [0, 1] * 3

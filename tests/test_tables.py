@@ -261,3 +261,47 @@ def test_few_whole_numbers_can_be_declared_numeric(tmp_path):
     assert found["predictions"][0]["p_True"] > 0.95
     assert "cannot be numbers" in fit(table, "--numeric", "age", learner="concept").stderr
     assert "both" in fit(table, "--numeric", "age", "--categorical", "age").stderr
+
+
+def two_columns(tmp_path, values, labels):
+    rows = "".join(f"{value};{label}\n" for value, label in zip(values, labels))
+    return saved(tmp_path, "code;y\n" + rows * 10)
+
+
+@pytest.mark.parametrize(
+    ("values", "labels", "options"),
+    [
+        (["1.1", "1.10", "2.1", "2.10"], "abcd", ["--categorical", "code"]),
+        (["1.1", "1.10"], "ab", ["--values", "code=1.1,1.10"]),
+        (["01", "1", "001"], "abc", ["--categorical", "code"]),
+        (["89014103211118510", "89014103211118511"], "ab", []),
+        (["AA", "Aa", "aa"], "abc", ["--values", "code=AA,Aa,aa"]),
+        (["NA", "EU", ""], "abc", ["--values", "code=NA,EU"]),
+        ("pq", ["01", "02"], []),
+        ("pq", ["0.5", "1.5"], ["--categorical", "y"]),
+    ],
+)
+def test_codes_that_look_alike_stay_apart(values, labels, options, tmp_path):
+    table = two_columns(tmp_path, values, labels)
+    assert fit(table, *options, target="y", learner="tree").exit_code == 0
+    found = pd.read_csv(io.StringIO(run("predict", tmp_path / "fit.nc", table).stdout), dtype=str)
+    assert found["prediction"].tolist() == list(labels) * 10
+    assert set(found["tied"]) == {"False"}
+
+
+def test_a_fit_made_in_python_keeps_its_values_at_the_command(tmp_path):
+    for values in ([89014103211118510, 89014103211118511], ["NA", "EU"]):
+        X = pd.DataFrame({"code": values * 10})
+        pb.save(NaiveBayesClassifier().fit(X, ["a", "b"] * 10), tmp_path / "fit.nc")
+        result = run("predict", tmp_path / "fit.nc", two_columns(tmp_path, values, "ab"))
+        assert_allclose(pd.read_csv(io.StringIO(result.stdout))["p_a"][:2], [11 / 12, 1 / 12])
+    assert (
+        "--prob is for"
+        in run("predict", tmp_path / "fit.nc", tmp_path / "table.csv", "--prob", 0.5).stderr
+    )
+
+
+def test_an_id_in_camel_case_is_left_out(tmp_path):
+    rows = "".join(f"{n},{n},{n > 4}\n" for n in range(30))
+    result = fit(saved(tmp_path, "PlantId,acid,flowered\n" + rows), "--json")
+    assert list(json.loads(result.stdout)["columns"]) == ["acid"]

@@ -16,6 +16,7 @@ from sklearn.metrics import log_loss
 
 import ppl_bayes as pb
 from ppl_bayes.learners import TreeClassifier
+from ppl_bayes.runtime import Count
 
 ALPHAS = (0.1, 1.0)
 
@@ -241,3 +242,25 @@ def test_monks_problems_match_an_independent_trial(shared, number, loss):
     assert round(math.log10(fit.n_trees_)) == 213
     chances = np.clip(fit.predict_proba(test.iloc[:, 1:7])[:, 1], 0.001, 0.999)
     assert log_loss(test[0], chances) == pytest.approx(loss, abs=0.001)
+
+
+def test_a_common_value_leaves_the_other_bins_to_the_rest():
+    x = np.append(np.zeros(950), np.arange(1.5, 56))
+    fit = TreeClassifier().fit(x[:, None], x > 26)
+    assert "Bins: x0 (12)" in fit.summary()
+    assert fit.score(x[:, None], x > 26) == 1
+
+
+def test_a_vast_count_of_trees_still_prints():
+    count = Count(10**5000)
+    assert (str(count), f"{count}", repr(Count(12)), count // 10**4999) == (
+        *["about 10^5000"] * 2,
+        "12",
+        10,
+    )
+
+
+def test_a_depth_too_small_for_the_classes_is_warned_of():
+    X = np.random.default_rng(0).normal(size=(30, 2000))
+    with pytest.warns(UserWarning, match="depth 1, whose 2 leaves cannot tell 3 classes"):
+        TreeClassifier().fit(X, np.arange(30) % 3)

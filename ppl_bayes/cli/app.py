@@ -200,9 +200,10 @@ def fit(
         _learners("concept: uniform or description-length. regression: weak, flat or g."),
     ] = None,
     concentration: Annotated[
-        float | None,
+        str | None,
         _learners(
-            "naive-bayes, joint-bayes, tree: of the Dirichlet priors. Trees average over three."
+            "naive-bayes, joint-bayes, tree: of the Dirichlet priors. Trees average over a list, "
+            "by default 0.01,0.1,1."
         ),
     ] = None,
     select: Annotated[
@@ -259,7 +260,9 @@ def predict(
         Path | None,
         typer.Option(metavar="FILE", help="A table: true classes down, predicted across."),
     ] = None,
-    prob: Annotated[float, typer.Option(help="Of a regression's interval.")] = 0.89,
+    prob: Annotated[
+        float | None, typer.Option(help="Of a regression's interval. By default 0.89.")
+    ] = None,
     no_header: NoHeader = False,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="By default, standard output.")

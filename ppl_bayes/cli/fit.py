@@ -11,7 +11,7 @@ from ppl_bayes import learners
 from ppl_bayes.cli import output
 from ppl_bayes.files.atomic import require_writable
 from ppl_bayes.files.tables import Table, read_table
-from ppl_bayes.learners.columns import Column
+from ppl_bayes.learners.columns import Column, as_text
 from ppl_bayes.learners.concepts.spaces import NAMED
 from ppl_bayes.runtime import listing, require_choice
 
@@ -46,21 +46,22 @@ def _named(table: Table, options: list[str]) -> list[str]:
     ]
 
 
-def _declared(table: Table, options: list[str]) -> dict[str, list[str]]:
-    found = dict(table.declared)
+def _declared(options: list[str]) -> dict[str, list[str]]:
+    found = {}
     for option in options:
         name, equals, values = option.partition("=")
         if not (equals and values):
             raise ValueError(f"--values takes COLUMN=a,b,c, not {option!r}.")
-        found[table.find(name)] = [value.strip() for value in values.split(",")]
+        found[name] = [value.strip() for value in values.split(",")]
     return found
 
 
 def _training_data(
     table: Table, reading: Reading, *, numeric_target: bool
 ) -> tuple[pd.DataFrame, pd.Series, dict[str, Any]]:
+    table = table.declaring(_declared(reading.values))
     target, ignored = table.find(reading.target), _named(table, reading.ignore)
-    declared, categorical = _declared(table, reading.values), _named(table, reading.categorical)
+    declared, categorical = table.declared, _named(table, reading.categorical)
     numeric = _named(table, reading.numeric)
     if both := [name for name in numeric if name in (*categorical, *declared)]:
         raise ValueError(f"`{both[0]}` cannot be both --numeric and a column of named values.")
@@ -81,6 +82,9 @@ def _training_data(
         return table.words(name) if name in categorical or name in declared else table.typed(name)
 
     y = read(target)
+    is_real = y.dtype.kind == "f"
+    if not numeric_target and y.dtype.kind in "if":  # classes such as 01 keep their spelling
+        y = table.words(target)
     X = pd.DataFrame({name: read(name) for name in table.cells if name not in (target, *ignored)})
     if X.empty:
         raise ValueError(f"{table.path} has no column left to learn from, beside the target.")
@@ -90,10 +94,12 @@ def _training_data(
         )
         X, y = X.drop(lost), y.drop(lost)
     y = y.astype("int64" if y.dtype == "Int64" else y.dtype)
-    if not numeric_target and (y.dtype.kind == "f" or y.nunique() > max(20, len(y) / 2)):
+    if not numeric_target and target in (*categorical, *declared):
+        y = y.map(as_text) if y.dtype.kind == "f" else y
+    elif not numeric_target and (is_real or y.nunique() > max(20, len(y) / 2)):
         raise ValueError(
             f"`{target}` has {y.nunique():,} different values, which are not classes. "
-            "Use --learner regression."
+            f"Use --learner regression, or else --categorical {target!r}."
         )
     if target in declared and not numeric_target:
         classes = Column(target, tuple(declared[target]), declared=True).widened(y)
@@ -123,6 +129,14 @@ def _learner(name: str, options: dict[str, Any]) -> Any:
         raise ValueError(f"--{foreign[0].replace('_', '-')} does not apply to --learner {name}.")
     if "prior" in given:
         given["prior"] = given["prior"].replace("-", "_")
+    if "concentration" in given:
+        try:
+            first, *more = map(float, given["concentration"].split(","))
+        except ValueError:
+            raise ValueError(
+                f"--concentration takes a number, or for trees several; not {given['concentration']!r}."
+            ) from None
+        given["concentration"] = (first, *more) if more else first
     if "hidden" in given:
         if not all(units.strip().isdigit() for units in given["hidden"].split(",")):
             raise ValueError(

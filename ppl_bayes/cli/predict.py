@@ -19,7 +19,7 @@ def run(
     path: Path,
     rule: str | None,
     loss_file: Path | None,
-    prob: float,
+    prob: float | None,
     seed: int,
     n_jobs: int,
     out: Path | None,
@@ -34,18 +34,21 @@ def run(
     require_writable([out], sparing=[fit_file, path, loss_file])
     learner.set_params(rule=rule or learner.rule, random_state=seed, n_jobs=n_jobs)
     table = read_table(path, header=header, notify=output.notice)
+    table = table.declaring({c.name: c.labels for c in learner.columns_ if c.values})
     X = pd.DataFrame({
         c.name: table.numbers(table.find(c.name)) if c.values is None else table.cells[table.find(c.name)]
         for c in learner.columns_
     })  # fmt: skip
     rows = X if hasattr(learner, "feature_names_in_") else X.to_numpy(object, na_value=float("nan"))
     if isinstance(learner, Classifier):
+        if prob is not None:
+            raise ValueError("--prob is for a regression's interval, and this fit has classes.")
         result = learner.decide(rows, loss=_loss(loss_file, learner) if loss_file else None)
     elif loss_file:
         raise ValueError("--loss is for classes, and this fit is a regression.")
     else:
         regressor: Any = learner
-        lower, upper = regressor.predict_interval(rows, prob=prob).T
+        lower, upper = regressor.predict_interval(rows, prob=0.89 if prob is None else prob).T
         result = pd.DataFrame(
             {
                 "draw" if learner.rule == "gibbs" else "mean": regressor.predict(rows),
@@ -64,8 +67,8 @@ def run(
 
 def _loss(path: Path, learner: Classifier) -> pd.DataFrame:
     """The first column names the true classes, and the header the predicted ones."""
-    table = read_table(path, header=True, notify=output.notice)
     classes = [as_text(each) for each in learner.classes_.tolist()]
+    table = read_table(path, header=True, notify=output.notice)
     known = {spelling(name): name for name in classes}
 
     def as_class(label: str) -> str:
@@ -73,4 +76,4 @@ def _loss(path: Path, learner: Classifier) -> pd.DataFrame:
 
     first, *others = table.cells.columns
     loss = pd.DataFrame({name: table.numbers(name).astype(float) for name in others})
-    return loss.set_axis(table.cells[first].fillna("")).rename(index=as_class, columns=as_class)
+    return loss.set_axis(table.grid[first].fillna("")).rename(index=as_class, columns=as_class)

@@ -27,6 +27,11 @@ def _to_json(value: Any) -> Any:
     )
 
 
+def _tuples(value: Any) -> Any:
+    """JSON gives them back as lists."""
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
 def _digest(settings: str, arrays: Mapping[str, Any]) -> str:
     digest = hashlib.sha256(settings.encode())
     for name in sorted(arrays):
@@ -85,15 +90,14 @@ def learner_of(tree: xr.DataTree) -> Learner:
         params["space"] = _SPACES[params["space"].pop("name")](**params["space"])
     if isinstance(params["categories"], dict):
         params["categories"] = dict(params["categories"]["pairs"])
-    for name in ("hidden", "concentration"):
-        if isinstance(params.get(name), list):
-            params[name] = tuple(params[name])
+    params |= {
+        name: _tuples(params[name]) for name in ("hidden", "concentration") if name in params
+    }
     learner: Any = {name: getattr(learners, name) for name in learners.__all__}[
         settings["learner"]
     ](**params)
     learner.columns_ = [
-        Column(c["name"], c["values"] and tuple(c["values"]), c["declared"])
-        for c in settings["columns"]
+        Column(c["name"], _tuples(c["values"]), c["declared"]) for c in settings["columns"]
     ]
     learner.inference_, learner._arrays, learner.n_features_in_ = (
         settings["inference"],

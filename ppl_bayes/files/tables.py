@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,34 +16,53 @@ _MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null")
 _NUMBER = r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?"
 _DECORATED = r"[-+$€£]?\s?\d[\d.,' \xa0]*\s?[%$€£]?"  # a number with a unit or grouped digits
 _THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
-_ID_NAME = re.compile(r"(.*[ _.-])?id|index|row_?names?|row|#|no\.?|unnamed.*", re.IGNORECASE)
+_LONG = r"[+-]?\d{16,}"  # more digits than a double holds
+_CODE = rf"0\d+|\d+[eE]\d+|{_LONG}|{_THOUSANDS}"  # which a number would not spell again
+_ID_NAME = re.compile(
+    r"(.*[ _.-])?id|(?-i:.*[a-z]I[dD])|index|row_?names?|row|#|no\.?|unnamed.*", re.IGNORECASE
+)
 
 type Notify = Callable[[str], None]
 
 
 @dataclass(frozen=True)
 class Table:
-    """Text cells with NaN where one is missing. Rows are labelled by their lines in the file."""
+    """Rows are labelled by their lines in the file."""
 
     path: Path
-    cells: pd.DataFrame
+    grid: pd.DataFrame
     declared: Declared
     notify: Notify
 
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        """Text, with NaN where it is missing. A declared value never is, though it be spelled NA."""
+        cells = {}
+        for name, column in self.grid.items():
+            kept = column.isin(self.declared.get(name, []))
+            cells[name] = column.where(kept | ~column.str.casefold().isin(_MISSING))
+        return pd.DataFrame(cells)
+
+    def declaring(self, values: Declared) -> "Table":
+        found = {self.find(name): each for name, each in values.items()}
+        return replace(self, declared=self.declared | found)
+
     def find(self, name: str) -> str:
         """The column of that name, in any letter case."""
-        alike = [each for each in self.cells.columns if spelling(each) == spelling(name)]
-        if name not in self.cells.columns and len(alike) != 1:
+        alike = [each for each in self.grid.columns if spelling(each) == spelling(name)]
+        if name not in self.grid.columns and len(alike) != 1:
             raise ValueError(
-                f"{self.path} has no column `{name}`. Its columns are {listing(self.cells.columns, 30)}. "
+                f"{self.path} has no column `{name}`. Its columns are {listing(self.grid.columns, 30)}. "
                 "If it has no header, use --no-header."
             )
-        return name if name in self.cells.columns else alike[0]
+        return name if name in self.grid.columns else alike[0]
 
     def words(self, name: str) -> pd.Series:
-        """With each value in its commonest spelling."""
+        """As categories, each in its commonest spelling unless they are declared."""
         column = self.cells[name]
-        if len(column.dropna()) and column.dropna().str.fullmatch(_NUMBER).all():
+        if name in self.declared:
+            return column
+        if _are_plain_numbers(column.dropna().drop_duplicates()):
             return self.numbers(name)
         usual: dict[str, str] = {}
         counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
@@ -52,9 +72,8 @@ class Table:
             word: usual[spelling(word)] for word in counts.index if usual[spelling(word)] != word
         }
         if respelled:
-            self.notify(
-                f"In `{name}`, {listing((f'{a} is read as {b}' for a, b in respelled.items()), 4)}."
-            )
+            changes = listing((f"{a} is read as {b}" for a, b in respelled.items()), 4)
+            self.notify(f"In `{name}`, {changes}. --values would keep them apart.")
         return column.replace(respelled) if respelled else column
 
     def numbers(self, name: str) -> pd.Series:
@@ -93,6 +112,9 @@ class Table:
             and given.nunique() > 10
         ):
             numeric = True  # so that the first such cell is named
+        if numeric and given.str.fullmatch(_LONG).any() and given.str.isdigit().all():
+            self.notify(f"`{name}` has more digits than a number holds, so it is read as codes.")
+            numeric = False
         return self.numbers(name) if numeric else self.words(name)
 
     def identifiers(self, spared: Collection[str]) -> list[str]:
@@ -113,6 +135,18 @@ class Table:
         return found
 
 
+def _are_plain_numbers(distinct: pd.Series) -> bool:
+    """Not codes such as 007, or 1.1 beside 1.10."""
+    if (
+        distinct.empty
+        or not distinct.str.fullmatch(_NUMBER).all()
+        or distinct.str.fullmatch(_CODE).any()
+    ):
+        return False
+    values = distinct.str.replace(",", ".").astype(float)
+    return not (values.duplicated() & (values % 1 != 0)).any()
+
+
 def read_table(path: Path, *, header: bool, notify: Notify) -> Table:
     """Read CSV, TSV, space-separated text, .xlsx, Parquet or ARFF."""
     grid, is_named, declared = read_grid(path)
@@ -127,11 +161,7 @@ def read_table(path: Path, *, header: bool, notify: Notify) -> Table:
             grid.columns = pd.Index([str(place + 1) for place in range(grid.shape[1])])
     if grid.empty:
         raise ValueError(f"{path} has no rows of data.")
-    cells = {}
-    for name, column in grid.items():
-        kept = column.isin(declared.get(str(name), []))
-        cells[str(name)] = column.where(kept | ~column.str.casefold().isin(_MISSING))
-    return Table(path, pd.DataFrame(cells), declared, notify)
+    return Table(path, grid.rename(columns=str), declared, notify)
 
 
 def _body(path: Path, grid: pd.DataFrame, notify: Notify) -> pd.DataFrame:

@@ -132,10 +132,13 @@ class Learner(BaseEstimator, ABC):
     def _cells(self, X: Any) -> list[Array]:
         check_is_fitted(self)
         require_choice("rule", self.rule, RULES)
-        return encode(self.columns_, self._frame(X, reset=False))
+        frame = self._frame(X, reset=False)
+        return encode(self.columns_, frame, may_be_numbers=self._numbers == "measured")
 
     def _targets(self, y: Any, n_rows: int) -> Array:
-        y = column_or_1d(y, warn=True)
+        # NumPy would turn a NaN among strings into the text "nan".
+        has_gaps = isinstance(y, list | tuple) and pd.isna(np.array(y, object)).any()
+        y = column_or_1d(np.array(y, object) if has_gaps else y, warn=True)
         if len(y) != n_rows:
             raise ValueError(
                 f"X has {n_rows:,} rows and y has {len(y):,}: inconsistent numbers of samples."
@@ -148,6 +151,15 @@ class Learner(BaseEstimator, ABC):
 
     def __sklearn_is_fitted__(self) -> bool:
         return len(getattr(self, "_arrays", ())) > 1
+
+    def __dir__(self) -> list[str]:
+        """Without what is worked out on demand: a notebook reads every name that is listed."""
+
+        def is_lazy(name: str) -> bool:
+            found = getattr(type(self), name, None)
+            return isinstance(found, property | cached_property) and name not in dir(BaseEstimator)
+
+        return [name for name in object.__dir__(self) if not is_lazy(name)]
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -217,16 +229,13 @@ class Classifier(ClassifierMixin, Learner):
 
     def _read_classes(self, y: Any, n_rows: int) -> Array:
         """Set ``classes_``, and return each row's position among them."""
-        declared = (
-            y.cat.categories
-            if isinstance(getattr(y, "dtype", None), pd.CategoricalDtype) and hasattr(y, "cat")
-            else []
-        )
+        dtype = getattr(y, "dtype", None)
+        declared = dtype.categories if isinstance(dtype, pd.CategoricalDtype) else []
         codes, seen = pd.factorize(y := self._targets(y, n_rows))
-        with warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore", UserWarning
-            )  # every distinct value is, of course, distinct
+        if len({isinstance(label, str) for label in seen}) > 1:
+            raise ValueError(f"The target y mixes text and numbers: {listing(map(repr, seen))}.")
+        # It warns that every one of the distinct values is distinct.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
             check_classification_targets(seen)
         self.classes_ = np.unique(np.concatenate([seen, np.asarray(declared, y.dtype)]))
         self._arrays["n_rows"] = np.array(n_rows)

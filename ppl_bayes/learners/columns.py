@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal, InvalidOperation
 from typing import Any, Literal
 
 import numpy as np
@@ -54,10 +55,12 @@ class Column:
         return found
 
     def codes(self, series: pd.Series) -> Array:
-        """Positions among the values. A value spelled another way, as `YES` or `1.0`, still matches."""
+        """Positions among the values. Another spelling, as `YES` or `1.0`, counts if one value fits it."""
         found, distinct = pd.factorize(series)
         exact = {value: code for code, value in enumerate(self.values or ())}
-        loose = {_loosely(value): code for value, code in exact.items()}
+        loose: dict[Any, int] = {}
+        for value, code in exact.items():
+            loose[_loosely(value)] = UNSEEN if _loosely(value) in loose else code
         known = [exact.get(value, loose.get(_loosely(value), UNSEEN)) for value in distinct]
         return np.array([*known, MISSING], np.int32)[found]
 
@@ -77,12 +80,13 @@ def as_text(value: Any) -> str:
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
-def _loosely(value: Any) -> str:
+def _loosely(value: Any) -> str | Decimal:
     text = spelling(str(value))
     try:
-        return repr(float(text.replace(",", ".")))
-    except ValueError:
+        number = Decimal(text.replace(",", "."))
+    except InvalidOperation:
         return text
+    return number if number.is_finite() else text
 
 
 def _plain(values: Any) -> tuple[Any, ...]:
@@ -145,14 +149,10 @@ def _read_column(
         return Column(name, _plain(declared), declared=True).widened(series)
     if series.dtype.kind in "Mm":
         raise ValueError(f"`{name}` holds dates or times. Turn them into numbers, or leave it out.")
+    if pd.api.types.infer_dtype(series) in ("decimal", "mixed-integer-float"):
+        series = pd.to_numeric(series)
     is_number = series.dtype.kind in "iuf"
-    if is_number and numbers == "measured":
-        for sample in (series.iloc[:1000], series):
-            values = pd.unique(sample)
-            values = values[~pd.isna(values)]
-            if len(values) > _FEW_NUMBERS or (values != np.round(values.astype(float))).any():
-                return Column(name, None)
-    if is_number and numbers == "all":
+    if is_number and (numbers == "all" or (numbers == "measured" and _is_measured(series))):
         return Column(name, None)
     values = _distinct(series)
     if not values:
@@ -160,15 +160,33 @@ def _read_column(
     return Column(name, values)
 
 
-def encode(columns: Sequence[Column], frame: pd.DataFrame) -> list[Array]:
+def _is_measured(series: pd.Series) -> bool:
+    """Codes are few whole numbers, which are small or repeat."""
+    for sample in (series.iloc[:1000], series):
+        values = pd.unique(sample)
+        values = np.asarray(values[~pd.isna(values)], float)
+        if len(values) > _FEW_NUMBERS or (values != np.round(values)).any():
+            return True
+    return len(values) > max(series.count() / 2, 5) and np.abs(values).max() > _FEW_NUMBERS
+
+
+def encode(
+    columns: Sequence[Column], frame: pd.DataFrame, *, may_be_numbers: bool = False
+) -> list[Array]:
     """Numbers with NaN, or codes with ``MISSING``, which a value never seen also counts as."""
     found = []
     for column, (_, series) in zip(columns, frame.items()):
         found.append(column.numbers(series) if column.values is None else column.codes(series))
         if column.values is not None and (unseen := found[-1] == UNSEEN).any():
+            is_whole = may_be_numbers and all(type(value) is int for value in column.values)
             warnings.warn(
                 f"`{column.name}` has value(s) that training never saw, in {unseen.sum():,} row(s): "
-                f"{listing(map(as_text, pd.unique(series[unseen])), 5)}. They count as missing.",
+                f"{listing(map(as_text, pd.unique(series[unseen])), 5)}. They count as missing."
+                + (
+                    ' Declare it as "numbers", or --numeric, if it is a measurement.'
+                    if is_whole
+                    else ""
+                ),
                 UserWarning,
                 stacklevel=4,
             )

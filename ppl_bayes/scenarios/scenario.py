@@ -50,7 +50,14 @@ class Variant:
 
 @dataclass(frozen=True, repr=False)
 class Scenario:
-    """A question from the lectures, as one or more PyMC models."""
+    """A question from the lectures, as one or more PyMC models.
+
+    Attributes
+    ----------
+    name, title, question : str
+    slips : tuple of str
+        Where the slides are mistaken.
+    """
 
     name: str
     title: str

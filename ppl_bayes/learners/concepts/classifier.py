@@ -22,7 +22,7 @@ from ppl_bayes.learners.concepts.boundaries import boundaries
 from ppl_bayes.learners.concepts.labels import two_classes
 from ppl_bayes.learners.concepts.listed import EMPTY, MAX_WORK, ListedProblem
 from ppl_bayes.learners.rows import sum_by_row
-from ppl_bayes.runtime import count_text, listing, require_choice, require_count
+from ppl_bayes.runtime import Count, count_text, listing, require_choice, require_count
 
 PRIORS = ("uniform", "description_length")
 
@@ -257,7 +257,7 @@ class ConceptClassifier(Classifier):
         check_is_fitted(self)
         problem = self._problem
         return (
-            problem.n_hypotheses
+            Count(problem.n_hypotheses)
             if isinstance(problem, ListedProblem)
             else _power_of_two(problem.n_instances)
         )
@@ -350,4 +350,4 @@ def _power_of_two(exponent: int) -> int:
         raise IntractableModelError(
             f"That count is 2^{count_text(exponent)}, which is too long to write out."
         )
-    return 2**exponent
+    return Count(2**exponent)

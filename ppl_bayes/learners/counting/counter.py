@@ -11,7 +11,7 @@ from scipy.special import gammaln, softmax
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.learners.base import Classifier
 from ppl_bayes.learners.columns import encode
-from ppl_bayes.runtime import listing, require_probability
+from ppl_bayes.runtime import listing, require_positive, require_probability
 
 _INTERVAL_DRAWS = 2000
 
@@ -79,10 +79,7 @@ class Counter(Classifier):
         self._learn(cells, self._read_classes(y, len(cells[0])))
 
     def _learn(self, cells: list[Array], classes: Array) -> None:
-        if not 0 < self.concentration < np.inf:
-            raise ValueError(
-                f"`concentration` must be a positive number, not {self.concentration!r}."
-            )
+        require_positive("concentration", self.concentration)
         evidence, arrays = self._add(cells, classes), self._arrays
         counts: Any = arrays.get("class_counts", 0) + np.bincount(
             classes, minlength=len(self.classes_)

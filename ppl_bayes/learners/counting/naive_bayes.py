@@ -69,7 +69,8 @@ class NaiveBayesClassifier(Counter):
         Of every Dirichlet prior; 1 is uniform.
     categories : dict or list, optional
         Each column's possible values, by name or position. By default, the values seen. Undeclared
-        numbers are Gaussian in each class, unless they are at most 20 whole numbers.
+        numbers are Gaussian in each class, unless they are at most 20 whole numbers that are small
+        or repeat.
     inference : {"auto", "exact", "mcmc"}
     rule : {"optimal", "gibbs", "map", "ml"}
         "ml" plugs in the observed frequencies.

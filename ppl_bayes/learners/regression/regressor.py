@@ -20,7 +20,7 @@ from ppl_bayes.learners.regression import subsets
 from ppl_bayes.learners.regression.collapsed import sample_collapsed
 from ppl_bayes.learners.regression.conjugate import Component, Regression, triangular_factor
 from ppl_bayes.learners.regression.model import build_model
-from ppl_bayes.runtime import require_choice, require_probability
+from ppl_bayes.runtime import require_choice, require_positive, require_probability
 
 PRIORS = ("weak", "flat", "g")
 _MIXED = 1024  # subsets that stand for all in an interval
@@ -83,8 +83,8 @@ class GaussianRegressor(RegressorMixin, Learner):
 
     def _fit(self, cells: list[Array], y: Any) -> None:
         require_choice("prior", self.prior, PRIORS)
-        if self.g is not None and not 0 < self.g < np.inf:
-            raise ValueError(f"`g` must be a positive number, not {self.g!r}.")
+        if self.g is not None:
+            require_positive("g", self.g)
         if self.select and self.prior == "flat":
             raise ValueError(
                 'A flat prior cannot compare subsets. Use select=True with prior="g" or "weak".'

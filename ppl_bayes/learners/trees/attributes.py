@@ -21,6 +21,9 @@ def find_cuts(numbers: Array, bins: int) -> Array:
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     gaps = np.arange(len(values) - 1)
     if len(values) > bins:
+        # A common value can fill only one bin, and leaves the other bins to the rest.
+        rest = counts.sum() - np.append(0, np.cumsum(np.sort(counts)[:-bins:-1]))
+        counts = np.minimum(counts, (rest / np.arange(bins, 0, -1)).min())
         below, wanted = np.cumsum(counts)[:-1], np.arange(1, bins) * counts.sum() / bins
         gaps = np.unique(np.interp(wanted, below, gaps).round().astype(int))
     middles = values[gaps] / 2 + values[gaps + 1] / 2

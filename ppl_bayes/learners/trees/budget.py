@@ -107,11 +107,13 @@ def choose_depth(
     if (deepest == wanted or (wanted == "auto" and deepest)) and needs(deepest).fits:
         return deepest
     needed = needs(None) if unlimited and deepest else needs(deepest + 1)
+    widest = attributes.sizes.argmax()
     advice = f"max_depth={deepest} fits; or use" if deepest else "Use"
     raise IntractableModelError(
         f"max_depth={wanted!r} is too deep for this table: it may take {count_text(needed.steps)} "
         f"steps and {count_text(needed.bytes)} bytes or more, and the limits are {MAX_STEPS:,} and "
-        f"{MAX_BYTES:,}. {advice} fewer columns, values or bins."
+        f"{MAX_BYTES:,}. {advice} fewer columns, values or bins: `{attributes.columns[widest].name}` has "
+        f"the most, {attributes.sizes[widest]:,}."
     )
 
 

@@ -1,6 +1,7 @@
 """The Bayes-optimal classifier over all decision trees, as an estimator."""
 
 import math
+import warnings
 from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Integral
@@ -20,7 +21,7 @@ from ppl_bayes.learners.trees.attributes import Attributes, find_cuts
 from ppl_bayes.learners.trees.average import Average, Forest, ties_for_best
 from ppl_bayes.learners.trees.problem import Problem
 from ppl_bayes.learners.trees.tree import Node, Tree
-from ppl_bayes.runtime import count_text, listing, require_count, require_probability
+from ppl_bayes.runtime import Count, count_text, listing, require_count, require_probability
 
 _MAX_BINS = 128
 _NO_LIMIT = -1  # in a saved fit
@@ -42,8 +43,8 @@ class TreeClassifier(Classifier):
     concentration : float or sequence of floats
         Of each class in the leaves' Dirichlet prior. Several are averaged by their evidence.
     bins : int
-        The most bins of a numeric column, at its quantiles. A column of at most 20 whole numbers is
-        categorical.
+        The most bins of a numeric column, at its quantiles. A column of at most 20 whole numbers
+        that are small or repeat is categorical.
     categories, inference, rule, random_state, n_jobs, progressbar
         As for every learner. "mcmc" needs a ``max_depth`` of at most 4.
 
@@ -121,6 +122,13 @@ class TreeClassifier(Classifier):
         else:
             counts = np.bincount(labels, minlength=len(self.classes_))
             depth = budget.choose_depth(attributes, wanted, counts, len(alphas))
+            if wanted == "auto" and depth is not None and 2**depth < np.count_nonzero(counts):
+                warnings.warn(
+                    f"The budget allows only depth {depth}, whose {2**depth} leaves cannot tell "
+                    f"{np.count_nonzero(counts)} classes apart. Fewer columns or bins allow more.",
+                    UserWarning,
+                    stacklevel=3,
+                )
         self._arrays |= {f"cuts_{place}": each for place, each in cuts.items()} | {
             "has_missing": attributes.has_missing.astype(np.int8),
             "values": attributes.values(cells),
@@ -252,7 +260,7 @@ class TreeClassifier(Classifier):
     @property
     def n_trees_(self) -> int:
         """How many trees are averaged."""
-        return budget.count_trees(self._problem.attributes, self._problem.depth)
+        return Count(budget.count_trees(self._problem.attributes, self._problem.depth))
 
     @property
     def concentration_probabilities_(self) -> pd.Series:
@@ -281,7 +289,10 @@ class TreeClassifier(Classifier):
             depth += ", the greatest that fits the budget"
         alphas = (f"{a:g} ({p:.3f})" for a, p in self.concentration_probabilities_.items())
         used = self.inclusion_probabilities_.to_string(float_format="{:.4f}".format)
+        cuts = self._problem.attributes.cuts
+        bins = listing(f"{self.columns_[i].name} ({len(each) + 1})" for i, each in cuts.items())
         return [
+            *([f"Bins: {bins}."] if cuts else []),
             f"Trees: {count_text(self.n_trees_)}, of {depth}.",
             f"Concentrations, with their posterior probabilities: {listing(alphas)}.",
             "",
