@@ -2,11 +2,14 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
 import ppl_bayes as pb
+from ppl_bayes.exact.quantiles import by_bisection
 
 
 def test_many_independent_mixed_groups():
@@ -185,3 +188,19 @@ def test_a_density_that_rises_into_the_cut_tail_has_no_map():
     assert exact.map(var_names="n")["n"] == 1
     with pytest.raises(pb.IntractableModelError, match="highest in the tail of `n`"):
         exact.map()
+
+
+def test_quantiles_of_a_mixture_far_below_one():
+    with pm.Model() as model:
+        used, rate = pm.Bernoulli("used", 0.5), pm.Gamma("rate", 0.01, 0.01)
+        pm.Poisson("y", pt.switch(used, rate, 1.0), observed=[1, 0, 2])
+    exact, levels = pb.exact_posterior(model), [0.01, 0.055, 0.5]
+    cuts = exact.quantile("rate", levels).values
+    below = stats.gamma.cdf(cuts[:, None], [0.01, 3.01], scale=[100, 1 / 3.01])
+    assert_allclose(below @ exact.marginal("used").values, levels)
+
+
+@given(st.floats(-1e299, 1e299), st.floats(0, 1e299), st.floats(0, 1e299))
+def test_bisection_finds_a_step_to_the_last_bit(step, below, above):
+    ends = np.array([step - below]), np.array([step + above])
+    assert by_bisection(lambda x: 1.0 * (x >= step), np.array(0.5), *ends) == step

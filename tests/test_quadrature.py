@@ -250,3 +250,11 @@ def test_a_change_point_with_priors_that_are_not_conjugate():
     assert_allclose(exact.mean("rate")[0], first, rtol=1e-6)
     given = integral(counts[:4], 1) / integral(counts[:4])
     assert_allclose(exact.given({"change": 4}).mean("rate")[0], given, rtol=1e-6)
+
+
+def test_a_pole_at_a_bound_is_no_maximum():
+    with pm.Model() as model:
+        start = pm.Uniform("start", 0, 10)
+        pm.Normal("length", pm.Uniform("end", start, 10) - start, 1, observed=3.0)
+    with pytest.raises(pb.IntractableModelError, match="no single maximum"):
+        pb.exact_posterior(model).map()

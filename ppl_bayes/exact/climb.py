@@ -85,6 +85,8 @@ def is_attained(objective: Objective, natural: Objective, peak: Peak, start: Arr
 
     Far out along an unconstrained axis the ``natural`` point may have stopped at a bound.
     """
+    if not peak.smooth and _rises_to_a_pole(objective, natural, peak, start):
+        return False
     size = len(start)
     scaled = np.diag(1e-3 * (1 + np.abs(peak.point)))
     steps = np.column_stack([peak.frame, scaled, peak.point, peak.point - start])
@@ -98,3 +100,14 @@ def is_attained(objective: Objective, natural: Objective, peak: Peak, start: Arr
     long = np.tile(np.abs(np.linalg.pinv(peak.frame) @ steps).max(axis=0) > 0.01, 2)
     level = (change[:-1] > -1e-11 * (1 + abs(peak.value))) & (long | (not peak.smooth))
     return not ((level & ~same[:-1]).any() or (change > 1e-5).any())
+
+
+def _rises_to_a_pole(objective: Objective, natural: Objective, peak: Peak, start: Array) -> bool:
+    """Whether it was still rising where the natural point had all but stopped at a bound."""
+    path = np.linspace(start, peak.point, 200, axis=1)
+    points = natural(path)
+    with np.errstate(invalid="ignore"):
+        left = np.abs(points - points[:, -1:])
+        arrived = (left <= 1e-10 * left.max(axis=1, keepdims=True)).all(axis=0)
+    heights = _defined(objective, path[:, arrived])
+    return bool((heights[heights > -np.inf] < peak.value - 0.01).any())

@@ -16,16 +16,27 @@ def of_atoms(values: Array, weights: Array, levels: Array) -> Array:
     return values[order][np.where(levels == 1, -1, place)]
 
 
+def _rank(x: Array) -> Array:
+    """Neighbouring doubles have neighbouring ranks."""
+    return np.abs(x, dtype=float).view(np.int64) * np.where(x < 0, -1, 1)
+
+
+def _double(rank: Array) -> Array:
+    return np.copysign(np.abs(rank).view(float), rank)
+
+
 def by_bisection(cdf: Callable[[Array], Array], levels: Array, low: Array, high: Array) -> Array:
-    """The least x in each bracket where a rising ``cdf`` reaches the level."""
-    low, high = (np.arcsinh(np.clip(end, -1e300, 1e300)) for end in (low, high))
-    for _ in range(200):
-        middle = (low + high) / 2
-        if (high - low <= 1e-14 * np.abs(middle)).all():
-            break
-        reached = cdf(np.sinh(middle)) >= levels
-        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-    return np.sinh(high)
+    """The least x in each bracket where a rising ``cdf`` reaches the level.
+
+    It halves the doubles that are left, not their range, so 1e-200 is found as exactly as 1.
+    """
+    unknown = np.isnan(low) | np.isnan(high)
+    low, high = (_rank(np.clip(np.nan_to_num(end), -1e300, 1e300)) for end in (low, high))
+    while (low < high).any():
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        reached = cdf(_double(middle)) >= levels
+        low, high = np.where(reached, low, middle + 1), np.where(reached, middle, high)
+    return np.where(unknown, np.nan, _double(high))
 
 
 def of_segments(segments: Array, levels: Array) -> Array:
