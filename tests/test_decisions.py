@@ -165,3 +165,25 @@ def test_new_data_cannot_reuse_the_old_rows_latent_variables():
         pm.Normal("y", pm.Normal("latent", pm.Normal("w") * x, 1), 1, observed=[1, 2])
     with pytest.raises(ValueError, match="free variable `latent`, which belongs to the old data"):
         pb.predict(pb.exact_posterior(model), "y", data={"x": [100.0, 200.0]})
+
+
+def test_a_binomial_of_many_trials_is_predicted():
+    with pm.Model() as model:
+        trials = pm.Data("trials", [1, 2, 3])
+        pm.Binomial("y", trials, pm.Beta("p", 1, 1), observed=[1, 1, 3])
+    exact, new = pb.exact_posterior(model), {"trials": [20_000]}
+    assert_allclose(pb.predict(exact, "y", data=new).mean, 20_000 * 6 / 8)
+    drawn = pb.predict(exact.sample(random_seed=1), "y", model=model, data=new)
+    assert_allclose(drawn.interval(0.5)[0], 20_000 * stats.beta.ppf([0.25, 0.75], 6, 2), rtol=0.03)
+
+
+def test_new_rows_cannot_reuse_the_old_rows_latents_but_can_choose_groups():
+    with pm.Model() as model:
+        x, group = pm.Data("x", [1, 2, 3]), pm.Data("group", [0, 1, 2])
+        odd, level = pm.Bernoulli("odd", 0.3, shape=3), pm.Normal("level", shape=3)
+        pm.Normal("y", x + 5 * odd, 1, observed=[1, 7, 3])
+        pm.Normal("z", level[group], 1, observed=[2, 4, 6])
+    exact = pb.exact_posterior(model)
+    with pytest.raises(ValueError, match="`odd`, which belongs to the old data"):
+        pb.predict(exact, "y", data={"x": [0, 0, 0]})
+    assert_allclose(pb.predict(exact, "z", data={"group": [0, 1, 2]}).mean, [1, 2, 3])

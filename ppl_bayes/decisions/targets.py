@@ -1,6 +1,7 @@
 """The quantity to predict, as tape nodes under new data."""
 
 from collections.abc import Mapping
+from itertools import batched, chain
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
 from ppl_bayes.graph import distributions
-from ppl_bayes.graph.density import Density
+from ppl_bayes.graph.density import Density, FreeVariable
 from ppl_bayes.graph.interpreter import evaluate
 from ppl_bayes.graph.ops import Array, Op
 from ppl_bayes.graph.program import Program
 from ppl_bayes.graph.snapshot import is_discrete
+from ppl_bayes.graph.structure import scopes
 from ppl_bayes.posterior import Labels
 from ppl_bayes.runtime import listing
 
@@ -77,12 +79,28 @@ class Target:
                 for dim in snapshot.dims.get(variable.name, ())[:1]
                 if dim in resized and dim in snapshot.dims.get(self.name, ())
             ]
-            if data and (sources.intersection(data) or by_row):
+            if data and (
+                sources.intersection(data) or by_row or self._has_one_per_row(variable, data)
+            ):
                 raise ValueError(
                     f"`{self.name}` depends on the free variable `{variable.name}`, which belongs to the old "
                     "data and has no posterior for the new. Add the new rows to the model as unobserved "
                     "variables, or use pm.sample_posterior_predictive."
                 )
+
+    def _has_one_per_row(self, variable: FreeVariable, data: Mapping[str, Any]) -> bool:
+        """Whether each instance uses an element of its own, which the new data did not choose."""
+        if variable.sites.shape != self.shape or self.size == 1:
+            return False
+        if distributions.index_names(self._variable, self.density.snapshot.free).intersection(data):
+            return False
+        parts = self._params if self.is_fresh else [self.used]
+        nodes = np.hstack([each.reshape(self.size, -1) for each in parts])
+        used, own = scopes(Program(self.density.tape, nodes)), set(variable.sites.flat)
+        return all(
+            own.intersection(chain(*row)) == {site}
+            for row, site in zip(batched(used, nodes.shape[1]), variable.sites.flat)
+        )
 
     def _is_childless(self) -> bool:
         snapshot, rv = self.density.snapshot, self._variable
@@ -114,8 +132,9 @@ class Target:
         rv, tape, reader = self._variable, self.density.tape, self._reader
         if not isinstance(rv.owner.op, RandomVariable) or rv.owner.op.ndim_supp:
             raise ValueError(
-                f"`{self.name}` has a distribution that predict cannot use: it needs a plain "
-                "univariate one. Predict a Deterministic, or use pm.sample_posterior_predictive."
+                f"`{self.name}` is multivariate, or has a distribution that PyMC builds from others, as "
+                "it does mixtures, censoring and the Weibull. predict cannot use those. Predict a "
+                "Deterministic, or use pm.sample_posterior_predictive."
             )
         params, family = distributions.parameters(reader, rv), distributions.family(rv)
         cores = rv.owner.op.ndims_params
@@ -143,6 +162,8 @@ class Target:
             self.chances = tape.apply(Op.EXP, logs.T)
         elif family in ("Normal", "Poisson", "Exponential"):
             self.centre, self.noise = first, self._params[1] if family == "Normal" else None
+        elif family in ("Binomial", "Gamma"):
+            self.centre = tape.apply(Op.MUL, *self._params)
 
     def _fresh_shape(self, batches: list[tuple[int, ...]]) -> tuple[int, ...]:
         """The parameters' shape wins over a declared one, which new data may have outdated."""
@@ -171,4 +192,7 @@ class Target:
         if not self.is_fresh:
             return self.evaluate(self.used[instances], states)
         params = [np.moveaxis(self.evaluate(p[instances], states), -1, 1) for p in self._params]
-        return np.asarray(self._variable.owner.op.rng_fn(rng, *params, params[0].shape[:2]))
+        node = self._variable.owner
+        kinds = [int if is_discrete(x) else float for x in node.op.dist_params(node)]
+        params = [each.astype(kind) for each, kind in zip(params, kinds)]
+        return np.asarray(node.op.rng_fn(rng, *params, params[0].shape[:2]))

@@ -6,6 +6,7 @@ import pytensor.tensor as pt
 from pymc.distributions.mixture import _BaseMixtureRV
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import BaseSubtensor
 
@@ -108,3 +109,10 @@ def support(reader: Reader, rv: Variable) -> tuple[Array | float, Array | float]
     if name == "DiscreteUniform":
         return np.where(np.isnan(tape.low[params[0]]), -np.inf, np.ceil(tape.low[params[0]])), high
     return 0.0, high[..., None] if name.endswith("Multinomial") else high
+
+
+def index_names(output: Variable, free: list[Variable]) -> set[str]:
+    """The names of whatever an index depends on, between the free variables and ``output``."""
+    nodes = {x.owner for x in ancestors([output], free) if x.owner and x not in free}
+    indices = [x for node in nodes if isinstance(node.op, BaseSubtensor) for x in node.inputs[1:]]
+    return {x.name for x in ancestors(indices, free)}
