@@ -86,6 +86,33 @@ def test_auto_uses_nuts_on_one_mode_and_never_nutpie(seed, monkeypatch):
     assert calls[0]["nuts_sampler"] == "pymc"
     assert len({start["mean"].item() for start in calls[0]["initvals"]}) == 4
     pb.check_draws(draws, model, alpha=1e-4).raise_unless_agrees()
+    mean, sd = (draws.posterior[name].values[..., None] for name in ("mean", "sd"))
+    expected = stats.norm.logpdf([9, 11, 14, 8], mean, sd)
+    np.testing.assert_allclose(draws.log_likelihood["y"], expected)
+
+
+def test_a_vague_prior_that_overflows_does_not_cut_the_ladder(seed):
+    with pm.Model() as model:
+        rate, change = pm.Gamma("rate", 0.001, 0.001, shape=2), pm.DiscreteUniform("change", 0, 6)
+        pm.Poisson("y", rate[1 * (np.arange(6) >= change)], observed=[0, 0, 1, 5, 4, 6])
+    assert len(assert_right(model, seed)["sample_stats"].attrs["ladder"]) < 30
+
+
+def test_a_prior_whose_draws_overflow(seed):
+    with pm.Model() as model:
+        variance = pm.InverseGamma("variance", 0.001, 0.001)
+        pm.Normal("y", 0, variance**0.5, observed=[4, 0, -3, 1, 2, -2])
+    draws = pb.sample(model, method="tempered", random_seed=seed, **QUIET).posterior["variance"]
+    assert stats.kstest(draws[:, ::4].values.ravel(), stats.invgamma(3, scale=17).cdf).pvalue > 1e-5
+
+
+def test_no_draw_is_rounded_onto_the_end_of_its_range(seed):
+    with pm.Model() as model:
+        rate, share = pm.Gamma("rate", 0.001, 0.001), pm.Beta("share", 0.01, 0.01)
+        pm.Poisson("y", pt.switch(pm.Bernoulli("used", 0.5), rate + share, 1.0), observed=[1, 0, 2])
+    posterior = pb.sample(model, random_seed=seed, **QUIET).posterior
+    assert 0 < posterior["rate"].min() < 1e-290
+    assert 1 - 1e-15 < posterior["share"].max() < 1
 
 
 def test_a_funnel_is_one_mode(seed, monkeypatch):

@@ -134,8 +134,8 @@ class Snapshot:
                     evaluate([rv], known, rng)
             except RuntimeError:  # a flat prior, or a far truncation, which is slow to fail
                 self._undrawable.add(rv)
-            except (ValueError, IndexError, OverflowError):
-                pass  # its parents' draws make the parameters invalid
+            except (ValueError, IndexError, ArithmeticError):
+                pass  # its parents' draws make the parameters invalid, or no double holds the draw
             if rv not in known:
                 value = self.typical_point[rv]
                 spread = 0 if is_discrete(rv) else rng.exponential(size=value.shape)

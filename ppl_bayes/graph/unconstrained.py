@@ -122,6 +122,14 @@ class Unconstrained:
     def site_scopes(self) -> list[Scope]:
         return scopes(self.to_natural)
 
+    def inside_supports(self, states: Array) -> Array:
+        """Move off the ends of their ranges the real sites that rounding has put there."""
+        low, high = self.tape.low[self.natural], self.tape.high[self.natural]
+        with np.errstate(over="ignore", under="ignore"):
+            inner = np.fmax(np.nextafter(low, np.inf), low + 1e-300), np.nextafter(high, -np.inf)
+        inside = np.fmin(np.fmax(states, inner[0][:, None]), inner[1][:, None])
+        return np.where(self.density.discrete[:, None], states, inside)
+
     def from_natural(self, state: Array) -> Array:
         """One state in the order of ``slots``; not finite where a transform rules it out."""
         known = self._reader.constants | self.density.point_of(state)

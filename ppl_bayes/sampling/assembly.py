@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
+from ppl_bayes.graph.distributions import is_elementwise
 from ppl_bayes.graph.factors import Domains, Factor, digits, group_by_scope, tabulate
 from ppl_bayes.graph.ops import Array, Op
 from ppl_bayes.graph.program import Program
@@ -49,9 +50,7 @@ class Assembly:
             replace(factor, scope=renumbered(factor.scope), table=self._levelled(factor.table))
             for factor in tabulate(tape, groups, domains)
         ]
-        nodes = np.append(
-            coordinates.rewrite(density.terms[~tabled]), coordinates.jacobians
-        ).astype(int)
+        nodes = _with_jacobians(coordinates, np.flatnonzero(~tabled))
         self.program = Program(tape, nodes, slots)
         term_scopes = scopes(self.program)
         distinct = {scope: renumbered(scope) for scope in set(term_scopes)}
@@ -159,6 +158,25 @@ class Assembly:
             strides=np.array(strides, np.int64),
             factors_at=starts_of(factors),
         )
+
+
+def _with_jacobians(coordinates: Unconstrained, terms: Array) -> Array:
+    """The nodes of these terms in the new coordinates, with each Jacobian inside its prior's term.
+
+    Where a prior overflows, a rung charges only a fixed price, and a Jacobian apart from it would
+    draw the state off to infinity.
+    """
+    density, nodes = coordinates.density, coordinates.rewrite(coordinates.density.terms[terms])
+    prior_of = np.full(density.n_sites, -1)
+    for place in np.flatnonzero(density.is_prior[terms] & ~density.is_check[terms]):
+        rv = density.owner_list[density.owners[terms[place]]]
+        if is_elementwise(rv):
+            own = [s for s in density.scopes[terms[place]] if density.variable_of[s].rv is rv]
+            prior_of[own[:1]] = place
+    places = prior_of[coordinates.jacobian_sites]
+    joined = places[places >= 0]
+    nodes[joined] = density.tape.apply(Op.ADD, nodes[joined], coordinates.jacobians[places >= 0])
+    return np.append(nodes, coordinates.jacobians[places < 0]).astype(int)
 
 
 def starts_of(parts: Sequence[Array]) -> Array:

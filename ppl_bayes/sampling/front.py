@@ -7,7 +7,7 @@ import pymc as pm
 import xarray as xr
 from joblib import cpu_count, effective_n_jobs
 
-from ppl_bayes.graph.draws import require_room
+from ppl_bayes.graph.draws import add_log_likelihood, posterior_group, read_states, require_room
 from ppl_bayes.graph.ops import Array
 from ppl_bayes.graph.snapshot import resolve_model
 from ppl_bayes.graph.verify import read_model
@@ -136,6 +136,7 @@ def _nuts(
     draws = pm.sample(
         nuts_sampler="pymc", init="adapt_diag", initvals=points, random_seed=rng, **options
     )
+    add_log_likelihood(draws, density, read_states(density, posterior_group(draws)))
     return _marked(draws, "nuts")
 
 

@@ -164,7 +164,7 @@ class Tempered:
         heights = self.engine.log_density(points)
         if not (heights > -np.inf).all():
             raise no_possible_state(coordinates, points[:, heights == -np.inf].T[:8])
-        states = coordinates.to_natural(points)
+        states = coordinates.inside_supports(coordinates.to_natural(points))
         verify_terms(density, states[:, -1:])
         stats = {"lp": heights.reshape(layout), "round_trips": trace[..., -1].astype(int)}
         states = states.reshape(-1, *layout)
