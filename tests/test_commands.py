@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -51,6 +52,19 @@ def test_help_imports_nothing_heavy():
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
         == "[]\n"
     )
+
+
+def test_results_are_utf8_whatever_the_locale(tmp_path):
+    source = "import pymc as pm\nwith pm.Model() as model:\n    pm.Bernoulli('θ', 0.3)\n"
+    (tmp_path / "greek.py").write_text(source, "utf-8")
+    code = "from ppl_bayes.cli.app import main; main()"
+    result = subprocess.run(
+        [sys.executable, "-c", code, "query", tmp_path / "greek.py"],
+        capture_output=True,
+        env=os.environ | {"PYTHONIOENCODING": "cp1252"},  # as a pipe has on Windows
+    )
+    assert result.returncode == 0
+    assert "θ" in result.stdout.decode("utf-8")
 
 
 def test_reproduce_writes_its_three_kinds_of_file(tmp_path):

@@ -281,6 +281,8 @@ def predict(
 
 
 def main() -> None:
+    # Results hold users' own words, which a pipe's default encoding may lack.
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         app()
     except Exception:
