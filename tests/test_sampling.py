@@ -204,3 +204,14 @@ def test_bad_arguments_are_named(mixed):
         pb.sample(mixed, draws=0)
     with pytest.raises(ValueError, match="above the limit"):
         pb.sample(mixed, draws=10**9)
+
+
+@pytest.mark.parametrize("attempt", range(6))
+def test_both_sides_of_a_conflict_are_named(attempt, seed, monkeypatch):
+    monkeypatch.setattr(tempered, "_SEARCH_WORK", 1e6)
+    with pm.Model() as model:
+        on = pm.Bernoulli("on", 0.5)
+        pm.Bernoulli("lit", 1.0 * on, observed=1)
+        pm.Bernoulli("dark", 1.0 - on, observed=1)
+    with pytest.raises(pb.ImpossibleDataError, match="`lit`.*`dark` ruled out"):
+        pb.sample(model, chains=1, tune=100, random_seed=seed + attempt, **QUIET)

@@ -124,12 +124,15 @@ class Tempered:
         return int(min(math.ceil(max(wanted, cheap)), most))
 
     def _find_possible_states(self) -> None:
-        scans, spent = 8, 0.0
+        scans, spent, trace = 8, 0.0, self.ensemble.states[:, -1:]
         while self._heights(self.ensemble.states).max() == -np.inf:
             if spent > _SEARCH_WORK:
-                raise no_possible_state(self.engine.coordinates, self.ensemble.states[:, -1])
+                # One state breaks only one side of a conflict, so it takes many to name both.
+                tried = trace.reshape(-1, trace.shape[-1])
+                raise no_possible_state(self.engine.coordinates, self.rng.choice(tried, 64))
             spent += scans * self.ensemble.work_per_scan
-            self._adapt(self._run(scans))
+            trace = self._run(scans)
+            self._adapt(trace)
             scans *= 2
         self._restart(self._rescued(self.ensemble.states))
 
