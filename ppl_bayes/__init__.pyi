@@ -7,7 +7,7 @@ from .decisions.thresholds import Threshold as Threshold
 from .decisions.thresholds import best_threshold as best_threshold
 from .errors import ImpossibleDataError as ImpossibleDataError
 from .errors import IntractableModelError as IntractableModelError
-from .exact.planner import exact_posterior as exact_posterior
+from .exact.solve import exact_posterior as exact_posterior
 from .files.bif import read_bif as read_bif
 from .files.saved import load as load
 from .files.saved import save as save

@@ -161,7 +161,7 @@ def test_chains_and_shards_do_not_depend_on_where_they_run(cluster):
         loaded = client.run(
             lambda: [
                 "ppl_bayes.sampling.scans" in sys.modules,
-                "ppl_bayes.exact.enumeration" in sys.modules,
+                "ppl_bayes.collapse.discrete.enumeration" in sys.modules,
             ]
         )
     assert np.any(list(loaded.values()), axis=0).all()

@@ -281,7 +281,7 @@ def test_a_model_that_is_too_large_is_refused_by_name():
 
 
 def test_a_misreading_of_the_model_raises(monkeypatch):
-    from ppl_bayes.graph import tracer
+    from ppl_bayes.graph.pymc import tracer
 
     honest = tracer.elementwise
     monkeypatch.setattr(

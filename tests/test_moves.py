@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import softmax
 
-from ppl_bayes.graph.ops import FUNCTIONS, Op
-from ppl_bayes.graph.program import Program, arity
-from ppl_bayes.graph.tape import Tape
-from ppl_bayes.graph.verify import read_model
-from ppl_bayes.sampling import assembly, kernel, machine, scans, schedule
+from ppl_bayes.graph.expressions import evaluator
+from ppl_bayes.graph.expressions.operations import FUNCTIONS, Op
+from ppl_bayes.graph.expressions.program import Program, arity
+from ppl_bayes.graph.expressions.tape import Tape
+from ppl_bayes.graph.pymc.verify import read_model
+from ppl_bayes.sampling import assembly, kernel, scans, schedule
 from ppl_bayes.sampling.ensemble import Engine, Ensemble
 from ppl_bayes.sampling.kernel import Kind
 from ppl_bayes.sampling.starts import prior_draws
@@ -141,8 +142,8 @@ def test_every_evaluator_agrees_and_stays_within_the_intervals(op, ranges):
     if np.isfinite(value):
         assert not value < least - 1e-9 * abs(value) - 1e-15
         assert not value > most + 1e-9 * abs(value) + 1e-15
-    callback, values = machine.Callback(program), program.value.copy()
+    callback, values = evaluator.Callback(program), program.value.copy()
     values[program.inputs] = point[program.input_rows]
     positions = np.arange(len(program.inputs), program.n_variable, dtype=np.int32)
-    machine.run(machine.encode(program, callback), positions, 0, len(positions), values)
+    evaluator.run(evaluator.encode(program, callback), positions, 0, len(positions), values)
     np.testing.assert_allclose(values[program.outputs[0]], value, rtol=1e-11, atol=1e-14)

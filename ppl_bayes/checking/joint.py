@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.checking.comparisons import Comparison
 from ppl_bayes.checking.marginals import Element, just_above
-from ppl_bayes.graph.ops import Array
 from ppl_bayes.runtime import listing
 
 _WORKED_OUT = 12  # of each kind: the rest have a share of alpha, but are too ordinary to use it

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import xarray as xr
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.checking.comparisons import Comparison
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact import laws
-from ppl_bayes.exact.result import ExactPosterior
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.exact.posterior import ExactPosterior
+from ppl_bayes.exact.queries import laws
 
 LEVELS = np.array([0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99])
 _FEW_VALUES = 20

@@ -9,8 +9,8 @@ import xarray as xr
 from arviz_plots import PlotCollection
 from matplotlib.axes import Axes
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.graph.draws import aligned
-from ppl_bayes.graph.ops import Array
 from ppl_bayes.runtime import as_names, listing
 
 SAMPLED, EXACT = "#6BAED6", "#1A1A1A"

@@ -11,15 +11,15 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.checking import joint, reasons
 from ppl_bayes.checking.comparisons import Comparison, evaluate
 from ppl_bayes.checking.marginals import Element, elements_of, has_piles
 from ppl_bayes.checking.report import Report
-from ppl_bayes.exact.planner import exact_posterior
-from ppl_bayes.exact.result import ExactPosterior
+from ppl_bayes.exact.posterior import ExactPosterior
+from ppl_bayes.exact.solve import exact_posterior
 from ppl_bayes.graph.draws import posterior_group, read_draws, read_states
-from ppl_bayes.graph.ops import Array
-from ppl_bayes.graph.verify import impossible_terms
+from ppl_bayes.graph.pymc.verify import impossible_terms
 from ppl_bayes.posterior import Posterior
 from ppl_bayes.runtime import as_names, require_probability
 

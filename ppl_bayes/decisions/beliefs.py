@@ -6,13 +6,13 @@ from typing import Protocol
 import numpy as np
 from scipy import stats
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.autocorrelation import autocorrelation_times
 from ppl_bayes.decisions.targets import Target
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact import laws
-from ppl_bayes.exact.predictive import normal_quantiles
+from ppl_bayes.exact.queries import laws
+from ppl_bayes.exact.queries.predictive import normal_quantiles
 from ppl_bayes.exact.solution import Solution
-from ppl_bayes.graph.ops import Array
 
 _TIE_IN_MCSE = 3.5
 _SIMULATED = 40_000

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact.climb import summit
-from ppl_bayes.exact.maximise import Search
+from ppl_bayes.exact.queries.maximise import Search
 from ppl_bayes.exact.solution import Solution
-from ppl_bayes.graph.ops import Array
-from ppl_bayes.graph.program import Program, add_logs
-from ppl_bayes.graph.unconstrained import Unconstrained
+from ppl_bayes.graph.expressions.program import Program, add_logs
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
+from ppl_bayes.modes.newton import summit
 
 MAX_TIES = 4096
 _STARTS = 3

@@ -7,20 +7,20 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.autocorrelation import autocorrelation_times
+from ppl_bayes.collapse.discrete.solver import pick
 from ppl_bayes.decisions import hypotheses
 from ppl_bayes.decisions.beliefs import Belief, Exact, States
 from ppl_bayes.decisions.losses import loss_matrix
 from ppl_bayes.decisions.prediction import Prediction
 from ppl_bayes.decisions.targets import Target
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact.discrete import pick
-from ppl_bayes.exact.quantiles import of_atoms
-from ppl_bayes.exact.result import ExactPosterior
+from ppl_bayes.exact.posterior import ExactPosterior
+from ppl_bayes.exact.queries.quantiles import of_atoms
 from ppl_bayes.graph.draws import posterior_group, read_states
-from ppl_bayes.graph.ops import Array
-from ppl_bayes.graph.program import Program
-from ppl_bayes.graph.verify import read_model
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.pymc.verify import read_model
 from ppl_bayes.posterior import Posterior, RandomSeed
 from ppl_bayes.runtime import as_names, listing, require_choice
 

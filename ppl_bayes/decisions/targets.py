@@ -10,13 +10,14 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from ppl_bayes.graph import distributions
-from ppl_bayes.graph.density import Density, FreeVariable
-from ppl_bayes.graph.interpreter import evaluate
-from ppl_bayes.graph.ops import Array, Op
-from ppl_bayes.graph.program import Program
-from ppl_bayes.graph.snapshot import is_discrete
-from ppl_bayes.graph.structure import scopes
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.structure import scopes
+from ppl_bayes.graph.pymc import distributions
+from ppl_bayes.graph.pymc.density import Density, FreeVariable
+from ppl_bayes.graph.pymc.interpreter import evaluate
+from ppl_bayes.graph.pymc.snapshot import is_discrete
 from ppl_bayes.posterior import Labels
 from ppl_bayes.runtime import listing
 

@@ -10,13 +10,13 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 from scipy.optimize import brentq
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.decisions.losses import loss_matrix
-from ppl_bayes.exact.quantiles import by_bisection
-from ppl_bayes.graph.density import Density
-from ppl_bayes.graph.ops import Array
-from ppl_bayes.graph.program import Program
-from ppl_bayes.graph.snapshot import is_discrete
-from ppl_bayes.graph.verify import read_model
+from ppl_bayes.exact.queries.quantiles import by_bisection
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.pymc.density import Density
+from ppl_bayes.graph.pymc.snapshot import is_discrete
+from ppl_bayes.graph.pymc.verify import read_model
 
 
 @dataclass(frozen=True)

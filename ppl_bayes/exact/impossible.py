@@ -4,15 +4,15 @@ import time
 
 import numpy as np
 
+from ppl_bayes.arrays import Array
+from ppl_bayes.collapse.discrete.products import solve_product
+from ppl_bayes.collapse.discrete.solver import Limits, TooLargeError, UndefinedDensityError
 from ppl_bayes.conflicts import smallest_conflict
 from ppl_bayes.errors import ImpossibleDataError
-from ppl_bayes.exact.discrete import Limits, TooLargeError, UndefinedDensityError
-from ppl_bayes.exact.products import solve_product
-from ppl_bayes.graph.density import Density
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.structure import scopes, summands
 from ppl_bayes.graph.factors import Domains, group_by_scope
-from ppl_bayes.graph.ops import Array
-from ppl_bayes.graph.program import Program
-from ppl_bayes.graph.structure import scopes, summands
+from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.runtime import listing
 
 _SECONDS = 5

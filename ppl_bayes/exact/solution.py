@@ -7,16 +7,21 @@ from functools import cached_property
 
 import numpy as np
 
+from ppl_bayes.arrays import Array
+from ppl_bayes.collapse.discrete.products import solve_product
+from ppl_bayes.collapse.discrete.solver import (
+    DiscreteSolver,
+    Limits,
+    TooLargeError,
+    UndefinedDensityError,
+)
+from ppl_bayes.collapse.groups import Block
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact.discrete import DiscreteSolver, Limits, TooLargeError, UndefinedDensityError
-from ppl_bayes.exact.groups import Block
-from ppl_bayes.exact.products import solve_product
-from ppl_bayes.graph.density import Density
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.structure import Scope, scopes
 from ppl_bayes.graph.factors import Domains, Factor, digits, group_by_scope
-from ppl_bayes.graph.ops import Array
-from ppl_bayes.graph.program import Program
-from ppl_bayes.graph.structure import Scope, scopes
-from ppl_bayes.graph.unconstrained import Unconstrained
+from ppl_bayes.graph.pymc.density import Density
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.runtime import count_text, listing
 
 _VANISHING = 1e-12

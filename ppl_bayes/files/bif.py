@@ -10,9 +10,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.files.atomic import PathLike
 from ppl_bayes.files.bif_syntax import BifError, Entry, Network, parse
-from ppl_bayes.graph.ops import Array
 from ppl_bayes.posterior import STATES_SUFFIX, Labels
 from ppl_bayes.runtime import count_text, listing
 

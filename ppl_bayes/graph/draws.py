@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ppl_bayes.graph.density import Density
-from ppl_bayes.graph.ops import Array, Op
-from ppl_bayes.graph.program import Program
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.pymc.density import Density
 
 _MAX_VALUES = 2**28
 

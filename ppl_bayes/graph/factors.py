@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ppl_bayes.graph.ops import Array
-from ppl_bayes.graph.program import Program
-from ppl_bayes.graph.structure import Scope
-from ppl_bayes.graph.tape import Tape
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.structure import Scope
+from ppl_bayes.graph.expressions.tape import Tape
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,10 +15,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import ppl_bayes as pb
+from ppl_bayes.arrays import Array
+from ppl_bayes.collapse.discrete.solver import pick
 from ppl_bayes.decisions.losses import loss_matrix
 from ppl_bayes.decisions.rules import RULES
-from ppl_bayes.exact.discrete import pick
-from ppl_bayes.graph.ops import Array
 from ppl_bayes.learners.columns import Column, Numbers, as_text, encode, read_columns
 from ppl_bayes.runtime import listing, require_choice, require_jobs
 

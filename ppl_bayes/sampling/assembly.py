@@ -7,14 +7,16 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from ppl_bayes.graph.distributions import is_elementwise
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.expressions.evaluator import Callback, encode
+from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.structure import Scope, scopes
 from ppl_bayes.graph.factors import Domains, Factor, digits, group_by_scope, tabulate
-from ppl_bayes.graph.ops import Array, Op
-from ppl_bayes.graph.program import Program
-from ppl_bayes.graph.structure import Scope, scopes
-from ppl_bayes.graph.unconstrained import Unconstrained
+from ppl_bayes.graph.pymc.distributions import is_elementwise
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
+from ppl_bayes.sampling.dependents import downstream
 from ppl_bayes.sampling.kernel import HUGE_PENALTY, Target
-from ppl_bayes.sampling.machine import Callback, downstream, encode
 from ppl_bayes.sampling.reference import Reference
 
 _MAX_TABLE, _MAX_TABLES = 2**16, 2**23

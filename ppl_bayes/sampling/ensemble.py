@@ -9,13 +9,13 @@ from itertools import pairwise
 import numpy as np
 from joblib import effective_n_jobs
 
-from ppl_bayes.graph.ops import Array
-from ppl_bayes.graph.unconstrained import Unconstrained
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.expressions.evaluator import Callback
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.runtime import on_workers
 from ppl_bayes.sampling import scans
 from ppl_bayes.sampling.assembly import Assembly
 from ppl_bayes.sampling.kernel import Moves, Target
-from ppl_bayes.sampling.machine import Callback
 from ppl_bayes.sampling.reference import fit_reference
 from ppl_bayes.sampling.schedule import Schedule
 

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from ppl_bayes.graph.ops import Array
-from ppl_bayes.sampling.machine import Code, compiled, inlined, run
+from ppl_bayes.arrays import Array
+from ppl_bayes.compiling import compiled, inlined
+from ppl_bayes.graph.expressions.evaluator import Code, run
 
 HUGE_PENALTY = -1e4
 # A last rung that has yet to find a possible state counts violations at this price.

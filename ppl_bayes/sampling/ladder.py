@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import erfinv, expit, logit
 
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.arrays import Array
 
 MAX_RUNGS = 96
 _BARRIER_PER_PAIR = 0.45  # near the rejection rate at which a round trip costs least

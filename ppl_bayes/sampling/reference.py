@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from ppl_bayes.graph.distributions import parameters
-from ppl_bayes.graph.ops import Array
-from ppl_bayes.graph.unconstrained import Unconstrained
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.pymc.distributions import parameters
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 
 _WIDEST_WARPED = 20.0  # a Gamma(.001, .001) prior spans more orders of magnitude than a double
 

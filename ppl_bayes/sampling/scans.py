@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.arrays import Array
+from ppl_bayes.compiling import entry_point, inlined
 from ppl_bayes.sampling.kernel import (
     Moves,
     Replica,
@@ -24,7 +25,6 @@ from ppl_bayes.sampling.kernel import (
     tally,
     uniform,
 )
-from ppl_bayes.sampling.machine import entry_point, inlined
 
 
 class Chain(NamedTuple):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.factors import Factor
-from ppl_bayes.graph.ops import Array
-from ppl_bayes.graph.structure import Scope
 from ppl_bayes.sampling.assembly import Assembly, starts_of
 from ppl_bayes.sampling.kernel import Kind, Moves
 

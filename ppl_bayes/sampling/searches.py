@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.arrays import Array
 from ppl_bayes.sampling.ensemble import Engine, Ensemble
 from ppl_bayes.sampling.kernel import Kind
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.errors import ImpossibleDataError
-from ppl_bayes.graph.density import Density
-from ppl_bayes.graph.ops import Array
-from ppl_bayes.graph.unconstrained import Unconstrained
+from ppl_bayes.graph.pymc.density import Density
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.runtime import listing
 
 type Initvals = Mapping[Any, Any] | Sequence[Mapping[Any, Any] | None] | None

@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.autocorrelation import autocorrelation_times
 from ppl_bayes.graph.draws import add_log_likelihood, to_datatree
-from ppl_bayes.graph.ops import Array
-from ppl_bayes.graph.verify import verify_terms
+from ppl_bayes.graph.pymc.verify import verify_terms
 from ppl_bayes.runtime import listing, progress
 from ppl_bayes.sampling.ensemble import Engine, Ensemble
 from ppl_bayes.sampling.kernel import HUGE_PENALTY

@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 from scipy.special import expit, logsumexp, roots_legendre, softmax, xlog1py, xlogy
 
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.arrays import Array
 from ppl_bayes.learners.columns import MISSING, Column
 from ppl_bayes.learners.concepts import noise as noises
 from ppl_bayes.learners.rows import sum_by_row

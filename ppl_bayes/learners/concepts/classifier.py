@@ -10,9 +10,9 @@ import pandas as pd
 import pymc as pm
 from sklearn.utils.validation import check_is_fitted
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.conflicts import smallest_conflict
 from ppl_bayes.errors import ImpossibleDataError, IntractableModelError
-from ppl_bayes.graph.ops import Array
 from ppl_bayes.learners.base import Classifier
 from ppl_bayes.learners.columns import Column, encode
 from ppl_bayes.learners.concepts import noise as noises

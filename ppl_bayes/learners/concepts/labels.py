@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.arrays import Array
 from ppl_bayes.learners.columns import as_text
 from ppl_bayes.runtime import listing
 

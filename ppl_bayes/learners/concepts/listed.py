@@ -8,8 +8,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy.special import logsumexp
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.graph.ops import Array
 from ppl_bayes.learners.columns import Column
 from ppl_bayes.learners.concepts import noise as noises
 from ppl_bayes.learners.concepts import walk

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.graph.ops import Array
 from ppl_bayes.learners.columns import Column, as_text
 from ppl_bayes.learners.concepts.labels import says_yes
 from ppl_bayes.runtime import count_text, require_count

@@ -8,7 +8,7 @@ import pandas as pd
 import pymc as pm
 from scipy.special import gammaln, softmax
 
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.arrays import Array
 from ppl_bayes.learners.base import Classifier
 from ppl_bayes.learners.columns import encode
 from ppl_bayes.runtime import listing, require_positive, require_probability

@@ -6,8 +6,8 @@ import numpy as np
 import pymc as pm
 from scipy import stats
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.graph.ops import Array
 from ppl_bayes.learners.columns import MISSING
 from ppl_bayes.learners.counting.counter import Counter, estimate, log_evidence
 from ppl_bayes.learners.rows import distinct_rows, sum_by_row

@@ -8,7 +8,7 @@ import pymc as pm
 from scipy import stats
 from scipy.special import gammaln
 
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.arrays import Array
 from ppl_bayes.learners.counting.counter import Counter, estimate, log_evidence
 
 # A numeric column's prior in each class: Normal-Inverse-Gamma, centred on the whole column.

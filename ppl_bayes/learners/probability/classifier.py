@@ -11,7 +11,7 @@ from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted
 
 import ppl_bayes as pb
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.arrays import Array
 from ppl_bayes.learners.base import Classifier
 from ppl_bayes.learners.design_matrix import design_matrix, predictor_names, standardise
 from ppl_bayes.learners.probability import network

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 from scipy.special import gammaln
 
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.arrays import Array
 from ppl_bayes.runtime import single_threaded_blas
 
 # The weak prior: each standardised weight, and the intercept, has this variance in units of the

@@ -11,9 +11,9 @@ from scipy.special import logsumexp, softmax
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact.affine_law import mixture_quantile
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.exact.queries.affine_law import mixture_quantile
 from ppl_bayes.learners.base import Learner
 from ppl_bayes.learners.design_matrix import design_matrix, predictor_names, standardise
 from ppl_bayes.learners.regression import subsets

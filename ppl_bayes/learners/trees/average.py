@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.arrays import Array
 from ppl_bayes.learners.rows import distinct_rows
 from ppl_bayes.learners.trees import budget, passes
 from ppl_bayes.learners.trees.cells import make_grid, make_rows

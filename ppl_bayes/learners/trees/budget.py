@@ -7,8 +7,8 @@ from functools import cache
 
 import numpy as np
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.graph.ops import Array
 from ppl_bayes.learners.trees.attributes import Attributes, n_splits
 from ppl_bayes.runtime import count_text
 

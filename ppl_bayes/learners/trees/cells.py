@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.arrays import Array
 from ppl_bayes.learners.rows import count_ones, lowest_one, pack
 from ppl_bayes.learners.trees.attributes import Attributes
 

@@ -12,8 +12,8 @@ import pandas as pd
 import pymc as pm
 from sklearn.utils.validation import check_is_fitted
 
-from ppl_bayes.exact.discrete import pick
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.arrays import Array
+from ppl_bayes.collapse.discrete.solver import pick
 from ppl_bayes.learners.base import Classifier
 from ppl_bayes.learners.columns import MISSING
 from ppl_bayes.learners.trees import budget, model

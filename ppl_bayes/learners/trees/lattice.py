@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.arrays import Array
 from ppl_bayes.learners.trees.budget import Cost
 from ppl_bayes.learners.trees.cells import Grid, Rows, expand, kernel, measure
 from ppl_bayes.runtime import in_threads

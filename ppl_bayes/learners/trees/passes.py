@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_bayes.graph.ops import Array
+from ppl_bayes.arrays import Array
 from ppl_bayes.learners.rows import lowest_one
 from ppl_bayes.learners.trees.cells import Grid, Rows, has, helper, kernel, list_splits, select
 from ppl_bayes.learners.trees.lattice import Lattice

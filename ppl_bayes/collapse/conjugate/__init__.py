@@ -1,0 +1,1 @@
+"""Integrals in closed form, with one file for each conjugate family."""

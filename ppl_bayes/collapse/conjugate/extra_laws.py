@@ -1,0 +1,46 @@
+"""Two laws that SciPy lacks: a Beta on part of its range, and a multiple of a Gamma's logarithm."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from ppl_bayes.arrays import Array
+
+
+class _LogGamma(stats.rv_continuous):
+    """Of ``sign * log(g)``, where ``g`` is Gamma(a)."""
+
+    def _argcheck(self, a: Array, sign: Array) -> Array:
+        return a > 0
+
+    def _logpdf(self, x: Array, a: Array, sign: Array) -> Array:
+        return stats.loggamma.logpdf(sign * x, a)
+
+    def _cdf(self, x: Array, a: Array, sign: Array) -> Array:
+        return np.where(sign > 0, stats.loggamma.cdf(x, a), stats.loggamma.sf(-x, a))
+
+    def _ppf(self, q: Array, a: Array, sign: Array) -> Array:
+        return np.where(sign > 0, stats.loggamma.ppf(q, a), -stats.loggamma.isf(q, a))
+
+    def _isf(self, q: Array, a: Array, sign: Array) -> Array:
+        return -self._ppf(q, a, -sign)
+
+
+class _CutBeta(stats.rv_continuous):
+    """Beta(a, b), given that it is below ``top``."""
+
+    def _get_support(self, a: Array, b: Array, top: Array) -> tuple[Any, Any]:
+        return 0 * top, top
+
+    def _logpdf(self, x: Array, a: Array, b: Array, top: Array) -> Array:
+        return stats.beta.logpdf(x, a, b) - np.log(special.betainc(a, b, top))
+
+    def _cdf(self, x: Array, a: Array, b: Array, top: Array) -> Array:
+        return special.betainc(a, b, x) / special.betainc(a, b, top)
+
+    def _ppf(self, q: Array, a: Array, b: Array, top: Array) -> Array:
+        return np.minimum(special.betaincinv(a, b, q * special.betainc(a, b, top)), top)
+
+
+log_gamma, cut_beta = _LogGamma(name="log_gamma"), _CutBeta(name="cut_beta")

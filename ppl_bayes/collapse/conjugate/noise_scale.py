@@ -1,0 +1,58 @@
+"""The one site that scales every row of a Gaussian group, in terms of the precision that it sets."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from ppl_bayes.arrays import Array
+from ppl_bayes.collapse.conjugate.extra_laws import log_gamma
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The precision is ``site ** power``, or ``exp(power * site)`` if the site is a logarithm.
+
+    It is Gamma(shape, rate) in each state. As a prior that may be improper, as Jeffreys's is.
+    """
+
+    site: int
+    power: float
+    is_log: bool
+    shape: Array
+    rate: Array
+    pull: float = 0.0  # the power of the precision that Potentials add, which ml() must count
+
+    def value(self, precision: Array) -> Array:
+        return np.log(precision) / self.power if self.is_log else precision ** (1 / self.power)
+
+    def precision(self, value: Array) -> Array:
+        return np.exp(self.power * value) if self.is_log else value**self.power
+
+    def law(self) -> Any:
+        shape, unit = self.shape[:, None], self.value(1 / self.rate)[:, None]
+        if self.is_log:
+            same = np.ones_like(shape)
+            return log_gamma(
+                shape, np.sign(self.power) * same, loc=unit, scale=same / abs(self.power)
+            )
+        return stats.gengamma(shape, np.full_like(shape, self.power), scale=unit)
+
+    def moments(self) -> tuple[Array, Array]:
+        """The site's mean and variance; NaN where they do not exist."""
+        unit, shape = self.value(1 / self.rate), self.shape
+        if self.is_log:
+            return unit + special.psi(shape) / self.power, special.polygamma(
+                1, shape
+            ) / self.power**2
+        first, second = (
+            np.where(shape + k / self.power > 0, special.poch(shape, k / self.power), np.nan)
+            for k in (1, 2)
+        )
+        return unit * first, unit**2 * (second - first**2)
+
+    def likeliest_precision(self, n_weights: int) -> Array:
+        """At the joint mode of the site and that many weights; NaN if the density has no top."""
+        found = (self.shape + n_weights / 2 - (0 if self.is_log else 1 / self.power)) / self.rate
+        return np.where(found > 0, found, np.nan)

@@ -1,0 +1,1 @@
+"""Sums over discrete sites, by enumeration or by variable elimination."""

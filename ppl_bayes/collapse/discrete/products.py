@@ -1,0 +1,60 @@
+"""Builds the cheaper solver for a product of discrete terms and tables."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from ppl_bayes.arrays import Array
+from ppl_bayes.collapse.discrete.enumeration import Enumeration
+from ppl_bayes.collapse.discrete.ordering import entries, plan
+from ppl_bayes.collapse.discrete.solver import AnyFactor, DiscreteSolver, Limits, TooLargeError
+from ppl_bayes.graph.expressions.structure import Scope
+from ppl_bayes.graph.expressions.tape import Tape
+from ppl_bayes.graph.factors import Domains, Factor, lazy_factor, tabulate
+
+_ALWAYS_ENUMERATED = 2**16  # quicker than loading the compiled elimination
+_STORED = 2**23  # entries that an enumeration may keep in tables
+_WORK_PER_STATE = 3000  # scalar operations, at max_states
+
+
+def solve_product(
+    tape: Tape,
+    domains: Domains,
+    terms: Mapping[Scope, Array],
+    tables: Sequence[tuple[Scope, Callable[[], Factor]]],
+    limits: Limits,
+    method: str = "auto",
+) -> DiscreteSolver:
+    """Nothing is tabulated, and no table asked for, until the whole is known to fit."""
+    sizes = {site: size for site, size in domains.sizes.items() if size > 1}
+    n_states = domains.count(sizes)
+    fits = n_states <= limits.max_states
+    if method == "enumeration" and not fits:
+        raise TooLargeError(list(sizes), n_states, limits.max_states)
+    if method == "elimination" or (
+        method == "auto" and not (fits and n_states <= _ALWAYS_ENUMERATED)
+    ):
+        try:
+            order = plan([*terms, *(scope for scope, _ in tables)], sizes, limits)
+        except TooLargeError:
+            if method == "elimination" or not fits:
+                raise
+        else:
+            if method == "elimination" or not fits or n_states > 8 * entries(order, sizes):
+                from ppl_bayes.collapse.discrete.elimination import (
+                    Elimination,  # numba is slow to import
+                )
+
+                factors = tabulate(tape, terms, domains) + [make() for _, make in tables]
+                return Elimination.of(factors, order, sizes, limits)
+    by_size = sorted(terms, key=domains.count)
+    n_stored = int((np.cumsum([float(domains.count(scope)) for scope in by_size]) <= _STORED).sum())
+    lazy: list[AnyFactor] = []
+    if large := by_size[n_stored:]:
+        scope = tuple(sorted(set().union(*large)))
+        factor = lazy_factor(tape, scope, np.concatenate([terms[each] for each in large]), domains)
+        if n_states * factor.cost > limits.max_states * _WORK_PER_STATE:
+            raise TooLargeError(scope, n_states, limits.max_states * _WORK_PER_STATE // factor.cost)
+        lazy.append(factor)
+    stored = tabulate(tape, {scope: terms[scope] for scope in by_size[:n_stored]}, domains)
+    return Enumeration([*stored, *lazy, *(make() for _, make in tables)], sizes, limits)

@@ -1,0 +1,103 @@
+"""What the two solvers of a product of discrete factors have in common."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.expressions.structure import Scope
+from ppl_bayes.graph.factors import Factor, LazyFactor
+
+MAX_LISTED_TIES = 100
+MAX_TABLE = 2**25  # entries of one stored table: 256 MB
+
+type AnyFactor = Factor | LazyFactor
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_states: int
+    n_jobs: int
+    progressbar: bool
+
+    @property
+    def max_table(self) -> int:
+        return min(self.max_states, MAX_TABLE)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The best states in order, as ``(sites, states)`` value indices, and how many tie for first."""
+
+    scores: Array
+    states: Array
+    n_best: int
+
+
+class TooLargeError(Exception):
+    """A table over ``scope`` would pass the limit. The caller knows the variables' names."""
+
+    def __init__(self, scope: Sequence[int], entries: int, limit: int) -> None:
+        super().__init__(scope, entries, limit)
+        self.scope, self.entries, self.limit = scope, entries, limit
+
+
+class UndefinedDensityError(Exception):
+    """The density is NaN or infinite at a state that nothing else rules out."""
+
+    def __init__(self, state: Mapping[int, int]) -> None:
+        super().__init__(state)
+        self.state = state
+
+
+class DiscreteSolver(Protocol):
+    """Values are given and returned as indices from each site's lowest value."""
+
+    method: str
+    log_total: float
+
+    @property
+    def sites(self) -> Scope: ...
+
+    @property
+    def factors(self) -> Sequence[AnyFactor]: ...
+
+    def marginal(self, site: int) -> Array: ...
+
+    def joints(self, scopes: Sequence[Scope]) -> Iterator[Array]: ...
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array: ...
+
+    def given(self, evidence: Mapping[int, int]) -> "DiscreteSolver": ...
+
+    def best(self, count: int, keep: Scope, slack: float) -> Ranking:
+        """Rank the states of ``keep``, with the other sites summed out."""
+
+
+def tie_margin(score: float, slack: float) -> float:
+    """Log scores this close are equal but for rounding, or the ``slack`` of a quadrature."""
+    return 1e-12 + 2e-14 * abs(score) + slack
+
+
+def restrict(factor: AnyFactor, evidence: Mapping[int, int]) -> AnyFactor:
+    scope = tuple(site for site in factor.scope if site not in evidence)
+    if scope == factor.scope:
+        return factor
+    if isinstance(factor, Factor):
+        index = tuple(evidence.get(site, slice(None)) for site in factor.scope)
+        return Factor(scope, np.asarray(factor.table[index]))
+
+    def function(indices: Array) -> Array:
+        rows = dict(zip(scope, indices))
+        full = [rows.get(s, np.full(indices.shape[1], evidence.get(s))) for s in factor.scope]
+        return factor.function(np.array(full))
+
+    return LazyFactor(scope, function, factor.cost)
+
+
+def pick(weights: Array, rng: np.random.Generator) -> Array:
+    """One column index from each row, in proportion to its weights."""
+    cumulative = weights.cumsum(axis=1)
+    return (cumulative <= rng.random((len(weights), 1)) * cumulative[:, -1:]).sum(axis=1)

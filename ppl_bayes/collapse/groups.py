@@ -1,0 +1,116 @@
+"""Splits the continuous sites into groups that are independent once the discrete ones are known."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.structure import Scope, scopes
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    sites: Scope  # continuous
+    scope: Scope  # the discrete sites that its terms use
+    terms: Array  # positions among the density's terms
+    coordinates: Scope  # its unconstrained inputs
+    jacobians: Array  # nodes
+
+
+class Block(Protocol):
+    """A solved group. ``values`` are ``(group.scope, states)``, and points ``(group.sites, ...)``."""
+
+    group: Group
+    error: float
+
+    def cost(self, n_states: int) -> float:
+        """The share of the permitted work that so many states take."""
+
+    def log_mass(self, values: Array) -> Array:
+        """The log of the integral of the group's terms."""
+
+    def sample(self, values: Array, rng: np.random.Generator) -> Array:
+        """One point for each state."""
+
+    def maximum(self, values: Array, chosen: Array, likelihood: Array | None) -> "Maxima":
+        """Maximise over the ``chosen`` sites: the posterior, or else the ``likelihood`` terms."""
+
+
+@dataclass(frozen=True)
+class Maxima:
+    """For each state a score and the points that reach it, ``(sites, ties)``.
+
+    Where a state has no single maximum, or finitely many, its points are NaN.
+    """
+
+    scores: Array
+    points: list[Array] | Array
+
+
+def find_groups(coordinates: Unconstrained) -> list[Group]:
+    density, n_slots = coordinates.density, coordinates.n_slots
+    real = np.append(~density.discrete, np.ones(n_slots - density.n_sites, bool))
+    if not real.any():
+        return []
+    sites = np.flatnonzero(~density.discrete).tolist()
+    jacobian_scopes = scopes(Program(density.tape, coordinates.jacobians))
+    links = [
+        *set(density.scopes),
+        *((site, *coordinates.site_scopes[site]) for site in sites),
+        *((int(s), *scope) for s, scope in zip(coordinates.jacobian_sites, jacobian_scopes)),
+    ]
+    links = [link for link in links if real[list(link)].any()]
+    first = {link: next(slot for slot in link if real[slot]) for link in links}
+    edges = np.array([(first[link], slot) for link in links for slot in link if real[slot]])
+    graph = coo_array((np.ones(len(edges)), tuple(edges.T)), (n_slots, n_slots))
+    label = connected_components(graph, directed=False)[1].tolist()
+    members: dict[int, set[int]] = {label[site]: set() for site in sites}
+    terms: dict[int, list[int]] = {each: [] for each in members}
+    jacobians: dict[int, list[int]] = {each: [] for each in members}
+    for link in links:
+        members[label[first[link]]].update(link)
+    for term, scope in enumerate(density.scopes):
+        if scope in first:
+            terms[label[first[scope]]].append(term)
+    for site, node in zip(coordinates.jacobian_sites, coordinates.jacobians):
+        jacobians[label[site]].append(node)
+    return [
+        Group(
+            sites=tuple(sorted(s for s in slots if real[s] and s < density.n_sites)),
+            scope=tuple(sorted(s for s in slots if not real[s])),
+            terms=np.array(terms[each], int),
+            coordinates=tuple(sorted(s for s in slots if s >= density.n_sites)),
+            jacobians=np.array(jacobians[each], int),
+        )
+        for each, slots in members.items()
+    ]
+
+
+def merge(groups: list[Group]) -> Group:
+    return Group(
+        sites=tuple(sorted(site for group in groups for site in group.sites)),
+        scope=tuple(sorted({site for group in groups for site in group.scope})),
+        terms=np.concatenate([group.terms for group in groups]),
+        coordinates=tuple(sorted(slot for group in groups for slot in group.coordinates)),
+        jacobians=np.concatenate([group.jacobians for group in groups]),
+    )
+
+
+def probe(program: Program, values: Array, base: Array, moved: Array) -> tuple[Array, Array]:
+    """Offsets ``(states, outputs)`` and slopes ``(states, outputs, moved)`` of affine outputs.
+
+    The program's slots are the discrete ones, with ``values``, then the real ones, at ``base``.
+    """
+    step = 2.0**400  # a step this large leaves nothing of the offset to cancel
+    points = np.repeat(base[:, None], len(moved) + 1, axis=1)
+    points[moved, 1 + np.arange(len(moved))] = step
+    n_states = values.shape[1]
+    lanes = np.vstack([np.repeat(values, points.shape[1], axis=1), np.tile(points, n_states)])
+    outputs = program(lanes).reshape(-1, n_states, points.shape[1]).swapaxes(0, 1)
+    with np.errstate(invalid="ignore"):
+        return outputs[..., 0], (outputs[..., 1:] - outputs[..., :1]) / step

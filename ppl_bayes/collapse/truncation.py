@@ -1,0 +1,146 @@
+"""Cuts unbounded counts off, with a proven bound on the posterior mass that this neglects.
+
+The neglected part of the evidence is at most the prior probability that some count passes its cut,
+times the largest value that the likelihood can take anywhere.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from pytensor.graph.basic import Variable
+from scipy.special import xlogy
+
+from ppl_bayes.arrays import Array
+from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.pymc.distributions import (
+    family,
+    is_custom,
+    mixture_components,
+    truncated_from_below,
+)
+from ppl_bayes.graph.pymc.snapshot import is_discrete
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
+
+_WAY_OUT = (
+    "Bound it yourself, with pm.Truncated(..., upper=) or pm.DiscreteUniform, or use pb.sample."
+)
+
+
+@dataclass(frozen=True)
+class Truncation:
+    low: Array
+    high: Array
+    log_neglected: float  # a bound on the evidence left out
+
+
+def truncate(coordinates: Unconstrained, counts: Array, depth: float) -> Truncation:
+    """Cut the ``counts``, and what they depend on, where the prior's tail is below ``exp(-depth)``."""
+    density, tape = coordinates.density, coordinates.tape
+    low = np.where(density.discrete, density.low, np.fmax(tape.low[coordinates.natural], -np.inf))
+    high = np.where(density.discrete, density.high, np.fmin(tape.high[coordinates.natural], np.inf))
+    ceiling = _likelihood_ceiling(coordinates, low, high, density.names(np.flatnonzero(counts)))
+    n_cuts = 0
+    for variable in density.variables.values():
+        sites = variable.sites.ravel()
+        if variable.discrete and np.isinf(high - low)[sites].any():
+            low, high = density.narrowed(low, high)
+        if not (np.isinf(high - low) | counts)[sites].any():
+            continue
+
+        def range_of(x: Variable, low: Array = low, high: Array = high) -> list[Array]:
+            return _range(coordinates, density.reader.nodes(x), low, high)
+
+        with np.errstate(all="ignore"):
+            ends = _cuts(variable.rv, range_of, depth)
+        floor, cut = (np.broadcast_to(end, variable.sites.shape).ravel() for end in ends)
+        low[sites], high[sites] = np.fmax(low[sites], floor), np.fmin(high[sites], cut)
+        n_cuts += 2 * len(sites)
+        if variable.discrete and np.isinf(high - low)[sites].any():
+            raise IntractableModelError(
+                f"`{variable.name}` has infinitely many values, and no bound is known on the prior "
+                f"probability of the large ones. {_WAY_OUT}"
+            )
+    return Truncation(low, np.maximum(low, high), ceiling + np.log(n_cuts) - depth)
+
+
+def _range(coordinates: Unconstrained, nodes: Array, low: Array, high: Array) -> list[Array]:
+    program = Program(coordinates.tape, nodes)
+    ends = program.bounds(low[program.slots, None], high[program.slots, None])
+    return [end.reshape(nodes.shape) for end in ends]
+
+
+def _likelihood_ceiling(coordinates: Unconstrained, low: Array, high: Array, names: str) -> float:
+    density, total = coordinates.density, 0.0
+    for owner, nodes in density.elementwise.items():
+        if owner in density.snapshot.free:
+            improper = density.variables[owner.name].family in ("Flat", "HalfFlat")
+            total += np.inf if improper or is_custom(owner) else 0.0
+        elif owner in density.snapshot.potentials or is_custom(owner) or not is_discrete(owner):
+            total += _range(coordinates, nodes, low, high)[1].sum()
+        if not total < np.inf:
+            raise IntractableModelError(
+                f"{names} has infinitely many values, and the large ones cannot be neglected, "
+                f"because no upper bound is known on the term `{owner.name}`. {_WAY_OUT}"
+            )
+    return total
+
+
+_TAILS = (
+    "Poisson", "NegativeBinomial", "Geometric", "Gamma", "Exponential", "Normal", "HalfNormal",
+    "LogNormal", "DiracDelta",
+)  # fmt: skip
+
+
+def _cuts(
+    rv: Variable,
+    range_of: Callable[[Variable], list[Array]],
+    depth: float,
+    *,
+    given_floor: bool = False,
+) -> tuple[Any, Any]:
+    """Chernoff bounds, at the parameters that make the tail heaviest. NaN where there is none."""
+    if is_discrete(rv) and (parts := mixture_components(rv)):
+        cuts = [_cuts(part, range_of, depth, given_floor=given_floor)[1] for part in parts]
+        return np.nan, reduce(np.maximum, cuts)
+    if is_discrete(rv) and (truncated := truncated_from_below(rv)):
+        # A log-concave count passes any floor by no more than it passes zero.
+        base, floor = truncated
+        rest = _cuts(base, range_of, depth, given_floor=True)[1]
+        return np.nan, np.maximum(range_of(floor)[1], 0) + rest
+    name = family(rv)
+    match (
+        name,
+        [range_of(x) for x in (rv.owner.op.dist_params(rv.owner) if name in _TAILS else ())],
+    ):
+        case "DiracDelta", [(least, most)]:
+            return least, most
+        case "Poisson", [(_, rate)]:
+            return np.nan, np.ceil(_beyond(rate, lambda k: k - rate - xlogy(k, k / rate), depth))
+        case (("NegativeBinomial" | "Geometric"), [*successes, (p, _)]):
+            n = successes[0][1] if successes else 1.0
+            n = np.maximum(n, 1) if given_floor else n  # below 1 it is not log-concave
+
+            def log_tail(k: Array) -> Array:
+                return xlogy(n, p * (n + k) / n) + xlogy(k, (1 - p) * (n + k) / k)
+
+            mean = np.where(p > 0, n * (1 - p) / p, np.nan)
+            return np.nan, np.ceil(_beyond(mean, log_tail, depth)) + 1
+        case (("Gamma" | "Exponential"), [*shape, (_, scale)]):
+            a = shape[0][1] if shape else np.ones_like(scale)
+            return np.nan, scale * _beyond(a, lambda x: a - x + xlogy(a, x / a), depth)
+        case (("Normal" | "HalfNormal" | "LogNormal"), [(least, most), (_, sd)]):
+            reach = sd * np.sqrt(2 * depth)
+            ends = least - reach, most + reach
+            return (np.exp(ends[0]), np.exp(ends[1])) if name == "LogNormal" else ends
+    return np.nan, np.nan
+
+
+def _beyond(mean: Array, log_tail: Callable[[Array], Array], depth: float) -> Array:
+    """A point above the mean where the bound on the tail has fallen to ``exp(-depth)``."""
+    candidates = np.add.outer(1.05 ** np.arange(750), np.maximum(mean, 0))
+    found = np.where(log_tail(candidates) <= -depth, candidates, np.inf).min(axis=0)
+    return np.where(found < np.inf, found, np.nan)

@@ -1,0 +1,1 @@
+"""Numerical integration over up to three continuous dimensions."""

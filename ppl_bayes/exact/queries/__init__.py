@@ -1,0 +1,1 @@
+"""Moments, quantiles and maxima of a solved model."""

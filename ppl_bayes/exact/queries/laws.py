@@ -1,0 +1,120 @@
+"""The posterior law of any tape nodes: their means, standard deviations and quantiles.
+
+Nodes that use the same discrete sites and the same blocks share one of three kinds of law.
+A moment that does not exist is NaN here; the public layer raises.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from ppl_bayes.arrays import Array
+from ppl_bayes.collapse.conjugate.closed_form import ClosedForm
+from ppl_bayes.collapse.groups import Block
+from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.exact.queries import quantiles
+from ppl_bayes.exact.queries.affine_law import Affine
+from ppl_bayes.exact.queries.mixture import Mixture
+from ppl_bayes.exact.queries.numeric_law import NumericLaw
+from ppl_bayes.exact.solution import Solution
+from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.structure import Scope, degrees, scopes, summands
+
+_VALUES = 2**23  # held at once
+
+
+class Atoms(Mixture):
+    """Nodes that depend on discrete sites alone."""
+
+    @cached_property
+    def values(self) -> Array:
+        return Program(self.solution.density.tape, self.nodes, self.scope)(self.states)
+
+    def _means(self) -> Array:
+        return self.values
+
+    def _squares(self, centre: Array) -> Array:
+        return (self.values - centre[:, None]) ** 2
+
+    def _quantiles(self, levels: Array) -> Array:
+        return np.array([quantiles.of_atoms(row, self.weights, levels) for row in self.values]).T
+
+
+def laws(solution: Solution, nodes: Array) -> Iterator[tuple[Array, Mixture]]:
+    """Yield positions among the flat ``nodes``, each time with their law."""
+    density, tape = solution.density, solution.density.tape
+    program = Program(tape, nodes)
+    degree = degrees(program, solution.block_of)
+    members: dict[tuple[Scope, frozenset[Block], bool, Scope], list[int]] = defaultdict(list)
+    for place, used in enumerate(scopes(program)):
+        real = tuple(site for site in used if not density.discrete[site])
+        blocks = frozenset(solution.block_of[site] for site in real)
+        linked = {*used, *(site for block in blocks for site in block.group.scope)}.difference(real)
+        closed = all(isinstance(block, ClosedForm) for block in blocks)
+        affine = closed and degree[place] <= 1
+        alone = real if closed and not affine else ()
+        members[tuple(sorted(linked)), blocks, bool(affine), alone].append(place)
+    all_states = solution.states([key[0] for key in members])
+    for ((scope, blocks, affine, _), places), (values, weights) in zip(members.items(), all_states):
+        width = 1 + sum(len(block.group.sites) for block in blocks)
+        step = max(1, min(_VALUES // (len(weights) * width), len(places) if affine else 64))
+        for start in range(0, len(places), step):
+            chosen = np.array(places[start : start + step])
+            kind = Atoms if not blocks else Affine if affine else NumericLaw
+            yield chosen, kind(solution, nodes[chosen], scope, values, weights)
+
+
+def _gather(
+    solution: Solution, nodes: Array, ask: Callable[[Mixture], Array], *extra: int
+) -> Array:
+    distinct, inverse = np.unique(nodes, return_inverse=True)
+    result = np.empty((*extra, len(distinct)))
+    with solution.density.tape.scratch():
+        for places, law in laws(solution, distinct):
+            result[..., places] = ask(law)
+    return result[..., inverse.ravel()].reshape((*extra, *nodes.shape))
+
+
+def _site_moments(solution: Solution, nodes: Array) -> tuple[Array, Array] | None:
+    """Discrete sites' means and variances, straight from their marginals."""
+    density, tape = solution.density, solution.density.tape
+    if not (tape.op[nodes] == Op.INPUT).all():
+        return None
+    sites = tape.value[nodes].astype(int)
+    if not density.discrete[sites].all():
+        return None
+    means, variances = np.empty((2, sites.size))
+    for place, site in enumerate(sites.ravel().tolist()):
+        weights = solution.marginal(site)
+        steps = np.arange(len(weights))
+        means[place] = weights @ steps
+        variances[place] = weights @ (steps - means[place]) ** 2
+    return solution.domains.low[sites] + means.reshape(sites.shape), variances.reshape(sites.shape)
+
+
+def mean(solution: Solution, nodes: Array) -> Array:
+    if moments := _site_moments(solution, nodes):
+        return moments[0]
+    try:
+        return _gather(solution, nodes, lambda law: law.mean())
+    except IntractableModelError:
+        # The mean of a sum needs only its terms' laws, not their joint.
+        with solution.density.tape.scratch():
+            parts = [summands(solution.density.tape, node)[0] for node in nodes.reshape(-1, 1)]
+            if all(len(terms) == 1 for terms in parts):
+                raise
+            means = _gather(solution, np.concatenate(parts), lambda law: law.mean())
+        return np.add.reduceat(means, np.cumsum([0, *map(len, parts[:-1])])).reshape(nodes.shape)
+
+
+def sd(solution: Solution, nodes: Array) -> Array:
+    if moments := _site_moments(solution, nodes):
+        return np.sqrt(moments[1])
+    return _gather(solution, nodes, lambda law: law.sd())
+
+
+def quantile(solution: Solution, nodes: Array, levels: Array) -> Array:
+    return _gather(solution, nodes, lambda law: law.quantiles(levels), len(levels))

@@ -1,0 +1,1 @@
+"""Scalar expressions: operations, the tape, ranges and evaluation. Nothing here knows of PyMC."""

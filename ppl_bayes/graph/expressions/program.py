@@ -1,0 +1,204 @@
+"""The part of a tape that some outputs need, scheduled so that NumPy runs it on many states."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.expressions import ranges
+from ppl_bayes.graph.expressions.operations import FUNCTIONS, Op, look_up
+from ppl_bayes.graph.expressions.tape import Opaque, Tape
+
+_CACHED_VALUES = 2**19
+_OPAQUE_COST = 3000  # of one call, in nodes
+_TERNARY = (Op.TABLE, Op.SWITCH, Op.BETAINC, Op.OPAQUE)
+
+
+def arity(op: int) -> int:
+    if op in _TERNARY:
+        return 3
+    return 2 if op < Op.NEG or op in (Op.ARCTAN2, Op.GAMMAINC, Op.GAMMAINCC) else 1
+
+
+@dataclass(frozen=True)
+class Step:
+    """One operation on a run of nodes, by their positions in the program."""
+
+    op: int
+    out: slice
+    args: tuple[Array, ...]
+    constants: tuple[Array | None, ...]  # a column, where the argument is constant
+    opaque: Opaque | None = None
+
+
+class Program:
+    """Evaluates ``outputs`` from the inputs in ``slots``, by default those that they depend on.
+
+    Positions run over inputs first, then computed nodes by level, then constants.
+    """
+
+    def __init__(self, tape: Tape, outputs: ArrayLike, slots: Sequence[int] | Array | None = None):
+        wanted = np.ravel(outputs).astype(np.int32)
+        cone = _cone(tape, wanted)
+        fixed = tape.is_const(cone)
+        kind = tape.op[cone].astype(np.int64)
+        for column in (tape.a, tape.b, tape.c):
+            kind = 2 * kind + tape.is_const(column[cone])
+        kind += np.where(tape.op[cone] == Op.OPAQUE, tape.value[tape.b[cone]], 0).astype(int) << 12
+        order = np.lexsort((kind, tape.level[cone], fixed))
+        position = np.empty(len(cone), np.intp)
+        position[order] = np.arange(len(cone))
+
+        def locate(nodes: Array) -> Array:
+            return position[np.searchsorted(cone, nodes)]
+
+        self.nodes = nodes = cone[order]
+        self.outputs = locate(wanted)
+        self.value, self.low, self.high = tape.value[nodes], tape.low[nodes], tape.high[nodes]
+        self.pool = tape.pool
+        self.n_variable = int((~fixed).sum())
+        used = self.value[tape.op[nodes] == Op.INPUT].astype(int)
+        self.inputs = np.flatnonzero(tape.op[nodes] == Op.INPUT)
+        self.slots = np.unique(used) if slots is None else np.asarray(slots, int)
+        by_slot = np.argsort(self.slots)
+        self.input_rows = by_slot[np.searchsorted(self.slots[by_slot], used)]
+        keys = (kind[order] << 24 | tape.level[nodes])[: self.n_variable]
+        edges = np.flatnonzero(np.diff(keys, prepend=-1, append=-1))
+        columns = [locate(column[nodes]) for column in (tape.a, tape.b, tape.c)]
+        self.steps: list[Step] = []
+        for start, stop in zip(edges[:-1].tolist(), edges[1:].tolist()):
+            op = int(tape.op[nodes[start]])
+            if op == Op.INPUT:
+                continue
+            args = tuple(column[start:stop] for column in columns[: arity(op)])
+            constants = tuple(
+                self.value[arg, None] if arg[0] >= self.n_variable else None for arg in args
+            )
+            opaque = None
+            if op == Op.OPAQUE:
+                record = tape.opaques[int(self.value[args[1][0]])]
+                opaque = Opaque(record.function, locate(record.arguments))
+            self.steps.append(Step(op, slice(start, stop), args, constants, opaque))
+
+    @cached_property
+    def cost(self) -> int:
+        """Roughly the number of scalar operations for one state."""
+        return 1 + self.n_variable + _OPAQUE_COST * sum(bool(step.opaque) for step in self.steps)
+
+    def __call__(self, states: Array) -> Array:
+        """From ``(slots, lanes)`` to ``(outputs, lanes)``."""
+        return self._in_chunks(states, summed=False)
+
+    def total(self, states: Array) -> Array:
+        """Add the outputs as log densities: minus infinity outweighs an undefined value."""
+        return self._in_chunks(states, summed=True)[0]
+
+    def bounds(self, low: Array, high: Array) -> ranges.Range:
+        """Bound the outputs over boxes of inputs, both ``(slots, lanes)``."""
+        lanes = low.shape[1]
+        result = np.empty((2, len(self.outputs), lanes))
+        width = max(1, 4 * _CACHED_VALUES // len(self.nodes))
+        for start in range(0, lanes, width):
+            part = slice(start, start + width)
+            with np.errstate(all="ignore"):
+                result[:, :, part] = self._bounds(low[:, part], high[:, part])[:, self.outputs]
+        return result[0], result[1]
+
+    def _in_chunks(self, states: Array, *, summed: bool) -> Array:
+        lanes = states.shape[1]
+        result = np.empty((1 if summed else len(self.outputs), lanes))
+        least = min(max(64, 8 * len(self.steps)), 2**25 // (self.n_variable + 1) + 1)
+        width = max(least, _CACHED_VALUES // (self.n_variable + 1))
+        with np.errstate(all="ignore"):
+            for start in range(0, lanes, width):
+                outputs = self.rows(self.run(states[:, start : start + width]), self.outputs)
+                result[:, start : start + width] = add_logs(outputs) if summed else outputs
+        return result
+
+    def rows(self, values: Array, positions: Array) -> Array:
+        """Some positions of the result of ``run``, constants included."""
+        variable = positions < self.n_variable
+        if variable.all():
+            return values[positions]
+        rows = np.repeat(self.value[positions, None], values.shape[1], axis=1)
+        rows[variable] = values[positions[variable]]
+        return rows
+
+    def run(self, states: Array) -> Array:
+        """The value of every node that is not a constant."""
+        values = np.empty((self.n_variable, states.shape[1]))
+        values[self.inputs] = states[self.input_rows]
+        for step in self.steps:
+            if step.opaque:
+                result = step.opaque.function(self.rows(values, step.opaque.arguments))
+                values[step.out] = result[self.value[step.args[2]].astype(int)]
+                continue
+            args = [values[a] if c is None else c for a, c in zip(step.args, step.constants)]
+            if step.op == Op.TABLE:
+                values[step.out] = look_up(self.pool, *args)
+            elif isinstance(function := FUNCTIONS[step.op], np.ufunc):
+                function(*args, out=values[step.out])
+            else:
+                values[step.out] = function(*args)
+        return values
+
+    def _bounds(self, low: Array, high: Array) -> Array:
+        ends = np.empty((2, len(self.nodes), low.shape[1]))
+        ends[:, self.n_variable :] = self.value[self.n_variable :, None]
+        ends[:, self.inputs] = low[self.input_rows], high[self.input_rows]
+        for step in self.steps:
+            args = [(ends[0, arg], ends[1, arg]) for arg in step.args]
+            if step.op == Op.TABLE:
+                known = args[0][0] == args[0][1]
+                value = look_up(self.pool, *(arg[0] for arg in args))
+                for end, widest in zip(ends, (self.low, self.high)):
+                    end[step.out] = np.where(known, value, widest[step.out, None])
+            elif step.opaque:
+                ends[:, step.out] = np.nan
+            else:
+                ends[0, step.out], ends[1, step.out] = ranges.bounds(step.op, *args)
+        return ends
+
+
+def add_logs(terms: Array) -> Array:
+    """Sum along the first axis, where an impossible term makes the whole impossible."""
+    with np.errstate(invalid="ignore"):
+        total = terms.sum(axis=0)
+    if np.isnan(total).any():
+        total = np.where((terms == -np.inf).any(axis=0), -np.inf, total)
+    return total
+
+
+def substitute(tape: Tape, outputs: Array, slots: Sequence[int] | Array, nodes: Array) -> Array:
+    """Rebuild ``outputs`` with the inputs in ``slots`` replaced by ``nodes``."""
+    program = Program(tape, outputs)
+    rebuilt = program.nodes.copy()
+    replacement = dict(zip(np.asarray(slots).tolist(), nodes.tolist()))
+    for position in program.inputs:
+        rebuilt[position] = replacement.get(int(program.value[position]), rebuilt[position])
+    for step in program.steps:
+        if all((rebuilt[arg] == program.nodes[arg]).all() for arg in step.args):
+            continue
+        if step.opaque:
+            elements = program.value[step.args[2]].astype(int)
+            arguments = rebuilt[step.opaque.arguments]
+            new = tape.opaque(step.opaque.function, arguments, elements.max() + 1)[elements]
+        else:
+            new = tape.apply(step.op, *(rebuilt[arg] for arg in step.args))
+        rebuilt[step.out] = new
+    return rebuilt[program.outputs].reshape(outputs.shape)
+
+
+def _cone(tape: Tape, outputs: Array) -> Array:
+    seen = np.zeros(tape.size, bool)
+    frontier = np.unique(np.append(outputs, tape.zero))
+    found = []
+    while len(frontier):
+        seen[frontier] = True
+        found.append(frontier)
+        args = np.concatenate([tape.a[frontier], tape.b[frontier], tape.c[frontier]])
+        frontier = np.unique(args[~seen[args]])
+    return np.sort(np.concatenate(found))

@@ -1,0 +1,63 @@
+"""Looks between the points at which a program was evaluated, for what they may have missed."""
+
+import numpy as np
+
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.expressions import ranges
+from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.program import Program, Step
+
+_MAY_HIDE = (
+    Op.SQR,
+    Op.ABS,
+    Op.POW,
+    Op.SIN,
+    Op.COS,
+    Op.MOD,
+    Op.EQ,
+    Op.NE,
+    Op.MIN,
+    Op.MAX,
+    Op.SWITCH,
+)
+
+
+def survey(program: Program, states: Array) -> tuple[Array, Array, Array]:
+    """Evaluate on samples of boxes, ``(slots, boxes, samples)``, and look between the samples.
+
+    Returns the outputs, and the least and greatest values that each may take in each box.
+    Sums and products are trusted to stay within their sampled range, since plain intervals
+    overstate whatever cancels. A square whose argument changes sign, or a condition that no
+    sample met, is not: what it may hide is carried to the outputs.
+    """
+    with np.errstate(all="ignore"):
+        values = program.run(states.reshape(len(states), -1))
+        outputs = program.rows(values, program.outputs).reshape(-1, *states.shape[1:])
+        values = values.reshape(-1, *states.shape[1:])
+        seen = np.empty((2, len(program.nodes), states.shape[1]))
+        seen[:, program.n_variable :] = program.value[program.n_variable :, None]
+        seen[:, : program.n_variable] = np.fmin.reduce(values, -1), np.fmax.reduce(values, -1)
+        ends = seen.copy()
+        for step in program.steps:
+            if not (step.opaque or step.op == Op.TABLE):
+                _widen(program, step, seen, ends)
+    return outputs, ends[0, program.outputs], ends[1, program.outputs]
+
+
+def _widen(program: Program, step: Step, seen: Array, ends: Array) -> None:
+    hides = step.op in _MAY_HIDE
+    if step.op == Op.MUL:
+        hides = any(
+            (program.low[arg] == 0).all() and (program.high[arg] == 1).all() for arg in step.args
+        )
+    if not hides and not any(
+        ((ends[0, arg] < seen[0, arg]) | (ends[1, arg] > seen[1, arg])).any() for arg in step.args
+    ):
+        return
+    wide = np.array(ranges.bounds(step.op, *((ends[0, a], ends[1, a]) for a in step.args)))
+    if not hides:
+        usual = np.array(ranges.bounds(step.op, *((seen[0, a], seen[1, a]) for a in step.args)))
+        shifted = np.where(np.isfinite(usual), seen[:, step.out] + (wide - usual), wide)
+        wide = np.where(wide == usual, seen[:, step.out], shifted)
+    ends[0, step.out] = np.fmin(wide[0], seen[0, step.out])
+    ends[1, step.out] = np.fmax(wide[1], seen[1, step.out])

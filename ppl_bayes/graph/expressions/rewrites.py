@@ -1,0 +1,142 @@
+"""Simplifications applied as nodes are made: identities, and forms that neither under- nor overflow.
+
+PyMC leaves ``log(sigmoid(x))`` and its kin to PyTensor's compiler. The tape compiles nothing, so it
+stabilises them itself.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.expressions.operations import Op
+
+if TYPE_CHECKING:
+    from ppl_bayes.graph.expressions.tape import Tape
+
+# Which of the pending nodes a rule fits, and how to build their replacements from that mask.
+type Rule = tuple[Array, Callable[[Array], Array]]
+
+
+def simplify(tape: "Tape", op: int, args: list[Array], result: Array) -> None:
+    """Fill each negative place of ``result`` that some rule can fill."""
+    for rules in (_identities, _stable_forms, _through_choices):
+        for fits, build in rules(tape, op, *args):
+            if (chosen := fits & (result < 0)).any():
+                result[chosen] = build(chosen)
+
+
+def is_exponential(tape: "Tape", op: int, args: list[Array]) -> Array | bool:
+    if op in (Op.EXP, Op.SIGMOID):
+        return True
+    if op not in (Op.ADD, Op.MUL, Op.DIV, Op.SQR, Op.SQRT, Op.SWITCH):
+        return False
+    parts = np.array(args[1:] if op == Op.SWITCH else args)
+    return tape.exponential[parts].any(axis=0) & (tape.low[parts] >= 0).all(axis=0)
+
+
+def _identities(tape: "Tape", op: int, a: Array, *others: Array) -> Iterator[Rule]:
+    b = others[0] if others else a
+    match op:
+        case Op.ADD | Op.MUL:
+            neutral = float(op == Op.MUL)
+            yield tape.is_const(a, neutral), lambda m: b[m]
+            yield tape.is_const(b, neutral), lambda m: a[m]
+            if op == Op.MUL:
+                yield a == b, lambda m: tape.apply(Op.SQR, a[m])
+        case Op.SUB:
+            yield tape.is_const(b, 0), lambda m: a[m]
+        case Op.DIV:
+            yield tape.is_const(b, 1), lambda m: a[m]
+            inverse = tape.is_const(a, 1) & (tape.op[b] == Op.DIV) & tape.is_const(tape.a[b], 1)
+            yield inverse, lambda m: tape.b[b[m]]
+        case Op.POW:
+            yield tape.is_const(b, 1), lambda m: a[m]
+            yield tape.is_const(b, 2), lambda m: tape.apply(Op.SQR, a[m])
+        case Op.MAX | Op.MIN:
+            larger, smaller = (a, b) if op == Op.MAX else (b, a)
+            yield (a == b) | (tape.low[a] >= tape.high[b]), lambda m: larger[m]
+            yield tape.low[b] >= tape.high[a], lambda m: smaller[m]
+        case Op.LOGADDEXP:
+            yield tape.is_const(a, -np.inf), lambda m: b[m]
+            yield tape.is_const(b, -np.inf), lambda m: a[m]
+        case Op.ABS:
+            yield tape.low[a] >= 0, lambda m: a[m]
+        case Op.NEG:
+            yield tape.op[a] == Op.NEG, lambda m: tape.a[a[m]]
+        case Op.SWITCH:
+            yield (tape.low[a] > 0) | (tape.high[a] < 0) | (b == others[1]), lambda m: b[m]
+            yield tape.is_const(a, 0), lambda m: others[1][m]
+        case Op.CHECK:
+            yield tape.is_const(b, 1), lambda m: a[m]
+
+
+def _stable_forms(tape: "Tape", op: int, a: Array, *others: Array) -> Iterator[Rule]:
+    def complement(sigmoid: Array) -> Array:
+        return tape.apply(Op.SIGMOID, tape.apply(Op.NEG, tape.a[sigmoid]))
+
+    b = others[0] if others else a
+    match op:
+        case Op.LOG:
+            yield tape.exponential[a], lambda m: _log_inside(tape, a[m])
+            from_one = (tape.op[a] == Op.SUB) & tape.is_const(tape.a[a], 1)
+            yield from_one, lambda m: tape.apply(Op.LOG1P, tape.apply(Op.NEG, tape.b[a[m]]))
+        case Op.LOG1P:
+            inner, negated = tape.a[a], tape.op[a] == Op.NEG
+            kind = np.where(negated, tape.op[inner], Op.CONST)
+            yield tape.op[a] == Op.EXP, lambda m: tape.apply(Op.SOFTPLUS, inner[m])
+            yield kind == Op.EXP, lambda m: tape.apply(Op.LOG1MEXP, tape.a[inner[m]])
+            yield kind == Op.SIGMOID, lambda m: tape.apply(Op.LOG, complement(inner[m]))
+        case Op.SUB:
+            yield tape.is_const(a, 1) & (tape.op[b] == Op.SIGMOID), lambda m: complement(b[m])
+        case Op.DIV:
+            left, right = tape.a[b], tape.b[b]
+            power = np.where(tape.is_const(left, 1), right, left)
+            odds = (tape.op[b] == Op.ADD) & (tape.op[power] == Op.EXP)
+            odds &= tape.is_const(left, 1) | tape.is_const(right, 1)
+            yield odds & tape.is_const(a, 1), lambda m: complement(power[m])
+            yield odds & (a == power), lambda m: tape.apply(Op.SIGMOID, tape.a[power[m]])
+
+
+def _log_inside(tape: "Tape", nodes: Array) -> Array:
+    def log(args: Array) -> Array:
+        return tape.apply(Op.LOG, args)
+
+    for op in np.unique(tape.op[nodes]):
+        group = nodes[(tape.op[nodes] == op) & (tape.log[nodes] == 0)]
+        a, b, c = tape.a[group], tape.b[group], tape.c[group]
+        if op == Op.EXP:
+            result = a
+        elif op == Op.SIGMOID:
+            result = tape.apply(Op.NEG, tape.apply(Op.SOFTPLUS, tape.apply(Op.NEG, a)))
+        elif op in (Op.SQR, Op.SQRT):
+            result = tape.apply(Op.MUL, log(a), tape.const(2 if op == Op.SQR else 0.5))
+        elif op == Op.SWITCH:
+            result = tape.apply(op, a, log(b), log(c))
+        else:
+            in_logs = {Op.ADD: Op.LOGADDEXP, Op.MUL: Op.ADD, Op.DIV: Op.SUB}[op]
+            result = tape.apply(in_logs, log(a), log(b))
+        tape.log[group] = result
+    return tape.log[nodes]
+
+
+def _through_choices(tape: "Tape", op: int, *args: Array) -> Iterator[Rule]:
+    """``f(switch(c, 0.9, 0.1))`` is a choice between two constants too, and costs no ``f``."""
+    if op in (Op.SWITCH, Op.CHECK, Op.TABLE):
+        return
+    for place, arg in enumerate(args):
+        fits = tape.op[arg] == Op.SWITCH
+        if not fits.any():
+            continue
+        for fixed in (tape.b[arg], tape.c[arg], *args[:place], *args[place + 1 :]):
+            fits &= tape.is_const(fixed)
+
+        def build(m: Array, place: int = place, arg: Array = arg) -> Array:
+            branches = [
+                tape.apply(op, *(branch if i == place else x[m] for i, x in enumerate(args)))
+                for branch in (tape.b[arg[m]], tape.c[arg[m]])
+            ]
+            return tape.apply(Op.SWITCH, tape.a[arg[m]], *branches)
+
+        yield fits, build

@@ -1,0 +1,160 @@
+"""What the graph proves about its outputs: which inputs they use, and in what algebraic form."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.expressions.operations import COMPARISONS, Op
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.tape import Tape
+
+type Scope = tuple[int, ...]
+
+
+def scopes(program: Program) -> list[Scope]:
+    """The sorted slots that each output depends on."""
+    sets: list[frozenset[int]] = [frozenset()]
+    numbers = {sets[0]: 0}
+
+    def number(members: frozenset[int]) -> int:
+        if members not in numbers:
+            numbers[members] = len(sets)
+            sets.append(members)
+        return numbers[members]
+
+    scope = np.zeros(len(program.nodes), np.int64)
+    for position in program.inputs:
+        scope[position] = number(frozenset({int(program.value[position])}))
+    for step in program.steps:
+        merged = scope[step.args[0]]
+        for arg in step.args[1:]:
+            low, merged = np.minimum(merged, scope[arg]), np.maximum(merged, scope[arg])
+            if (differ := (low > 0) & (low != merged)).any():
+                pairs, inverse = np.unique(low[differ] << 32 | merged[differ], return_inverse=True)
+                unions = [number(sets[p >> 32] | sets[p & 0xFFFFFFFF]) for p in pairs.tolist()]
+                merged[differ] = np.array(unions)[inverse]
+        scope[step.out] = merged
+    found = scope[program.outputs].tolist()
+    ordered = {each: tuple(sorted(sets[each])) for each in set(found)}
+    return [ordered[each] for each in found]
+
+
+def _chosen_inputs(program: Program, slots: Iterable[int]) -> Array:
+    return program.inputs[np.isin(program.value[program.inputs], list(slots))]
+
+
+def degrees(program: Program, slots: Iterable[int]) -> Array:
+    """For each output: 0 if it ignores the slots, 1 if it is affine in them, 2 otherwise."""
+    degree = np.zeros(len(program.nodes), np.int8)
+    degree[_chosen_inputs(program, slots)] = 1
+    for step in program.steps:
+        args = [degree[arg] for arg in step.args]
+        if step.op in (Op.ADD, Op.SUB, Op.NEG):
+            result = np.maximum.reduce(args)
+        elif step.op == Op.MUL:
+            result = args[0] + args[1]
+        elif step.op == Op.DIV:
+            result = args[0] + 2 * args[1]
+        elif step.op == Op.SWITCH:
+            result = 2 * args[0] + np.maximum(args[1], args[2])
+        else:
+            result = 2 * np.maximum.reduce(args)
+        degree[step.out] = np.minimum(result, 2)
+    return degree[program.outputs]
+
+
+def exponents(program: Program, slot: int, *, is_log: bool = False) -> Array:
+    """For each output, the k such that it is proportional to (a positive slot)^k; else NaN.
+
+    The constant zero is proportional to every power, and gets infinity. With ``is_log``, the
+    slot is the logarithm of the positive quantity.
+    """
+    power = np.zeros(len(program.nodes))
+    power[program.n_variable :][program.value[program.n_variable :] == 0] = np.inf
+    power[_chosen_inputs(program, [slot])] = np.nan if is_log else 1
+    slope = np.full(len(program.nodes), np.nan)  # where a node is a constant times the logarithm
+    slope[_chosen_inputs(program, [slot] * is_log)] = 1
+
+    def common(a: Array, b: Array) -> Array:
+        return np.where((a == b) | np.isinf(b), a, np.where(np.isinf(a), b, np.nan))
+
+    for step in program.steps:
+        a, *others = args = [power[arg] for arg in step.args]
+        with np.errstate(invalid="ignore"):
+            if step.op in (Op.ADD, Op.SUB, Op.MAX, Op.MIN):
+                result = common(*args)
+            elif step.op in (Op.MUL, Op.DIV):
+                result = a + others[0] if step.op == Op.MUL else a - others[0]
+            elif step.op in (Op.NEG, Op.ABS, Op.SQR, Op.SQRT):
+                result = a * {Op.SQR: 2, Op.SQRT: 0.5}.get(Op(step.op), 1)
+            elif step.op == Op.POW and step.constants[1] is not None:
+                result = a * step.constants[1][:, 0]
+            elif step.op == Op.SIGN or step.op in COMPARISONS:
+                result = np.where(np.isnan(common(a, args[-1])), np.nan, 0)
+            elif step.op == Op.SWITCH:
+                result = np.where(np.isnan(a), np.nan, common(*others))
+            else:
+                free = np.logical_and.reduce([(arg == 0) | np.isinf(arg) for arg in args])
+                result = np.where(free, 0, np.nan)
+        if step.op == Op.EXP:
+            result = np.where(np.isnan(result), slope[step.args[0]], result)
+        elif step.op == Op.NEG:
+            slope[step.out] = -slope[step.args[0]]
+        elif step.op == Op.MUL:
+            for arg, factor in zip(step.args, step.constants[::-1]):
+                if factor is not None:
+                    slope[step.out] = slope[arg] * factor[:, 0]
+        power[step.out] = result
+    return power[program.outputs]
+
+
+def summands(tape: Tape, nodes: Array, *, split_sums: bool = True) -> tuple[Array, Array]:
+    """Split a sum into as many terms as the graph allows.
+
+    Returns the terms, and apart from them the tests of parameters that PyMC wraps around a whole
+    array, as terms worth zero or minus infinity. Left in place, they would tie all its elements.
+    """
+    nodes = nodes.ravel()
+    weights = np.ones(len(nodes))
+    terms, required, checked = [nodes[:0]], [nodes[:0]], [nodes[:0]]
+    while len(nodes):
+        nodes, inverse = np.unique(nodes, return_inverse=True)
+        weights = np.bincount(inverse, weights)
+        op, a, b, c = tape.op[nodes], tape.a[nodes], tape.b[nodes], tape.c[nodes]
+        scales = [
+            tape.is_const(arg) & np.isfinite(tape.value[arg]) & (tape.value[arg] != 0)
+            for arg in (a, b)
+        ]
+        check = (op == Op.CHECK) & (weights > 0)
+        gate = (op == Op.SWITCH) & (weights > 0) & tape.is_const(b) & tape.is_const(c, -np.inf)
+        with np.errstate(all="ignore"):
+            parts = [
+                (check, a, weights),
+                (gate, b, weights),
+                ((op == Op.ADD) | (op == Op.SUB), a, weights),
+                (op == Op.ADD, b, weights),
+                (op == Op.SUB, b, -weights),
+                (op == Op.NEG, a, -weights),
+                ((op == Op.MUL) & scales[0], b, weights * tape.value[a]),
+                ((op == Op.MUL) & scales[1], a, weights * tape.value[b]),
+                ((op == Op.DIV) & scales[1], a, weights / tape.value[b]),
+            ][: None if split_sums else 2]
+        whole = ~np.logical_or.reduce([mask for mask, _, _ in parts])
+        terms.append(tape.apply(Op.MUL, nodes[whole], tape.const(weights[whole])))
+        required.append(a[gate])
+        checked.append(b[check])
+        nodes = np.concatenate([part[mask] for mask, part, _ in parts])
+        weights = np.concatenate([weight[mask] for mask, _, weight in parts])
+    terms.append(_each_required(tape, np.concatenate(required)))
+    return np.concatenate(terms), _each_required(tape, np.concatenate(checked))
+
+
+def _each_required(tape: Tape, conditions: Array) -> Array:
+    found = [conditions[:0]]
+    while len(conditions):
+        conditions = np.unique(conditions)
+        both = (tape.op[conditions] == Op.MIN) & (tape.low[conditions] >= 0)
+        found.append(conditions[~both])
+        conditions = np.concatenate([tape.a[conditions[both]], tape.b[conditions[both]]])
+    return tape.apply(Op.SWITCH, np.unique(np.concatenate(found)), tape.zero, tape.const(-np.inf))

@@ -1,0 +1,1 @@
+"""Reads a PyMC model onto a tape, and verifies the reading against PyTensor."""

@@ -1,0 +1,118 @@
+"""Which of PyMC's distributions a random variable has, and the nodes of its parameters."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.mixture import _BaseMixtureRV
+from pymc.distributions.truncated import TruncatedRV
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.subtensor import BaseSubtensor
+
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.pymc.reader import Reader
+
+_FAMILIES = {
+    getattr(pm, name).rv_type: name
+    for name in (
+        "Bernoulli", "Beta", "BetaBinomial", "Binomial", "Categorical", "DiracDelta", "Dirichlet",
+        "DirichletMultinomial", "DiscreteUniform", "Exponential", "Flat", "Gamma", "Geometric",
+        "HalfFlat", "HalfNormal", "InverseGamma", "LogNormal", "Multinomial", "MvNormal",
+        "NegativeBinomial", "Normal", "Poisson", "Uniform",
+    )
+}  # fmt: skip
+_WITH_ATOMS = ("Censored", "DiracDelta", "Hurdle")
+
+
+def family(rv: Variable) -> str | None:
+    """The distribution's name in PyMC, if it is one that some method treats specially."""
+    return _FAMILIES.get(type(rv.owner.op)) if rv.owner else None
+
+
+def parameters(reader: Reader, rv: Variable) -> list[Array]:
+    """In PyTensor's order and form: a Gamma has (shape, scale), an Exponential its scale."""
+    return [reader.nodes(param) for param in rv.owner.op.dist_params(rv.owner)]
+
+
+def mixture_components(rv: Variable) -> list[Variable]:
+    """Those of a mixture that lists them, as zero-inflated and hurdle distributions do."""
+    parts = rv.owner.inputs[2:] if isinstance(rv.owner.op, _BaseMixtureRV) else []
+    return parts if len(parts) > 1 else []
+
+
+def truncated_from_below(rv: Variable) -> tuple[Variable, Variable] | None:
+    """For a ``pm.Truncated``, the distribution inside it and its lower end."""
+    if not isinstance(rv.owner.op, TruncatedRV):
+        return None
+    *inputs, lower, _ = rv.owner.inputs
+    return rv.owner.op.base_rv_op.make_node(*inputs).default_output(), lower
+
+
+def is_elementwise(rv: Variable) -> bool:
+    """Whether the log density has one indivisible term for each element."""
+    op = rv.owner.op if rv.owner else None
+    return isinstance(op, RandomVariable) and op.ndim_supp == 0 and not is_custom(rv)
+
+
+def is_custom(rv: Variable) -> bool:
+    """Whether the user wrote its density, which then need not sum to one."""
+    return any("Custom" in base.__name__ for base in type(rv.owner.op).__mro__)
+
+
+def has_atoms(rv: Variable, free: list[Variable]) -> bool:
+    """Whether a real-valued variable gives single points a probability of their own."""
+    parts = [rv, *(x for x in rv.owner.inputs if x.owner and x not in free)]
+    return any(word in type(x.owner.op).__name__ for x in parts for word in _WITH_ATOMS)
+
+
+def has_random_shape(reader: Reader, rv: Variable) -> bool:
+    if None not in rv.type.shape or not isinstance(rv.owner.op, RandomVariable):
+        return False
+    size = rv.owner.op.size_param(rv.owner)
+    return hasattr(size, "ndim") and not reader.tape.is_const(reader.nodes(size)).all()
+
+
+def table_look_up(reader: Reader, rv: Variable) -> Variable | None:
+    """The log density of a network's node as one look-up, with its rows checked once and for all."""
+    chances = rv.owner.inputs[-1] if family(rv) == "Categorical" and not rv.ndim else None
+    node = None if chances is None else chances.owner
+    if (
+        node is None
+        or not isinstance(node.op, BaseSubtensor)
+        or not isinstance(node.inputs[0], Constant)
+    ):
+        return None
+    table, indices = np.asarray(node.inputs[0].data, float), node.inputs[1:]
+    whole_rows = tuple(node.op.idx_list) == tuple(range(table.ndim - 1))
+    valid = ((table >= 0) & (table <= 1)).all() and np.allclose(table.sum(axis=-1), 1, 0, 1e-6)
+    if not (whole_rows and valid and 0 <= reader.constants.get(rv, 0) < table.shape[-1]):
+        return None
+    with np.errstate(divide="ignore"):
+        return pt.constant(np.log(table))[(*indices, rv)]
+
+
+def support(reader: Reader, rv: Variable) -> tuple[Array | float, Array | float]:
+    """Bounds that hold a discrete variable's values, whatever its parents' values are."""
+    name, tape = family(rv), reader.tape
+    if name in ("Poisson", "NegativeBinomial", "Geometric", "Bernoulli"):
+        return float(name == "Geometric"), 1.0 if name == "Bernoulli" else np.inf
+    if name in (None, "DiracDelta"):
+        return -np.inf, np.inf
+    if name == "Categorical" and (length := rv.owner.inputs[-1].type.shape[-1]):
+        return 0.0, length - 1.0
+    params = parameters(reader, rv)
+    if name == "Categorical":
+        return 0.0, params[0].shape[-1] - 1.0
+    last = params[1 if name == "DiscreteUniform" else 0]
+    high = np.where(np.isnan(tape.high[last]), np.inf, np.floor(tape.high[last]))
+    if name == "DiscreteUniform":
+        return np.where(np.isnan(tape.low[params[0]]), -np.inf, np.ceil(tape.low[params[0]])), high
+    return 0.0, high[..., None] if name.endswith("Multinomial") else high
+
+
+def index_names(output: Variable, free: list[Variable]) -> set[str]:
+    """The names of whatever an index depends on, between the free variables and ``output``."""
+    nodes = {x.owner for x in ancestors([output], free) if x.owner and x not in free}
+    indices = [x for node in nodes if isinstance(node.op, BaseSubtensor) for x in node.inputs[1:]]
+    return {x.name for x in ancestors(indices, free)}

@@ -1,0 +1,170 @@
+"""A model's variables, data and labels as they were when it was read."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.distribution import support_point
+from pymc.logprob.abstract import _logprob
+from pymc.logprob.basic import transformed_conditional_logp
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomGeneratorType
+
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.pymc.interpreter import evaluate
+from ppl_bayes.graph.pymc.lowering import lowered
+from ppl_bayes.runtime import listing
+
+# PyMC builds the joint density in quadratic time, which shows from about this many variables.
+_MANY_VARIABLES = 30
+
+
+def resolve_model(model: pm.Model | None) -> pm.Model:
+    if model is not None and not isinstance(model, pm.Model):
+        raise TypeError(f"`model` must be a pm.Model, not {type(model).__name__}.")
+    return pm.modelcontext(model)
+
+
+def is_discrete(variable: Variable) -> bool:
+    return np.dtype(variable.dtype).kind in "biu"
+
+
+class Snapshot:
+    """Graphs are never changed in place, so keeping them and a copy of the data is enough."""
+
+    def __init__(self, model: pm.Model | None) -> None:
+        model = lowered(resolve_model(model))
+        self.free = list(model.free_RVs)
+        self.observed = list(model.observed_RVs)
+        self.potentials = list(model.potentials)
+        self.deterministics = list(model.deterministics)
+        self.named = dict(model.named_vars)
+        self.dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
+        self.coords = {dim: values for dim, values in model.coords.items() if values is not None}
+        self.transforms = {rv: model.rvs_to_transforms[rv] for rv in self.free}
+        self._undrawable: set[Variable] = set()
+        if not self.free:
+            raise ValueError("The model has no free variable, so there is nothing to infer.")
+        self.values = {rv: rv.type(name=rv.name) for rv in self.free}
+        self.values |= {rv: model.rvs_to_values[rv] for rv in self.observed}
+        self.log_densities = dict(zip(self.values, self._log_densities()))
+        self.log_densities |= {potential: potential for potential in self.potentials}
+        graphs = [*self.named.values(), *self.log_densities.values()]
+        self.data = {
+            variable: variable.get_value()
+            for variable in ancestors(graphs)
+            if isinstance(variable, SharedVariable)
+            and not isinstance(variable.type, RandomGeneratorType)
+        }
+
+    def _log_densities(self) -> list[Variable]:
+        """PyMC's density of each random variable, on the natural scale."""
+        rvs = list(self.values)
+        if len(rvs) < _MANY_VARIABLES or not all(type(rv.owner.op) in _PLAIN for rv in rvs):
+            return transformed_conditional_logp(
+                rvs, rvs_to_values=self.values, rvs_to_transforms={}
+            )
+        templates: dict[Any, OpFromGraph] = {}
+        densities = []
+        for rv in rvs:
+            op, node = rv.owner.op, rv.owner
+            args = [self.values[rv], *op.dist_params(node)]
+            key = (op, *(arg.type for arg in args))
+            if key not in templates:
+                value, *params = inputs = [arg.type() for arg in args]
+                templates[key] = OpFromGraph(inputs, [_logprob(op, (value,), None, None, *params)])
+            densities.append(templates[key](*args))
+        return densities
+
+    def variable(self, name: str) -> Variable:
+        """A free variable or Deterministic by name."""
+        if name not in self.quantities:
+            raise ValueError(
+                f"`{name}` is no free variable or Deterministic of the model, "
+                f"which has {listing(self.quantities, 12)}."
+            )
+        return self.quantities[name]
+
+    @cached_property
+    def quantities(self) -> dict[str, Variable]:
+        return {variable.name: variable for variable in self.free + self.deterministics}
+
+    @cached_property
+    def discrete_names(self) -> list[str]:
+        return [name for name, variable in self.quantities.items() if is_discrete(variable)]
+
+    def constants(self, new_data: Mapping[str, Any] | None = None) -> dict[Variable, Any]:
+        """The values of all data and observed variables, with ``new_data`` in place of the old."""
+        known = dict(self.data)
+        containers = {variable.name: variable for variable in known if variable.name in self.named}
+        for name, value in (new_data or {}).items():
+            if name not in containers:
+                has = listing(containers) or "none: wrap the inputs in pm.Data"
+                raise ValueError(f"`{name}` is no pm.Data of the model, which has {has}.")
+            known[containers[name]] = _as_data(containers[name], value)
+        values = evaluate([self.values[rv] for rv in self.observed], dict(known))
+        return known | dict(zip(self.observed, values))
+
+    def bind(self, point: Mapping[Variable, Any]) -> dict[Variable, Any]:
+        """Graphs refer to a free variable as itself or as its value; give both."""
+        return {**point, **{self.values[rv]: value for rv, value in point.items()}}
+
+    @cached_property
+    def typical_point(self) -> dict[Variable, Array]:
+        """PyMC's support point of each free variable."""
+        known = self.constants()
+        for rv in self.free:
+            known[rv] = np.asarray(evaluate([support_point(rv)], known)[0], rv.dtype)
+        return {rv: known[rv] for rv in self.free}
+
+    def shape(self, rv: Variable) -> tuple[int, ...]:
+        return rv.type.shape if None not in rv.type.shape else self.typical_point[rv].shape
+
+    def prior_draw(self, rng: np.random.Generator) -> dict[Variable, Array]:
+        known = self.constants()
+        for rv in self.free:
+            try:
+                if rv not in self._undrawable:
+                    evaluate([rv], known, rng)
+            except RuntimeError:  # a flat prior, or a far truncation, which is slow to fail
+                self._undrawable.add(rv)
+            except (ValueError, IndexError, ArithmeticError):
+                pass  # its parents' draws make the parameters invalid, or no double holds the draw
+            if rv not in known:
+                value = self.typical_point[rv]
+                spread = 0 if is_discrete(rv) else rng.exponential(size=value.shape)
+                known[rv] = np.asarray(value + spread, rv.dtype)
+        return {rv: known[rv] for rv in self.free}
+
+
+# Distributions whose density is a function of the value and the parameters alone.
+_PLAIN = {
+    distribution.rv_type
+    for distribution in (
+        pm.Bernoulli, pm.Categorical, pm.Binomial, pm.Poisson, pm.Normal, pm.Beta, pm.Dirichlet,
+    )
+    if issubclass(distribution.rv_type, RandomVariable)
+}  # fmt: skip
+
+
+def _as_data(container: SharedVariable, value: Any) -> Array:
+    try:
+        given = np.asarray(value, float)
+    except (TypeError, ValueError):
+        raise ValueError(f"The new `{container.name}` must be an array of numbers.") from None
+    if given.ndim != container.ndim:
+        raise ValueError(
+            f"`{container.name}` has {container.ndim} dimension(s), "
+            f"but the new value has shape {given.shape}."
+        )
+    if np.isnan(given).any():
+        raise ValueError(f"The new `{container.name}` has missing values.")
+    if is_discrete(container) and (given != np.round(given)).any():
+        raise ValueError(f"`{container.name}` holds whole numbers, but the new value does not.")
+    return given.astype(container.dtype)

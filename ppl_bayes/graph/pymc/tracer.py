@@ -1,0 +1,193 @@
+"""Runs a PyTensor graph on arrays of tape nodes, which turns it into scalar expressions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import CAReduce, Elemwise
+from pytensor.tensor.random.type import RandomGeneratorType
+from pytensor.tensor.subtensor import unflatten_index_variables
+
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.expressions import linear_algebra
+from ppl_bayes.graph.expressions.indexing import Nodes, as_nodes, gather, scatter
+from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.tape import NotScalarError, Tape
+from ppl_bayes.graph.pymc.elementwise import elementwise, reduction_op
+from ppl_bayes.graph.pymc.interpreter import pending_nodes, perform
+
+_UNCHANGED = {
+    "ScalarFromTensor", "TensorFromScalar", "SpecifyShape", "ViewOp", "DeepCopyOp", "ValuedRV",
+    "DisconnectedGrad", "ZeroGrad", "SpecifyAssumptions",
+}  # fmt: skip
+# These only move elements around. The value is how many leading inputs hold them; None is all.
+_REARRANGING = {
+    "DimShuffle": 1, "Reshape": 1, "Alloc": 1, "ExtractDiag": 1, "Repeat": 1, "Split": 1,
+    "Join": None, "MakeVector": None,
+}  # fmt: skip
+_NORMALISING = ("Softmax", "LogSoftmax", "LogSumExp")
+
+
+class Tracer:
+    """Maps variables to constants (NumPy arrays) or :class:`Nodes`, starting from ``known``."""
+
+    def __init__(self, tape: Tape, known: dict[Variable, Any]) -> None:
+        self.tape = tape
+        self.known = known
+        # Conditions under which PyTensor would raise, such as an index beyond its array.
+        self.guards: list[Array] = []
+
+    def trace(self, variable: Variable) -> Any:
+        return self._run([variable], self.known)[0]
+
+    def _run(self, outputs: Sequence[Variable], known: dict[Variable, Any]) -> list[Any]:
+        def value_of(variable: Variable) -> Any:
+            if variable in known:
+                return known[variable]
+            if isinstance(variable, Constant):
+                return variable.data
+            if isinstance(variable.type, RandomGeneratorType):
+                raise ValueError(
+                    "The model's density uses a random variable that is not part of the model, "
+                    "such as a minibatch or an unregistered `.dist()`."
+                )
+            raise ValueError(f"`{variable}` has no value: it is no variable or data of this model.")
+
+        for node in pending_nodes(outputs, known):
+            values = [value_of(x) for x in node.inputs]
+            known.update(zip(node.outputs, self._apply(node, values)))
+        return [value_of(variable) for variable in outputs]
+
+    def _apply(self, node: Apply, values: list[Any]) -> list[Any]:
+        op = node.op
+        if not any(isinstance(value, Nodes) for value in values):
+            return perform(node, values)
+        if isinstance(op, OpFromGraph) and type(op).__name__ not in _NORMALISING:
+            return self._run(op.inner_outputs, dict(zip(op.inner_inputs, values)))
+        if type(op).__name__ in ("Shape", "Shape_i"):
+            return perform(node, [values[0].ids])
+        results = self._symbolic(node, values)
+        results = results if isinstance(results, list) else [results]
+        return [self._settle(np.asarray(ids), out.dtype) for ids, out in zip(results, node.outputs)]
+
+    def _settle(self, ids: Array, dtype: str) -> Any:
+        if not self.tape.is_const(ids).all():
+            return Nodes(ids)
+        return np.asarray(self.tape.value[ids]).astype(_widened(dtype))
+
+    def _symbolic(self, node: Apply, values: list[Any]) -> Array | list[Array]:
+        tape, op = self.tape, node.op
+        name = type(op).__name__
+
+        def nodes(place: int) -> Array:
+            return as_nodes(tape, values[place])
+
+        if name in _UNCHANGED:
+            return nodes(0)
+        if isinstance(op, Elemwise):
+            args = [nodes(place) for place in range(len(values))]
+            scalar = type(op.scalar_op).__name__
+            return elementwise(tape, scalar, args, node.outputs[0].dtype, node.inputs[0].dtype)
+        if isinstance(op, CAReduce):
+            return self._reduce(op, nodes(0))
+        if isinstance(op, CheckAndRaise):
+            valid = tape.reduce(Op.MIN, np.array([nodes(i) for i in range(1, len(values))]))
+            if isinstance(op, CheckParameterValue):
+                return tape.apply(Op.CHECK, nodes(0), valid)
+            self.guards.append(valid)
+            return nodes(0)
+        if name in _REARRANGING:
+            count = _REARRANGING[name] or len(values)
+            _require_constant(values[count:])
+            return _rearrange(node, [nodes(place) for place in range(count)], values[count:])
+        if name in ("Subtensor", "AdvancedSubtensor"):
+            _require_constant([x for x, i in zip(values[1:], node.inputs[1:]) if i.dtype == "bool"])
+            indices = unflatten_index_variables(values[1:], op.idx_list)
+            result, inside = gather(tape, values[0], indices)
+            self.guards.extend(inside)
+            return result
+        if name in ("IncSubtensor", "AdvancedIncSubtensor"):
+            _require_constant(values[2:])
+            if getattr(op, "ignore_duplicates", False) and not op.set_instead_of_inc:
+                raise NotScalarError
+            indices = unflatten_index_variables(values[2:], op.idx_list)
+            return scatter(tape, nodes(0), nodes(1), indices, add=not op.set_instead_of_inc)
+        if name in _NORMALISING:
+            return self._normalise(name, op.axis, nodes(0))
+        if name == "CumOp":
+            return self._accumulate(Op.ADD if op.mode == "add" else Op.MUL, op.axis, nodes(0))
+        core = op.core_op if isinstance(op, Blockwise) else op
+        return self._matrix_op(core, [nodes(place) for place in range(len(values))])
+
+    def _reduce(self, op: CAReduce, nodes: Array) -> Array:
+        name = type(op.scalar_op).__name__
+        if type(op).__name__ in ("All", "Any") and not self.tape.is_boolean(nodes).all():
+            nodes = self.tape.apply(Op.NE, nodes, self.tape.zero)
+        combine = reduction_op(self.tape, name, nodes)
+        return self.tape.reduce(combine, _gathered_last(nodes, op.axis))
+
+    def _normalise(self, name: str, axis: Any, nodes: Array) -> Array:
+        total = self.tape.reduce(Op.LOGADDEXP, _gathered_last(nodes, axis))
+        if name == "LogSumExp":
+            return total
+        kept = total if axis is None else np.expand_dims(total, axis)
+        logs = self.tape.apply(Op.SUB, nodes, kept)
+        logs = self.tape.apply(Op.MIN, logs, self.tape.zero)  # proves that it is a probability
+        return logs if name == "LogSoftmax" else self.tape.apply(Op.EXP, logs)
+
+    def _accumulate(self, combine: Op, axis: int | None, nodes: Array) -> Array:
+        running = nodes.flatten() if axis is None else np.moveaxis(nodes, axis, -1).copy()
+        span = 1
+        while span < running.shape[-1]:
+            running[..., span:] = self.tape.apply(
+                combine, running[..., :-span], running[..., span:]
+            )
+            span *= 2
+        return running if axis is None else np.moveaxis(running, -1, axis)
+
+    def _matrix_op(self, op: Any, args: list[Array]) -> Array:
+        tape, name = self.tape, type(op).__name__
+        if name == "Dot" and min(arg.ndim for arg in args) >= 2:
+            return linear_algebra.product(tape, *args)
+        if name == "Cholesky" and op.lower:
+            return linear_algebra.cholesky(tape, args[0])
+        if name == "MatrixInverse":
+            return linear_algebra.invert_precision(tape, args[0])
+        if name == "SolveTriangular" and op.lower and not op.unit_diagonal:
+            if op.b_ndim == 1:
+                return linear_algebra.solve_lower(tape, args[0], args[1][..., None])[..., 0]
+            return linear_algebra.solve_lower(tape, *args)
+        raise NotScalarError
+
+
+def _widened(dtype: str) -> str:
+    return "float64" if dtype.startswith("float") else dtype
+
+
+def _require_constant(values: Sequence[Any]) -> None:
+    if any(isinstance(value, Nodes) for value in values):
+        raise NotScalarError
+
+
+def _gathered_last(nodes: Array, axis: Any) -> Array:
+    axes = list(range(nodes.ndim)) if axis is None else np.atleast_1d(axis).tolist()
+    moved = np.moveaxis(nodes, axes, range(-len(axes), 0))
+    kept = moved.shape[: nodes.ndim - len(axes)]
+    return moved.reshape(*kept, int(np.prod(moved.shape[len(kept) :])))
+
+
+def _rearrange(node: Apply, arrays: list[Array], rest: list[Any]) -> Array | list[Array]:
+    # Three operations would cast the node numbers to their result's type, or alias them.
+    match type(node.op).__name__:
+        case "Join":
+            return np.concatenate(arrays, axis=node.op.axis)
+        case "MakeVector":
+            return np.array(arrays)
+        case "Alloc":
+            return np.broadcast_to(arrays[0], [int(length) for length in rest])
+    return perform(node, [*arrays, *rest])

@@ -1,0 +1,138 @@
+"""Coordinates that range over the whole real line, for the continuous variables."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.transforms import CircularTransform, IntervalTransform
+from pytensor.graph.basic import Variable
+
+from ppl_bayes.arrays import Array
+from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.program import Program, substitute
+from ppl_bayes.graph.expressions.structure import Scope, scopes
+from ppl_bayes.graph.pymc.density import Density, FreeVariable
+from ppl_bayes.graph.pymc.interpreter import evaluate
+from ppl_bayes.graph.pymc.reader import Reader
+
+
+class Unconstrained:
+    """Each continuous site as a function of new inputs, numbered after the sites.
+
+    Attributes
+    ----------
+    natural : the node of each site in the new coordinates; discrete sites stay as they are
+    jacobians, jacobian_sites : terms of the log Jacobian, and a site that each belongs to
+    coordinates : for each continuous variable, the slots of its inputs
+    warped : for each new input, whether a transform lies between it and its site
+    restricted : names of the variables whose transform, such as ``ordered``, cuts the support
+    """
+
+    def __init__(self, density: Density) -> None:
+        self.density, self.tape = density, density.tape
+        self._reader = Reader(density.snapshot, self.tape, density.reader.constants)
+        self.natural = density.inputs.copy()
+        self.coordinates: dict[str, Array] = {}
+        self.restricted: set[str] = set()
+        self._forward: dict[str, Variable] = {}
+        self.n_slots = density.n_sites
+        self.warped = np.zeros(density.n_sites, bool)
+        self.jacobians, self.jacobian_sites = np.zeros((2, 0), int)
+        for variable in density.variables.values():
+            if not variable.discrete:
+                self.natural[variable.sites] = self._add(variable)
+            self._reader.bind(variable.rv, self.natural[variable.sites])
+
+    def _add(self, variable: FreeVariable) -> Array:
+        rv, transform = variable.rv, self._transform(variable)
+        shape = variable.sites.shape
+        forward = rv if transform is None else transform.forward(rv, *rv.owner.inputs)
+        self._forward[variable.name] = forward
+        if getattr(transform, "ndim_supp", 0) != 0:
+            known = self._reader.constants | self.density.snapshot.typical_point
+            shape = np.shape(evaluate([forward], known)[0])
+        slots = self.n_slots + np.arange(int(np.prod(shape)))
+        self.coordinates[variable.name] = slots
+        self.n_slots += len(slots)
+        self.warped = np.append(self.warped, np.full(len(slots), transform is not None))
+        free = self.tape.inputs(slots, -np.inf, np.inf).reshape(shape)
+        if transform is None:
+            return free
+        value = forward.type()
+        self._reader.bind(value, free)
+        jacobian = self._reader.nodes(pt.as_tensor(transform.log_jac_det(value, *rv.owner.inputs)))
+        owners = variable.sites.reshape(jacobian.size, -1)[:, :1].ravel()
+        self.jacobians = np.append(self.jacobians, jacobian.ravel()[: len(owners)])
+        self.jacobian_sites = np.append(self.jacobian_sites, owners)
+        natural = self._reader.nodes(transform.backward(value, *rv.owner.inputs))
+        if type(transform).__name__ == "SimplexTransform":
+            return self._simplex(free)
+        if isinstance(transform, IntervalTransform):
+            return self._within(transform, rv, free, natural)
+        return natural
+
+    def _transform(self, variable: FreeVariable) -> Any:
+        rv = variable.rv
+        chosen = self.density.snapshot.transforms[rv]
+        default = _default_transform(rv.owner.op, rv)
+
+        def kind(transform: Any) -> tuple[type, Any]:
+            return type(transform), getattr(getattr(transform, "args_fn", None), "__code__", None)
+
+        if chosen is not None and kind(chosen) != kind(default):
+            self.restricted.add(variable.name)
+        transform = chosen or default
+        if isinstance(transform, CircularTransform):
+            return IntervalTransform(lambda *inputs: (-np.pi, np.pi))
+        return transform
+
+    def _simplex(self, free: Array) -> Array:
+        """PyMC's map, written so that each share provably lies in [0, 1]."""
+        tape = self.tape
+        last = tape.apply(Op.NEG, tape.reduce(Op.ADD, free))
+        logits = np.concatenate([free, last[..., None]], axis=-1)
+        logs = tape.apply(Op.SUB, logits, tape.reduce(Op.LOGADDEXP, logits)[..., None])
+        return tape.apply(Op.EXP, tape.apply(Op.MIN, logs, tape.zero))
+
+    def _within(self, transform: Any, rv: Variable, free: Array, natural: Array) -> Array:
+        """PyMC's map can round to just outside a two-sided interval; this form cannot."""
+        tape, ends = self.tape, transform.get_a_and_b(rv.owner.inputs)[:2]
+        low, high = (self._reader.nodes(pt.as_tensor(end)) for end in ends)
+        finite = ~tape.is_const(low, -np.inf) & ~tape.is_const(high, np.inf)
+        part = tape.apply(Op.MUL, tape.apply(Op.SUB, high, low), tape.apply(Op.SIGMOID, free))
+        return np.where(finite, tape.apply(Op.MIN, tape.apply(Op.ADD, low, part), high), natural)
+
+    def rewrite(self, nodes: Array) -> Array:
+        """The same expressions in the new coordinates."""
+        sites = np.flatnonzero(~self.density.discrete)
+        return substitute(self.tape, nodes, sites, self.natural[sites]) if len(sites) else nodes
+
+    @cached_property
+    def slots(self) -> Array:
+        """All inputs of the new coordinates: the discrete sites, then the real ones."""
+        discrete = np.flatnonzero(self.density.discrete)
+        return np.append(discrete, np.arange(self.density.n_sites, self.n_slots))
+
+    @cached_property
+    def to_natural(self) -> Program:
+        return Program(self.tape, self.natural, self.slots)
+
+    @cached_property
+    def site_scopes(self) -> list[Scope]:
+        return scopes(self.to_natural)
+
+    def inside_supports(self, states: Array) -> Array:
+        """Move off the ends of their ranges the real sites that rounding has put there."""
+        low, high = self.tape.low[self.natural], self.tape.high[self.natural]
+        with np.errstate(over="ignore", under="ignore"):
+            inner = np.fmax(np.nextafter(low, np.inf), low + 1e-300), np.nextafter(high, -np.inf)
+        inside = np.fmin(np.fmax(states, inner[0][:, None]), inner[1][:, None])
+        return np.where(self.density.discrete[:, None], states, inside)
+
+    def from_natural(self, state: Array) -> Array:
+        """One state in the order of ``slots``; not finite where a transform rules it out."""
+        known = self._reader.constants | self.density.point_of(state)
+        real = evaluate(list(self._forward.values()), known)
+        return np.concatenate([state[self.density.discrete], *map(np.ravel, real)])
