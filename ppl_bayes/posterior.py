@@ -157,6 +157,10 @@ class Posterior(ABC):
     def error_kind(self) -> str:
         """Why ``error`` can be trusted: "zero", a proven "bound", or a cautious "estimate"."""
 
+    def explain(self) -> str:
+        """A few lines on which variables were summed or integrated out, and how."""
+        return f"Solved by {self.method}."
+
     @abstractmethod
     def marginal(self, name: str) -> xr.DataArray:
         """P(name = value | D) for each element, with ``value`` as the last dimension."""

@@ -105,6 +105,10 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(words[:most]) + rest
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 class Count(int):
     """An exact count that still prints where Python refuses to write out so many digits."""
 

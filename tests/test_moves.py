@@ -15,7 +15,7 @@ from ppl_bayes.graph.expressions import evaluator
 from ppl_bayes.graph.expressions.operations import FUNCTIONS, Op
 from ppl_bayes.graph.expressions.program import Program, arity
 from ppl_bayes.graph.expressions.tape import Tape
-from ppl_bayes.graph.pymc.verify import read_model
+from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.sampling import assembly, kernel, scans, schedule
 from ppl_bayes.sampling.ensemble import Engine, Ensemble
 from ppl_bayes.sampling.kernel import Kind

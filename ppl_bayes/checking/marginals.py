@@ -8,9 +8,10 @@ import xarray as xr
 
 from ppl_bayes.arrays import Array
 from ppl_bayes.checking.comparisons import Comparison
+from ppl_bayes.checking.memory import remembered
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.posterior import ExactPosterior
-from ppl_bayes.exact.queries import laws
+from ppl_bayes.exact.queries import events, laws
 
 LEVELS = np.array([0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99])
 _FEW_VALUES = 20
@@ -48,11 +49,12 @@ def elements_of(
     exact: ExactPosterior, name: str, draws: Array, reference: Array
 ) -> tuple[list[Element], xr.Dataset]:
     """A quantity's elements, and the part of the exact answer that a report keeps."""
-    quantity, labels = exact.quantity(name), exact.solution.density.labels
+    solution = exact.solution.branch()
+    quantity, labels = events.defined_quantity(solution, name), solution.density.labels
     shape = quantity.nodes.shape
     rows, flat = labels.elements(name, shape), reference.reshape(len(reference), -1).T.astype(float)
     try:
-        values, table = exact.table(name)
+        values, table = events.table(solution, quantity)
     except ValueError:  # continuous, or a function of too many sites to tabulate
         pass
     else:
@@ -67,17 +69,15 @@ def elements_of(
 
     def attempt(ask: Callable[..., Array], *levels: Array) -> Array:
         try:
-            return ask(exact.solution, quantity.nodes, *levels)
+            return ask(solution, quantity.nodes, *levels)
         except IntractableModelError:
             return np.full((*map(len, levels), *shape), np.nan)
 
-    if ("law", name) not in exact.memo:
-        exact.memo["law", name] = (
-            attempt(laws.mean),
-            attempt(laws.sd),
-            attempt(laws.quantile, LEVELS),
-        )
-    means, sds, cuts = exact.memo["law", name]
+    means, sds, cuts = remembered(
+        exact,
+        ("law", name),
+        lambda: (attempt(laws.mean), attempt(laws.sd), attempt(laws.quantile, LEVELS)),
+    )
     slack = exact.error + (
         0 if exact.error == 0 and name in exact.solution.density.variables else 2e-4
     )

@@ -15,11 +15,13 @@ from ppl_bayes.arrays import Array
 from ppl_bayes.checking import joint, reasons
 from ppl_bayes.checking.comparisons import Comparison, evaluate
 from ppl_bayes.checking.marginals import Element, elements_of, has_piles
+from ppl_bayes.checking.memory import remembered
+from ppl_bayes.checking.possible import impossible_terms
 from ppl_bayes.checking.report import Report
 from ppl_bayes.exact.posterior import ExactPosterior
 from ppl_bayes.exact.solve import exact_posterior
 from ppl_bayes.graph.draws import posterior_group, read_draws, read_states
-from ppl_bayes.graph.pymc.verify import impossible_terms
+from ppl_bayes.graph.pymc.quantities import values_of
 from ppl_bayes.posterior import Posterior
 from ppl_bayes.runtime import as_names, require_probability
 
@@ -83,16 +85,16 @@ class _Check:
         draws = {name: read_draws(density, posterior, name) for name in names}
         self.layout = posterior.sizes["chain"], posterior.sizes["draw"]
         count = min(max(40_000, 5 * math.prod(self.layout)), max(2000, 10**7 // density.n_sites))
-        if ("reference", count) not in exact.memo:
-            exact.memo["reference", count] = exact.solution.sample(
-                count, np.random.default_rng(_REFERENCE_SEED)
-            )
-        self.reference = exact.memo["reference", count]
+        self.reference = remembered(
+            exact,
+            ("reference", count),
+            lambda: exact.solution.sample(count, np.random.default_rng(_REFERENCE_SEED)),
+        )
         self.elements: list[Element] = []
         self.stored: dict[str, xr.Dataset] = {}
         for name, values in draws.items():
             finite = np.nan_to_num(values, nan=-1e100, posinf=1e100, neginf=-1e100)
-            reference = density.values(name, self.reference)
+            reference = values_of(density, name, self.reference)
             elements, self.stored[name] = elements_of(exact, name, finite, reference)
             self.elements += elements
         self.states = None
@@ -121,13 +123,9 @@ class _Check:
         together = joint.joint_comparisons(self.elements)
         log_densities = None
         if self.is_whole and self.states is not None and not impossible:
-            key = "log density", self.reference.shape[1]
-            if key not in self.exact.memo:
-                self.exact.memo[key] = self.density.program.total(self.reference)
-            log_densities = ours, theirs = (
-                self.density.program.total(self.states),
-                self.exact.memo[key],
-            )
+            total, key = self.density.program.total, ("log density", self.reference.shape[1])
+            theirs = remembered(self.exact, key, lambda: total(self.reference))
+            log_densities = ours, theirs = total(self.states), theirs
             rounded = any(map(has_piles, self.reference[~self.density.discrete]))
             if self.density.n_sites > 1 and not rounded:
                 together += joint.density_comparisons(ours.reshape(self.layout), theirs)

@@ -1,13 +1,15 @@
-"""Splits the continuous sites into groups that are independent once the discrete ones are known."""
+"""Splits the continuous sites into groups that are independent once some others are known."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, Indices, LogValues, Mask, NodeIds
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope, scopes
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
@@ -15,11 +17,18 @@ from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 
 @dataclass(frozen=True, eq=False)
 class Group:
+    """Continuous sites that are linked by terms, and independent of the rest given ``scope``."""
+
     sites: Scope  # continuous
-    scope: Scope  # the discrete sites that its terms use
-    terms: Array  # positions among the density's terms
+    scope: Scope  # the sites that it is conditioned on: discrete ones, and any outer ones
+    terms: Indices  # positions among the density's terms
     coordinates: Scope  # its unconstrained inputs
-    jacobians: Array  # nodes
+    jacobians: NodeIds
+
+    @cached_property
+    def slots(self) -> frozenset[int]:
+        """Its own sites and its scope."""
+        return frozenset((*self.sites, *self.scope))
 
 
 class Block(Protocol):
@@ -27,17 +36,18 @@ class Block(Protocol):
 
     group: Group
     error: float
+    method: str  # as in "integrated ..."
 
     def cost(self, n_states: int) -> float:
         """The share of the permitted work that so many states take."""
 
-    def log_mass(self, values: Array) -> Array:
+    def log_mass(self, values: Floats) -> LogValues:
         """The log of the integral of the group's terms."""
 
-    def sample(self, values: Array, rng: np.random.Generator) -> Array:
+    def sample(self, values: Floats, rng: np.random.Generator) -> Floats:
         """One point for each state."""
 
-    def maximum(self, values: Array, chosen: Array, likelihood: Array | None) -> "Maxima":
+    def maximum(self, values: Floats, chosen: Mask, likelihood: NodeIds | None) -> "Maxima":
         """Maximise over the ``chosen`` sites: the posterior, or else the ``likelihood`` terms."""
 
 
@@ -48,25 +58,30 @@ class Maxima:
     Where a state has no single maximum, or finitely many, its points are NaN.
     """
 
-    scores: Array
-    points: list[Array] | Array
+    scores: Floats
+    points: list[Floats] | Floats
 
 
-def find_groups(coordinates: Unconstrained) -> list[Group]:
+def find_groups(coordinates: Unconstrained, outer: Scope = ()) -> list[Group]:
+    """The connected sets of continuous sites, with the discrete and the ``outer`` ones held fixed."""
     density, n_slots = coordinates.density, coordinates.n_slots
     real = np.append(~density.discrete, np.ones(n_slots - density.n_sites, bool))
+    # An outer site's own coordinates stand for that site.
+    held = {slot: site for site in outer for slot in coordinates.site_scopes[site]}
+    real[[*outer, *held]] = False
     if not real.any():
         return []
-    sites = np.flatnonzero(~density.discrete).tolist()
+    sites = np.flatnonzero(real[: density.n_sites]).tolist()
     jacobian_scopes = scopes(Program(density.tape, coordinates.jacobians))
     links = [
         *set(density.scopes),
         *((site, *coordinates.site_scopes[site]) for site in sites),
         *((int(s), *scope) for s, scope in zip(coordinates.jacobian_sites, jacobian_scopes)),
     ]
-    links = [link for link in links if real[list(link)].any()]
-    first = {link: next(slot for slot in link if real[slot]) for link in links}
-    edges = np.array([(first[link], slot) for link in links for slot in link if real[slot]])
+    is_real = real.tolist()
+    links = [link for link in links if any(is_real[slot] for slot in link)]
+    first = {link: next(slot for slot in link if is_real[slot]) for link in links}
+    edges = np.array([(first[link], slot) for link in links for slot in link if is_real[slot]])
     graph = coo_array((np.ones(len(edges)), tuple(edges.T)), (n_slots, n_slots))
     label = connected_components(graph, directed=False)[1].tolist()
     members: dict[int, set[int]] = {label[site]: set() for site in sites}
@@ -74,11 +89,16 @@ def find_groups(coordinates: Unconstrained) -> list[Group]:
     jacobians: dict[int, list[int]] = {each: [] for each in members}
     for link in links:
         members[label[first[link]]].update(link)
+    for slots in members.values():
+        if not slots.isdisjoint(held):
+            slots.difference_update(held)
+            slots.update(outer)
     for term, scope in enumerate(density.scopes):
         if scope in first:
             terms[label[first[scope]]].append(term)
     for site, node in zip(coordinates.jacobian_sites, coordinates.jacobians):
-        jacobians[label[site]].append(node)
+        if is_real[site]:
+            jacobians[label[site]].append(node)
     return [
         Group(
             sites=tuple(sorted(s for s in slots if real[s] and s < density.n_sites)),
@@ -92,6 +112,7 @@ def find_groups(coordinates: Unconstrained) -> list[Group]:
 
 
 def merge(groups: list[Group]) -> Group:
+    """One group of them all, for a question that links them."""
     return Group(
         sites=tuple(sorted(site for group in groups for site in group.sites)),
         scope=tuple(sorted({site for group in groups for site in group.scope})),
@@ -101,10 +122,12 @@ def merge(groups: list[Group]) -> Group:
     )
 
 
-def probe(program: Program, values: Array, base: Array, moved: Array) -> tuple[Array, Array]:
+def probe(
+    program: Callable[[Floats], Floats], values: Floats, base: Floats, moved: Indices
+) -> tuple[Floats, Floats]:
     """Offsets ``(states, outputs)`` and slopes ``(states, outputs, moved)`` of affine outputs.
 
-    The program's slots are the discrete ones, with ``values``, then the real ones, at ``base``.
+    The program's slots are the conditioning ones, with ``values``, then the rest, at ``base``.
     """
     step = 2.0**400  # a step this large leaves nothing of the offset to cancel
     points = np.repeat(base[:, None], len(moved) + 1, axis=1)

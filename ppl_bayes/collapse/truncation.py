@@ -22,7 +22,6 @@ from ppl_bayes.graph.pymc.distributions import (
     mixture_components,
     truncated_from_below,
 )
-from ppl_bayes.graph.pymc.snapshot import is_discrete
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 
 _WAY_OUT = (
@@ -55,7 +54,7 @@ def truncate(coordinates: Unconstrained, counts: Array, depth: float) -> Truncat
             return _range(coordinates, density.reader.nodes(x), low, high)
 
         with np.errstate(all="ignore"):
-            ends = _cuts(variable.rv, range_of, depth)
+            ends = _cuts(variable.rv, range_of, depth, is_count=variable.discrete)
         floor, cut = (np.broadcast_to(end, variable.sites.shape).ravel() for end in ends)
         low[sites], high[sites] = np.fmax(low[sites], floor), np.fmin(high[sites], cut)
         n_cuts += 2 * len(sites)
@@ -79,7 +78,11 @@ def _likelihood_ceiling(coordinates: Unconstrained, low: Array, high: Array, nam
         if owner in density.snapshot.free:
             improper = density.variables[owner.name].family in ("Flat", "HalfFlat")
             total += np.inf if improper or is_custom(owner) else 0.0
-        elif owner in density.snapshot.potentials or is_custom(owner) or not is_discrete(owner):
+        elif (
+            owner in density.snapshot.potentials
+            or is_custom(owner)
+            or not density.snapshot.is_discrete(owner)
+        ):
             total += _range(coordinates, nodes, low, high)[1].sum()
         if not total < np.inf:
             raise IntractableModelError(
@@ -100,13 +103,16 @@ def _cuts(
     range_of: Callable[[Variable], list[Array]],
     depth: float,
     *,
+    is_count: bool = True,
     given_floor: bool = False,
 ) -> tuple[Any, Any]:
     """Chernoff bounds, at the parameters that make the tail heaviest. NaN where there is none."""
-    if is_discrete(rv) and (parts := mixture_components(rv)):
+    if is_count and (parts := mixture_components(rv)):
         cuts = [_cuts(part, range_of, depth, given_floor=given_floor)[1] for part in parts]
+        if len(parts) == 1 and np.ndim(cuts[0]):
+            return np.nan, np.max(cuts[0], axis=-1)
         return np.nan, reduce(np.maximum, cuts)
-    if is_discrete(rv) and (truncated := truncated_from_below(rv)):
+    if is_count and (truncated := truncated_from_below(rv)):
         # A log-concave count passes any floor by no more than it passes zero.
         base, floor = truncated
         rest = _cuts(base, range_of, depth, given_floor=True)[1]

@@ -13,6 +13,7 @@ from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.queries import laws
 from ppl_bayes.exact.queries.predictive import normal_quantiles
 from ppl_bayes.exact.solution import Solution
+from ppl_bayes.ties import ROUNDING
 
 _TIE_IN_MCSE = 3.5
 _SIMULATED = 40_000
@@ -51,7 +52,7 @@ class States:
 
     def margin(self, target: Target, contrast: Array) -> Array | float:
         if not self._are_draws:
-            return 1e-12
+            return ROUNDING
         errors = []
         for part in self._parts(*contrast.shape):
             series = np.einsum(
@@ -59,7 +60,7 @@ class States:
             )
             times = np.nan_to_num(autocorrelation_times(series.reshape(-1, *self._layout)))
             errors.append(series.std(axis=1) * np.sqrt(times / series.shape[1]))
-        return _TIE_IN_MCSE * np.concatenate(errors) + 1e-12
+        return _TIE_IN_MCSE * np.concatenate(errors) + ROUNDING
 
     def states(self, count: int, rng: np.random.Generator) -> Array:
         return self._flat[:, rng.integers(self._flat.shape[1], size=count)]
@@ -95,7 +96,7 @@ class Exact:
     def margin(self, target: Target, contrast: Array) -> Array | float:
         solution = self._solution
         error = solution.quadrature_error + solution.truncation_error + 1e-9 * bool(solution.blocks)
-        return (1e-12 + error) * np.abs(contrast).sum(axis=1)
+        return (ROUNDING + error) * np.abs(contrast).sum(axis=1)
 
     def states(self, count: int, rng: np.random.Generator) -> Array:
         return self._solution.sample(count, rng)

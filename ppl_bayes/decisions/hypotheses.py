@@ -11,6 +11,7 @@ from ppl_bayes.exact.solution import Solution
 from ppl_bayes.graph.expressions.program import Program, add_logs
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.modes.newton import summit
+from ppl_bayes.ties import ties_for_best
 
 MAX_TIES = 4096
 _STARTS = 3
@@ -76,7 +77,7 @@ def climbed_best(
         raise ValueError(
             "Every draw has probability zero under the model, so none is a hypothesis."
         )
-    tied = scores >= scores.max() - 1e-12 * (1 + abs(scores.max()))
+    tied = ties_for_best(scores)
     return improved[:, tied] if density.discrete.all() else improved[:, [scores.argmax()]]
 
 

@@ -1,6 +1,7 @@
 """``predict``: each rule is a belief to average over, and a way to turn that into a label."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ from ppl_bayes.exact.posterior import ExactPosterior
 from ppl_bayes.exact.queries.quantiles import of_atoms
 from ppl_bayes.graph.draws import posterior_group, read_states
 from ppl_bayes.graph.expressions.program import Program
-from ppl_bayes.graph.pymc.verify import read_model
+from ppl_bayes.graph.pymc.quantities import values_of
+from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.posterior import Posterior, RandomSeed
 from ppl_bayes.runtime import as_names, listing, require_choice
 
@@ -74,15 +76,14 @@ def predict(
     if loss is not None and rule == "gibbs":
         raise ValueError("The Gibbs rule draws its labels, so it cannot take a `loss`.")
     decider = _Decider(source, model, var_name, data)
-    with decider.density.tape.scratch():
-        return decider.decide(rule, hypothesis, loss, np.random.default_rng(random_seed))
+    return decider.decide(rule, hypothesis, loss, np.random.default_rng(random_seed))
 
 
 class _Decider:
     def __init__(
         self, source: Any, model: pm.Model | None, name: str, data: Mapping[str, Any] | None
     ):
-        self.solution = source.solution if isinstance(source, ExactPosterior) else None
+        self.solution = source.solution.branch() if isinstance(source, ExactPosterior) else None
         if self.solution:
             self.coordinates = self.solution.coordinates
         else:
@@ -161,7 +162,7 @@ class _Decider:
         if rule in ("map", "ml"):
             names = self._names(target, hypothesis)
             best, beliefs = self._chosen(target, names, likelihood=rule == "ml")
-            chosen = {name: self.density.values(name, best[:, :1])[0][()] for name in names}
+            chosen = {name: values_of(self.density, name, best[:, :1])[0][()] for name in names}
 
         def labelled(values: Array) -> xr.DataArray:
             return target.labels.array(self.name, values.reshape(target.shape))
@@ -174,7 +175,7 @@ class _Decider:
             mean, tied = each.mean(axis=0), ~np.isclose(each, each[0], 1e-9, 1e-12).all(axis=0)
             if not np.isfinite(mean).all():
                 raise ValueError(f"The predictive mean of `{self.name}` does not exist.")
-            labels, quantiles = each.min(axis=0), self._quantiles(beliefs)
+            labels, quantiles = each.min(axis=0), partial(_interval, target, beliefs)
         else:
             values, states = target.values, target.labels.states(self.name)
             chances, place, tied = _classify(target, beliefs, loss_matrix(loss, values, states))
@@ -190,6 +191,7 @@ class _Decider:
 
         if rule == "gibbs":
             labels, tied = _gibbs(target, beliefs[0], rng), np.zeros(target.size, bool)
+        self.density.tape.freeze()  # the prediction keeps it, for its intervals
         approximate = any(belief.approximate for belief in beliefs)
         return Prediction(
             rule,
@@ -202,14 +204,11 @@ class _Decider:
             quantiles,
         )
 
-    def _quantiles(self, beliefs: list[Belief]) -> Callable[[Array], Array]:
-        def quantiles(levels: Array) -> Array:
-            with self.density.tape.scratch():
-                target = Target(self.density, self.name, self.data)
-                each = np.array([belief.quantiles(target, levels) for belief in beliefs])
-            return np.array([each[:, 0].min(axis=0), each[:, 1].max(axis=0)])  # covers every tie
 
-        return quantiles
+def _interval(target: Target, beliefs: list[Belief], levels: Array) -> Array:
+    """The quantiles at two levels, wide enough to cover every tie."""
+    each = np.array([belief.quantiles(target, levels) for belief in beliefs])
+    return np.array([each[:, 0].min(axis=0), each[:, 1].max(axis=0)])
 
 
 def _classify(target: Target, beliefs: list[Belief], loss: Array) -> tuple[Array, Array, Array]:

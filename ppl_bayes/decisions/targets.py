@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
@@ -15,9 +16,11 @@ from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import scopes
 from ppl_bayes.graph.pymc import distributions
-from ppl_bayes.graph.pymc.density import Density, FreeVariable
+from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.interpreter import evaluate
-from ppl_bayes.graph.pymc.snapshot import is_discrete
+from ppl_bayes.graph.pymc.measures import has_whole_type
+from ppl_bayes.graph.pymc.sites import FreeVariable
+from ppl_bayes.graph.pymc.verify import verify_expression
 from ppl_bayes.posterior import Labels
 from ppl_bayes.runtime import listing
 
@@ -116,11 +119,17 @@ class Target:
         )
         return not is_root and rv not in snapshot.potentials and rv not in set(ancestors(others))
 
+    def _verified(self, variable: Variable) -> Array:
+        nodes = self._reader.nodes(variable)
+        verify_expression(self.density, self._reader, variable, nodes, f"`{self.name}`")
+        return nodes
+
     def _read_as_it_stands(self) -> None:
-        tape, nodes = self.density.tape, self._reader.nodes(self._variable)
+        tape, nodes = self.density.tape, self._verified(self._variable)
         self.shape, nodes = nodes.shape, nodes.ravel()
         self.used = self.centre = nodes
-        if is_discrete(self._variable) and self._set_values(tape.low[nodes], tape.high[nodes]):
+        is_discrete = self.density.snapshot.is_discrete(self._variable)
+        if is_discrete and self._set_values(tape.low[nodes], tape.high[nodes]):
             self.chances = tape.apply(Op.EQ, nodes[:, None], tape.const(np.asarray(self.values)))
 
     def _set_values(self, low: Array | float, high: Array | float) -> bool:
@@ -137,7 +146,8 @@ class Target:
                 "it does mixtures, censoring and the Weibull. predict cannot use those. Predict a "
                 "Deterministic, or use pm.sample_posterior_predictive."
             )
-        params, family = distributions.parameters(reader, rv), distributions.family(rv)
+        params = [self._verified(each) for each in rv.owner.op.dist_params(rv.owner)]
+        family = distributions.family(rv)
         cores = rv.owner.op.ndims_params
         self.shape = self._fresh_shape([p.shape[: p.ndim - core] for p, core in zip(params, cores)])
         self._params = [
@@ -155,7 +165,7 @@ class Target:
                 else first
             )
             self.chances, self.values = both, np.arange(both.shape[1])
-        elif is_discrete(rv) and self._set_values(*distributions.support(reader, rv)):
+        elif has_whole_type(rv) and self._set_values(*distributions.support(reader, rv)):
             values = np.reshape(np.asarray(self.values), (-1,) + (1,) * len(self.shape))
             logs = reader.nodes(pm.logp(rv, pt.as_tensor(values), warn_rvs=False))
             logs = np.where(tape.op[logs] == Op.CHECK, tape.a[logs], logs)
@@ -194,6 +204,6 @@ class Target:
             return self.evaluate(self.used[instances], states)
         params = [np.moveaxis(self.evaluate(p[instances], states), -1, 1) for p in self._params]
         node = self._variable.owner
-        kinds = [int if is_discrete(x) else float for x in node.op.dist_params(node)]
+        kinds = [int if has_whole_type(x) else float for x in node.op.dist_params(node)]
         params = [each.astype(kind) for each, kind in zip(params, kinds)]
         return np.asarray(node.op.rng_fn(rng, *params, params[0].shape[:2]))

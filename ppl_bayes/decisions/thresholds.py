@@ -15,8 +15,7 @@ from ppl_bayes.decisions.losses import loss_matrix
 from ppl_bayes.exact.queries.quantiles import by_bisection
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.density import Density
-from ppl_bayes.graph.pymc.snapshot import is_discrete
-from ppl_bayes.graph.pymc.verify import read_model
+from ppl_bayes.graph.pymc.reading import read_model
 
 
 @dataclass(frozen=True)
@@ -133,7 +132,7 @@ def _two_classes(
         rv is None
         or rv not in snapshot.values
         or rv.ndim
-        or is_discrete(rv)
+        or snapshot.is_discrete(rv)
         or parents(rv) != {label}
     ):
         raise ValueError(

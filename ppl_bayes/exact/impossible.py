@@ -50,19 +50,17 @@ def impossible_data(
 
 
 def _conflict(density: Density, domains: Domains, limits: Limits, nodes: Array) -> list[int]:
-    tape, deadline = density.tape, time.monotonic() + _SECONDS
+    deadline = time.monotonic() + _SECONDS
 
     def is_possible(chosen: list[int]) -> bool:
         if time.monotonic() > deadline:
             raise TimeoutError
-        with tape.scratch():
-            terms = np.concatenate(
-                [density.terms[density.is_prior], *summands(tape, nodes[chosen])]
-            )
-            used = scopes(Program(tape, terms))
-            kept = [i for i, scope in enumerate(used) if density.discrete[list(scope)].all()]
-            groups = group_by_scope(terms[kept], [used[i] for i in kept], domains)
-            return solve_product(tape, domains, groups, [], limits).log_total > -np.inf
+        tape = density.tape.branch()
+        terms = np.concatenate([density.terms[density.is_prior], *summands(tape, nodes[chosen])])
+        used = scopes(Program(tape, terms))
+        kept = [i for i, scope in enumerate(used) if density.discrete[list(scope)].all()]
+        groups = group_by_scope(terms[kept], [used[i] for i in kept], domains)
+        return solve_product(tape, domains, groups, [], limits).log_total > -np.inf
 
     if is_possible(list(range(len(nodes)))):
         return []
@@ -75,7 +73,7 @@ def _describe(density: Density, place: int) -> str:
         if place < density.elementwise[owner].size:
             position = np.unravel_index(place, shape)
             name = density.labels.element(owner.name, shape, position)
-            value = np.asarray(density.reader.constants.get(owner, np.zeros(0)))
+            value = np.asarray(density.constants.get(owner, np.zeros(0)))
             if value.shape != shape:
                 return f"`{name}`"
             return f"`{name}` = {density.labels.state(owner.name, value[position])}"

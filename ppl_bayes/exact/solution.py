@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +17,7 @@ from ppl_bayes.collapse.discrete.solver import (
     UndefinedDensityError,
 )
 from ppl_bayes.collapse.groups import Block
+from ppl_bayes.collapse.plan import Plan, integration_steps, summation_steps
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope, scopes
@@ -39,7 +41,8 @@ def in_users_words(density: Density, domains: Domains, doing: str) -> Iterator[N
             f"{doing} needs {count_text(failure.entries)} states or table entries, above the limit "
             f"of {failure.limit:,}. The largest factor joins {len(failure.scope):,} element(s) of "
             f"{density.names(failure.scope)}, and has {count_text(domains.count(failure.scope))} "
-            "states. Make those variables smaller or fix some, raise max_states, or use pb.sample."
+            "states. Make those variables smaller or fix some"
+            f"{', raise max_states' * failure.can_be_raised}, or use pb.sample."
         ) from None
     except UndefinedDensityError as failure:
         state = listing(
@@ -61,6 +64,8 @@ def block_table(block: Block, domains: Domains, scores: Callable[[Array], Array]
 
 @dataclass(frozen=True, eq=False)
 class Solution:
+    """Never changes once it is made. A question that needs new nodes works on a ``branch``."""
+
     coordinates: Unconstrained
     domains: Domains
     blocks: Sequence[Block]
@@ -75,6 +80,18 @@ class Solution:
     @property
     def density(self) -> Density:
         return self.coordinates.density
+
+    def branch(self) -> "Solution":
+        """The same solution, on a branch of the tape."""
+        other = copy(self)  # unlike `replace`, this keeps what has been worked out
+        object.__setattr__(other, "coordinates", self.coordinates.branch())
+        return other
+
+    @property
+    def plan(self) -> Plan:
+        steps = integration_steps(self.density, self.blocks)
+        steps += summation_steps(self.first_domains, self.solver.method, self.truncated_sites)
+        return Plan(self.density, tuple(steps))
 
     @cached_property
     def block_of(self) -> dict[int, Block]:

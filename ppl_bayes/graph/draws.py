@@ -1,5 +1,6 @@
 """Converts between states of sites and the ``DataTree`` that PyMC and ArviZ use."""
 
+import math
 from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
@@ -11,14 +12,18 @@ from ppl_bayes.arrays import Array
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.density import Density
+from ppl_bayes.graph.pymc.quantities import shape_of, values_of
+from ppl_bayes.runtime import plural
 
 _MAX_VALUES = 2**28
 
 
 def require_room(density: Density, count: int) -> None:
-    if count * density.n_sites > _MAX_VALUES:
+    """Refuse so many draws of the free variables and Deterministics, if they would not fit."""
+    size = sum(math.prod(shape_of(density, name)) for name in density.snapshot.quantities)
+    if count * size > _MAX_VALUES:
         raise ValueError(
-            f"{count:,} draws of {density.n_sites:,} element(s) are above the limit of "
+            f"{count:,} draws of {plural(size, 'element')} are above the limit of "
             f"{_MAX_VALUES:,} values (2 GB). Ask for fewer draws or chains."
         )
 
@@ -32,12 +37,12 @@ def to_datatree(
     """From ``(sites, chains, draws)``, with Deterministics, observed data and constant data."""
     snapshot, labels, layout = density.snapshot, density.labels, states.shape[1:]
     flat = states.reshape(len(states), -1)
-    draws = {name: density.values(name, flat) for name in snapshot.quantities}
+    draws = {name: values_of(density, name, flat) for name in snapshot.quantities}
     observed_as = {snapshot.values[rv] for rv in snapshot.observed}
     groups = {
         "posterior": {name: x.reshape(*layout, *x.shape[1:]) for name, x in draws.items()},
         "sample_stats": sample_stats or {},
-        "observed_data": {rv.name: density.reader.constants[rv] for rv in snapshot.observed},
+        "observed_data": {rv.name: density.constants[rv] for rv in snapshot.observed},
         "constant_data": {
             data.name: value
             for data, value in snapshot.data.items()
@@ -97,7 +102,7 @@ def read_draws(density: Density, draws: xr.Dataset, name: str) -> Array:
     """A quantity's draws as ``(elements, chains, draws)``, matched to the model by label."""
     if name not in draws:
         raise ValueError(f"The draws have no variable `{name}`, which the model has.")
-    array, shape = draws[name], density.quantity(name).nodes.shape
+    array, shape = draws[name], shape_of(density, name)
     if not {"chain", "draw"} <= set(array.dims) or array.dtype.kind not in "biuf":
         raise ValueError(f"The draws of `{name}` must be numbers along `chain` and `draw`.")
     array = aligned(array, density.labels.coords(name, shape))

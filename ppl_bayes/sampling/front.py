@@ -9,8 +9,8 @@ from joblib import cpu_count, effective_n_jobs
 
 from ppl_bayes.arrays import Array
 from ppl_bayes.graph.draws import add_log_likelihood, posterior_group, read_states, require_room
+from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.graph.pymc.snapshot import resolve_model
-from ppl_bayes.graph.pymc.verify import read_model
 from ppl_bayes.posterior import RandomSeed
 from ppl_bayes.runtime import require_choice, require_count, require_jobs, require_probability
 from ppl_bayes.sampling.ensemble import Engine

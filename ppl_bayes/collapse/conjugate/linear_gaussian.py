@@ -1,163 +1,134 @@
-"""Gaussian sites whose means are linear in each other, with known noise or one common scale."""
+"""Gaussian sites whose means are linear in each other, with known noise or one common scale.
 
-from dataclasses import replace
-from typing import Any
+A "gaussian" row (r,) contributes exp(-r^2 / 2), with r affine in the Gaussian sites. The site that
+scales every r may have a "rate" row (site, shape, rate) of a Gamma or InverseGamma prior, or
+"power" rows (site, k) that contribute site ** k. :mod:`normal_posterior` has the posterior.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
-from scipy import special, stats
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.collapse.conjugate.family import Conjugate, weighted_sum
+from ppl_bayes.arrays import Floats, NodeIds
+from ppl_bayes.collapse.conjugate import gamma_poisson
+from ppl_bayes.collapse.conjugate.family import Conjugate, Family, Update
 from ppl_bayes.collapse.conjugate.noise_scale import Scale
+from ppl_bayes.collapse.conjugate.normal_posterior import Gaussian
+from ppl_bayes.collapse.conjugate.rows import (
+    Column,
+    Distribution,
+    GroupRows,
+    NotConjugateError,
+    RowParts,
+    Rows,
+)
+from ppl_bayes.collapse.groups import probe
+from ppl_bayes.graph.expressions import linear_algebra
+from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.structure import exponents
+from ppl_bayes.graph.expressions.tape import Tape
+
+_WEIGHT_PRIORS = ("Normal", "MvNormal", "Flat", "")
+_SCALE_PRIORS = ("Gamma", "Exponential", "InverseGamma", "HalfFlat")
+_MAX_FLAT = 200  # flat sites among which a log scale is looked for, each at the cost of one pass
 
 
-class ImproperPosteriorError(Exception):
-    """Flat priors leave some direction of the sites undetermined."""
+def _rows_of(each: Distribution) -> RowParts:
+    apply = each.tape.apply
+    match each.name, each.parameters:
+        case "Normal", [mean, sd]:
+            return "gaussian", [(apply(Op.DIV, apply(Op.SUB, each.value, mean), sd),)]
+        case "LogNormal", [mean, sd] if each.is_observed:
+            gap = apply(Op.SUB, apply(Op.LOG, each.value), mean)
+            return "gaussian", [(apply(Op.DIV, gap, sd),)]
+        case "MvNormal", [mean, covariance]:
+            gap, factor = apply(Op.SUB, each.value, mean), _cholesky(each.tape, covariance)
+            return "gaussian", [(linear_algebra.solve_lower(each.tape, factor, gap[..., None]),)]
+        case "InverseGamma", [shape, scale] if each.is_prior:
+            return "rate", [(each.value, shape, scale)]
+        case "", []:
+            return _rows_of_terms(each)
+    return gamma_poisson.FAMILY.rows_of(each)
 
 
-def _least_squares(offset: Array, slopes: Array) -> tuple[Array, Array, Array, Array]:
-    """Minimise ``|offset + slopes @ x|``: R of the QR, x, the residual sum, and whether x is unique."""
-    n_states, n_rows, width = slopes.shape
-    system = np.zeros((n_states, max(n_rows, width + 1), width + 1))
-    system[:, :n_rows, :width], system[:, :n_rows, width] = slopes, -offset
-    factor = np.linalg.qr(system, mode="r")
-    upper = factor[:, :width, :width].copy()
-    lengths = np.linalg.norm(slopes, axis=1)
-    unique = (np.abs(np.diagonal(upper, 0, 1, 2)) > 1e-14 * lengths).all(axis=1)
-    upper[~unique] = np.eye(width)
-    solution = np.linalg.solve(upper, factor[:, :width, width:])[..., 0]
-    return upper, solution, factor[:, width, width] ** 2, unique
+def _cholesky(tape: Tape, covariance: NodeIds) -> NodeIds:
+    if not tape.is_const(covariance).all():
+        return linear_algebra.cholesky(tape, covariance)
+    try:
+        return tape.const(np.linalg.cholesky(tape.value[covariance]))
+    except np.linalg.LinAlgError:
+        raise NotConjugateError from None
 
 
-class Gaussian(Conjugate):
-    """Rows are standardised residuals ``offset + slopes @ x``, at a scale of one."""
+def _rows_of_terms(each: Distribution) -> RowParts:
+    """A random walk or a Potential: all squares with negative weights, or all multiples of logs."""
+    tape, (terms, weights) = each.tape, each.weighted_terms()
+    if len(terms) and ((tape.op[terms] == Op.SQR) & (weights < 0)).all():
+        return "gaussian", [(tape.apply(Op.MUL, tape.a[terms], tape.const(np.sqrt(-2 * weights))),)]
+    if len(terms) and (tape.op[terms] == Op.LOG).all():
+        return "power", [(tape.a[terms], tape.const(weights))]
+    raise NotConjugateError
 
-    def __init__(
-        self, offset: Array, slopes: Array, repeats: Array, is_prior: Array, scale: Scale | None
-    ) -> None:
-        root = np.sqrt(repeats)
-        offset, slopes = offset * root, slopes * root[:, None]
-        # A state with a scale of zero is impossible, which the model's own density will say.
-        invalid = ~(np.isfinite(offset).all(axis=1) & np.isfinite(slopes).all(axis=(1, 2)))
-        offset[invalid], slopes[invalid] = 0, np.eye(*slopes.shape[1:])
-        self._upper, self._centre, residual, unique = _least_squares(offset, slopes)
-        if not unique.all():
-            raise ImproperPosteriorError
-        self._data = offset[:, ~is_prior], slopes[:, ~is_prior], repeats[~is_prior].sum()
-        self._scale, self._width = scale, slopes.shape[2]
-        self._root = np.linalg.inv(self._upper)
-        self._is_weight = np.arange(self._width + bool(scale)) != (scale.site if scale else -1)
-        self._column = np.cumsum(self._is_weight) - 1
-        self.scale_sites = [scale.site] if scale else []
-        self.noise_exponent = (
-            -scale.power / 2 if scale and not scale.is_log else np.nan
-        )  # of the scale site, in an SD
-        if scale:
-            self._shape = scale.shape + (repeats.sum() - self._width) / 2
-            self._rate = scale.rate + residual / 2
-            if not ((self._shape > 0) & (self._rate > 0)).all():
-                raise ImproperPosteriorError
-            self._scale = replace(scale, shape=self._shape, rate=self._rate)
 
-    def _points(self, weights: Array, precision: Any) -> Array:
-        if self._scale is None:
-            return weights.copy()
-        return np.insert(weights, self._scale.site, self._scale.value(precision), axis=1)
+def _recognise(group: GroupRows) -> Update:
+    coordinates, is_flat = group.coordinates, group.priors == "Flat"
+    residuals = [each for each in group.rows if each.kind == "gaussian"]
+    others = [each for each in group.rows if each.kind != "gaussian"]
+    if not residuals:
+        raise NotConjugateError
+    is_weight = np.isin(group.priors, _WEIGHT_PRIORS) & ~coordinates.has_transform[group.sites]
+    if is_weight.all() and 0 < is_flat.sum() <= _MAX_FLAT:
+        # A flat site that the residuals are not linear in may be the logarithm of their scale.
+        column = Column(group.density.tape, group.group, residuals, 0)
+        is_weight[is_flat] = [column.degree([site]) <= 1 for site in group.sites[is_flat]]
+    if (~is_weight).sum() > 1 or (others and is_weight.all()):
+        raise NotConjugateError
+    table = group.table(residuals, group.sites[is_weight])
+    (residual,) = table.columns
+    scale = None if is_weight.all() else _scale(group, int(is_weight.argmin()), residual, others)
+    unit_precision = 1.0 - (is_weight | is_flat)
 
-    def _typical_precision(self) -> Array:
-        return self._shape / self._rate if self._scale else np.ones(len(self._centre))
+    def update(states: Floats) -> Conjugate:
+        linear = probe(residual, states, unit_precision, np.flatnonzero(is_weight))
+        return Gaussian(*linear, table.repeats, table.is_prior, scale(states) if scale else None)
 
-    def inner_points(self) -> tuple[Array, Array]:
-        precision = self._typical_precision()
-        step = self._root @ np.cos(np.arange(self._width)) / np.sqrt(precision)[:, None]
-        return self._points(self._centre, precision), self._points(
-            self._centre + step, 1.3 * precision
+    return update
+
+
+def _scale(
+    group: GroupRows, place: int, residual: Column, rows: list[Rows]
+) -> Callable[[Floats], Scale]:
+    """The prior of the site at ``place``, as a Gamma law of the precision that it sets."""
+    site, prior, tape = int(group.sites[place]), group.priors[place], group.density.tape
+    powers = 2 * np.unique(residual.exponents(site, is_log=prior == "Flat"))
+    if len(powers) != 1 or not 0 < abs(power := float(powers[0])) < np.inf:
+        raise NotConjugateError
+
+    def improper(shape: float, pull: float) -> Callable[[Floats], Scale]:
+        def scale(states: Floats) -> Scale:
+            zeros = np.zeros(states.shape[1])
+            return Scale(place, power, prior == "Flat", zeros + shape, zeros, pull)
+
+        return scale
+
+    if prior == "Flat" and not rows:
+        return improper(0.0, 0.0)
+    if prior == "HalfFlat" and all(each.kind == "power" for each in rows):
+        # The prior is site ** (shape * power - 1), which is Jeffreys's at a shape of zero.
+        exponent = sum(
+            exponents(Program(tape, x.nodes[0]), site) @ (tape.value[x.nodes[1]] * x.repeats)
+            for x in rows
         )
+        if np.isfinite(exponent):
+            return improper((exponent + 1) / power, exponent / power)
+    is_own_prior = len(rows) == 1 and rows[0].kind == "rate" and rows[0].is_prior
+    if not is_own_prior or power != (-1 if prior == "InverseGamma" else 1):
+        raise NotConjugateError
+    _, shape, rate = group.table(rows).columns
+    return lambda states: Scale(
+        place, power, False, shape.values(states)[:, 0], rate.values(states)[:, 0]
+    )
 
-    def log_pdf(self, points: Array) -> Array:
-        log_pdf, precision = np.zeros(len(points)), np.ones(len(points))
-        if self._scale:
-            precision = self._scale.precision(points[:, self._scale.site])
-            log_pdf = self.site_law(self._scale.site).logpdf(points[:, [self._scale.site]])[:, 0]
-        residual = np.einsum("sij,sj->si", self._upper, points[:, self._is_weight] - self._centre)
-        log_det = np.log(np.abs(np.diagonal(self._upper, 0, 1, 2))).sum(axis=1)
-        log_pdf += log_det + self._width / 2 * np.log(precision / (2 * np.pi))
-        return log_pdf - precision * (residual**2).sum(axis=1) / 2
 
-    def mean(self) -> Array:
-        if self._scale is None:
-            return self._centre
-        weights = np.where(self._shape[:, None] > 0.5, self._centre, np.nan)
-        return np.insert(weights, self._scale.site, self._scale.moments()[0], axis=1)
-
-    def spread(self, sites: Array, slopes: Array) -> Array:
-        """The squared scale of sums of weights: their variance, or their Student-t's."""
-        weights = self._is_weight[sites]
-        rows = slopes[..., weights] @ self._root[:, self._column[sites[weights]]]
-        return (rows**2).sum(axis=-1) / self._typical_precision()[:, None]
-
-    def variance(self, sites: Array, slopes: Array) -> Array:
-        spread = self.spread(sites, slopes)
-        if self._scale is None:
-            return spread
-        inflation = self._shape / np.where(self._shape > 1, self._shape - 1, np.nan)
-        own = (slopes[..., ~self._is_weight[sites]] ** 2).sum(axis=-1)
-        return weighted_sum(np.stack([spread, own], -1), np.c_[inflation, self._scale.moments()[1]])
-
-    def centre(self, sites: Array) -> Array:
-        return self._centre[:, self._column[sites]]
-
-    def sum_law(self, sites: Array) -> Any:
-        """The law, at centre 0 and scale 1, of every sum of these sites; None if they have none."""
-        if not self._is_weight[sites].all():
-            return None
-        return stats.t(2 * self._shape[:, None]) if self._scale else stats.norm()
-
-    def site_law(self, site: int) -> Any:
-        if self._scale and site == self._scale.site:
-            return self._scale.law()
-        sites = np.array([site])
-        centre, width = self.centre(sites), np.sqrt(self.spread(sites, np.ones((1, 1, 1))))
-        if self._scale:
-            return stats.t(2 * self._shape[:, None], centre, width)
-        return stats.norm(centre, width)
-
-    def sample(self, states: Array, rng: np.random.Generator) -> Array:
-        noise = rng.standard_normal((len(states), self._width))
-        precision = np.ones(len(states))
-        if self._scale:
-            precision = rng.gamma(self._shape[states]) / self._rate[states]
-        if len(self._root) == 1:
-            steps = noise @ self._root[0].T
-        else:
-            steps = np.einsum("nij,nj->ni", self._root[states], noise)
-        return self._points(self._centre[states] + steps / np.sqrt(precision)[:, None], precision)
-
-    def mode(self, chosen: Array) -> tuple[Array, Array]:
-        root = self._root[:, self._column[chosen & self._is_weight]]
-        count = root.shape[1]
-        log_pdf = -np.linalg.slogdet(2 * np.pi * root @ root.swapaxes(1, 2))[1] / 2
-        if self._scale is None:
-            return self._centre, log_pdf
-        shape, rate, site = self._shape, self._rate, self._scale.site
-        if not chosen[site]:
-            log_pdf += special.gammaln(shape + count / 2) - special.gammaln(shape)
-            return self._points(self._centre, shape / rate), log_pdf - count / 2 * np.log(rate)
-        precision = self._scale.likeliest_precision(count)
-        points = self._points(self._centre, precision)
-        log_pdf += self.site_law(site).logpdf(points[:, [site]])[:, 0] + count / 2 * np.log(
-            precision
-        )
-        points[np.isnan(precision)] = np.nan
-        return points, np.where(np.isnan(precision), np.inf, log_pdf)
-
-    def likeliest(self) -> tuple[Array, Array]:
-        offset, slopes, n_rows = self._data
-        _, solution, residual, unique = _least_squares(offset, slopes)
-        for state in np.flatnonzero(~unique):
-            solution[state] = np.linalg.lstsq(slopes[state], -offset[state])[0]
-            residual[state] = ((offset[state] + slopes[state] @ solution[state]) ** 2).sum()
-        if self._scale:
-            n_rows += 2 * self._scale.pull
-            unique &= (n_rows > 0) & (residual > 1e-28 * (offset**2).sum(axis=1))
-        return self._points(solution, max(n_rows, 1e-9) / np.maximum(residual, 1e-300)), unique
+FAMILY = Family("Gaussian", frozenset({*_WEIGHT_PRIORS, *_SCALE_PRIORS}), _rows_of, _recognise)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats
 from ppl_bayes.collapse.conjugate.extra_laws import log_gamma
 
 
@@ -20,14 +20,14 @@ class Scale:
     site: int
     power: float
     is_log: bool
-    shape: Array
-    rate: Array
+    shape: Floats
+    rate: Floats
     pull: float = 0.0  # the power of the precision that Potentials add, which ml() must count
 
-    def value(self, precision: Array) -> Array:
+    def value(self, precision: Floats) -> Floats:
         return np.log(precision) / self.power if self.is_log else precision ** (1 / self.power)
 
-    def precision(self, value: Array) -> Array:
+    def precision(self, value: Floats) -> Floats:
         return np.exp(self.power * value) if self.is_log else value**self.power
 
     def law(self) -> Any:
@@ -39,7 +39,7 @@ class Scale:
             )
         return stats.gengamma(shape, np.full_like(shape, self.power), scale=unit)
 
-    def moments(self) -> tuple[Array, Array]:
+    def moments(self) -> tuple[Floats, Floats]:
         """The site's mean and variance; NaN where they do not exist."""
         unit, shape = self.value(1 / self.rate), self.shape
         if self.is_log:
@@ -52,7 +52,7 @@ class Scale:
         )
         return unit * first, unit**2 * (second - first**2)
 
-    def likeliest_precision(self, n_weights: int) -> Array:
+    def likeliest_precision(self, n_weights: int) -> Floats:
         """At the joint mode of the site and that many weights; NaN if the density has no top."""
         found = (self.shape + n_weights / 2 - (0 if self.is_log else 1 / self.power)) / self.rate
         return np.where(found > 0, found, np.nan)

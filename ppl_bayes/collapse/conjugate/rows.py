@@ -1,54 +1,162 @@
-"""Rewrites each element of a prior or likelihood as a row that a conjugate family can add up.
-
-========  ===========================  ===========================================
-kind      row                          contributes
-========  ===========================  ===========================================
-shares    (probability, count)         probability ** count
-rate      (rate, events, exposure)     rate ** events * exp(-rate * exposure)
-gaussian  (residual,)                  exp(-residual ** 2 / 2), over its scale
-power     (site, exponent)             site ** exponent
-========  ===========================  ===========================================
-
-A row of a variable's own prior holds the prior's parameters, which count as one more than that.
-"""
+"""Reads priors and likelihoods as the rows that a conjugate family adds up, and sorts them by group."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.collapse.groups import Group
-from ppl_bayes.graph.expressions import linear_algebra
-from ppl_bayes.graph.expressions.indexing import Nodes, gather
+from ppl_bayes.arrays import Floats, Indices, Mask, NodeIds
+from ppl_bayes.collapse.groups import Group, probe
 from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.plates import Plate, RowProgram
 from ppl_bayes.graph.expressions.program import Program
-from ppl_bayes.graph.expressions.structure import scopes
-from ppl_bayes.graph.expressions.tape import NotScalarError
+from ppl_bayes.graph.expressions.structure import degrees, exponents, scopes
+from ppl_bayes.graph.expressions.tape import NotScalarError, Tape
 from ppl_bayes.graph.pymc.density import Density
-from ppl_bayes.graph.pymc.distributions import family, parameters
+from ppl_bayes.graph.pymc.distributions import family
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
+
+# A kind of row, in the family's own word, and sets of rows: each a tuple of columns that broadcast.
+type RowParts = tuple[str, list[tuple[NodeIds, ...]]]
 
 
 class NotConjugateError(Exception):
     """The group has no closed form that is recognised."""
 
 
+class Distribution:
+    """A random variable or Potential, as a family sees it.
+
+    Attributes
+    ----------
+    name : its distribution's name in PyMC; "" for a Potential, or one with no special treatment
+    is_prior : whether it is a continuous free variable
+    """
+
+    def __init__(self, density: Density, owner: Variable) -> None:
+        self._density, self._owner, self.tape = density, owner, density.tape
+        self._read = density.by_rows.get(owner, density.reader).nodes
+        self.name = (family(owner) if owner in density.snapshot.values else None) or ""
+        variable = density.variables.get(owner.name)
+        self.is_prior = variable is not None and not variable.discrete
+        self.is_observed = owner in density.snapshot.observed
+
+    @cached_property
+    def value(self) -> NodeIds:
+        return self._read(self._owner)
+
+    @cached_property
+    def parameters(self) -> list[NodeIds]:
+        """In PyTensor's order and form: a Gamma has (shape, scale), an Exponential its scale."""
+        node = self._owner.owner
+        return [self._read(each) for each in node.op.dist_params(node)] if self.name else []
+
+    @cached_property
+    def ones(self) -> NodeIds:
+        return np.broadcast_to(self.tape.one, self.value.shape)
+
+    def weighted_terms(self) -> tuple[NodeIds, Floats]:
+        """Its terms that use a continuous site, each as a node times a number."""
+        density, tape = self._density, self.tape
+        mine = np.flatnonzero(density.owners == density.owner_list.index(self._owner))
+        terms = density.terms[
+            [t for t in mine if not density.discrete[list(density.scopes[t])].all()]
+        ]
+        weighted = (tape.op[terms] == Op.MUL) & tape.is_const(tape.b[terms])
+        weights = np.where(weighted, tape.value[tape.b[terms]], 1)
+        return np.where(weighted, tape.a[terms], terms), weights
+
+
 @dataclass(frozen=True)
 class Rows:
+    """One owner's rows in one group. With a plate they are templates, repeated over its rows."""
+
     kind: str
-    owner: int
-    nodes: Array  # (columns, rows)
-    repeats: Array
+    is_prior: bool  # whether the owner is one of the group's own variables
+    nodes: NodeIds  # (columns, rows)
+    repeats: Indices
+    plate: Plate | None
+
+    @property
+    def all_repeats(self) -> Indices:
+        return np.tile(self.repeats, self.plate.n_rows if self.plate else 1)
+
+
+class Column:
+    """One column of some rows, as a function of the group's conditioning sites and its own."""
+
+    def __init__(self, tape: Tape, group: Group, rows: Sequence[Rows], place: int) -> None:
+        self._n_sites, slots = len(group.sites), [*group.scope, *group.sites]
+        written = [each.nodes[place] for each in rows if not each.plate]
+        self._parts: list[Program | RowProgram] = [
+            Program(tape, np.concatenate([np.zeros(0, int), *written]), slots),
+            *(RowProgram(tape, x.nodes[place], slots, x.plate) for x in rows if x.plate),
+        ]
+        self._programs = [getattr(part, "template", part) for part in self._parts]
+
+    def __call__(self, states: Floats) -> Floats:
+        return np.concatenate([part(states) for part in self._parts])
+
+    def degree(self, sites: Sequence[int] | Indices) -> int:
+        """0 if every row ignores the sites, 1 if every row is affine in them, and otherwise 2."""
+        return max(degrees(program, sites).max(initial=0) for program in self._programs)
+
+    def exponents(self, site: int, *, is_log: bool = False) -> Floats:
+        return np.concatenate([exponents(each, site, is_log=is_log) for each in self._programs])
+
+    def values(self, states: Floats) -> Floats:
+        """``(states, rows)``, for a column that ignores the group's sites."""
+        return self(np.vstack([states, np.ones((self._n_sites, states.shape[1]))])).T
+
+    def linear(self, states: Floats) -> tuple[Floats, Floats]:
+        """Offsets ``(states, rows)`` and slopes ``(states, rows, sites)`` of an affine column."""
+        return probe(self, states, np.zeros(self._n_sites), np.arange(self._n_sites))
+
+
+@dataclass(frozen=True)
+class Table:
+    """Some rows of a group, by column; ``repeats`` and ``is_prior`` have an entry for each row."""
+
+    columns: list[Column]
+    repeats: Indices
+    is_prior: Mask
+
+
+class GroupRows:
+    """All rows of one group, with what a family needs to know of the group's sites."""
+
+    def __init__(self, coordinates: Unconstrained, group: Group, rows: list[Rows]) -> None:
+        self.coordinates, self.density, self.group = coordinates, coordinates.density, group
+        self.rows = sorted(rows, key=lambda each: each.plate is not None)
+        self.sites = np.array(group.sites)
+        self.variables = self.density.variable_of[self.sites]
+        self.priors = np.array([variable.family or "" for variable in self.variables])
+
+    def table(self, rows: list[Rows] | None = None, affine_in: Indices | None = None) -> Table:
+        """Requires the first column to be affine in the sites, and the others to be free of them."""
+        rows = self.rows if rows is None else rows
+        sites = self.sites if affine_in is None else affine_in
+        places = range(len(rows[0].nodes))
+        columns = [Column(self.density.tape, self.group, rows, place) for place in places]
+        if any(column.degree(sites) > (place == 0) for place, column in enumerate(columns)):
+            raise NotConjugateError
+        repeats = [each.all_repeats for each in rows]
+        is_prior = np.repeat([each.is_prior for each in rows], list(map(len, repeats)))
+        return Table(columns, np.concatenate(repeats), is_prior)
 
 
 class RowFinder:
-    """Reads each variable once, and hands its rows to the groups whose sites they use."""
+    """Reads each owner once with one family's ``rows_of``, and hands the rows to their groups."""
 
-    def __init__(self, density: Density, groups: list[Group]) -> None:
-        self._density = density
+    def __init__(
+        self, density: Density, groups: list[Group], rows_of: Callable[[Distribution], RowParts]
+    ) -> None:
+        self._density, self._rows_of = density, rows_of
         self._group_of = {site: group for group in groups for site in group.sites}
-        self._read: dict[int, dict[Group, Rows] | None] = {}
+        self._read: dict[int, dict[Group, Rows]] = {}
 
     def rows(self, group: Group) -> list[Rows]:
         density = self._density
@@ -58,129 +166,37 @@ class RowFinder:
         owners |= {
             density.owner_list.index(rv) for rv in own if family(rv) not in ("Flat", "HalfFlat")
         }
-        found = []
-        for owner in sorted(owners):
-            if owner not in self._read:
-                self._read[owner] = self._by_group(owner)
-            by_group = self._read[owner]
-            if by_group is None or group not in by_group:
-                raise NotConjugateError
-            found.append(by_group[group])
-        return found
+        for owner in owners - self._read.keys():
+            self._read[owner] = self._by_group(density.owner_list[owner])
+        if not owners or any(group not in self._read[owner] for owner in owners):
+            raise NotConjugateError
+        return [self._read[owner][group] for owner in sorted(owners)]
 
-    def _by_group(self, owner: int) -> dict[Group, Rows] | None:
+    def _by_group(self, owner: Variable) -> dict[Group, Rows]:
+        """Leaves out a group if one of its rows uses a site that it is not conditioned on."""
+        density = self._density
         try:
-            kind, parts = _rows_of(self._density, self._density.owner_list[owner])
+            kind, parts = self._rows_of(Distribution(density, owner))
         except (NotConjugateError, NotScalarError):
-            return None
+            return {}
         stacked = [np.array(np.broadcast_arrays(*part)).reshape(len(part), -1) for part in parts]
         nodes, repeats = np.unique(np.hstack(stacked), axis=1, return_counts=True)
-        used = scopes(Program(self._density.tape, nodes.T))
+        used = scopes(Program(density.tape, nodes.T))
         members, refused = defaultdict(list), set()
         homes: dict[tuple[object, ...], list[Group]] = {}
         for row in range(nodes.shape[1]):
             key = tuple(used[row * len(nodes) : (row + 1) * len(nodes)])
             if key not in homes:
-                sites = set().union(*key)
+                sites = {slot for scope in key for slot in scope if slot >= 0}
                 homes[key] = list({self._group_of[s] for s in sites if s in self._group_of})
-                refused |= {g for g in homes[key] if not sites <= {*g.sites, *g.scope}}
+                refused |= {g for g in homes[key] if not sites <= g.slots}
             for group in homes[key]:
                 members[group].append(row)
+        plate = density.by_rows[owner].plate if owner in density.by_rows else None
+        variable = density.variables.get(owner.name)
+        own = {self._group_of.get(s) for s in variable.sites.ravel().tolist()} if variable else ()
         return {
-            group: Rows(kind, owner, nodes[:, rows], repeats[rows])
+            group: Rows(kind, group in own, nodes[:, rows], repeats[rows], plate)
             for group, rows in members.items()
             if group not in refused
         }
-
-
-def upper_bound(density: Density, rv: Variable) -> float:
-    """The one constant upper end of a Uniform, or else NaN."""
-    high = parameters(density.reader, rv)[1]
-    ends = np.unique(np.where(density.tape.is_const(high), density.tape.value[high], np.nan))
-    return float(ends[0]) if len(ends) == 1 else np.nan
-
-
-def _rows_of_terms(density: Density, owner: Variable) -> tuple[str, list[tuple[Array, ...]]]:
-    """A random walk or a Potential: all squares with negative weights, or all multiples of logs."""
-    tape, mine = density.tape, np.flatnonzero(density.owners == density.owner_list.index(owner))
-    terms = density.terms[[t for t in mine if not density.discrete[list(density.scopes[t])].all()]]
-    weighted = (tape.op[terms] == Op.MUL) & tape.is_const(tape.b[terms])
-    core, weight = (
-        np.where(weighted, tape.a[terms], terms),
-        np.where(weighted, tape.value[tape.b[terms]], 1),
-    )
-    if len(terms) and ((tape.op[core] == Op.SQR) & (weight < 0)).all():
-        return "gaussian", [(tape.apply(Op.MUL, tape.a[core], tape.const(np.sqrt(-2 * weight))),)]
-    if len(terms) and (tape.op[core] == Op.LOG).all():
-        return "power", [(tape.a[core], tape.const(weight))]
-    raise NotConjugateError
-
-
-def _rows_of(density: Density, rv: Variable) -> tuple[str, list[tuple[Array, ...]]]:
-    name = family(rv) if rv in density.snapshot.values else None
-    if name is None:
-        return _rows_of_terms(density, rv)
-    tape, x, params = density.tape, density.reader.nodes(rv), parameters(density.reader, rv)
-    one = np.broadcast_to(tape.one, x.shape)
-
-    def minus(a: Array, b: Array) -> Array:
-        return tape.apply(Op.SUB, a, b)
-
-    def inverse(a: Array) -> Array:
-        return tape.apply(Op.DIV, tape.one, a)
-
-    def trials(p: Array, successes: Array, failures: Array) -> tuple[str, list[tuple[Array, ...]]]:
-        return "shares", [(p, successes), (minus(tape.one, p), failures)]
-
-    is_prior = rv.name in density.variables and not density.variables[rv.name].discrete
-    match name, params:
-        case "Beta", [a, b] if is_prior:
-            return trials(x, a, b)
-        case "Uniform", [low, _] if (
-            is_prior and upper_bound(density, rv) <= 1 and tape.is_const(low, 0).all()
-        ):
-            return trials(x, one, one)
-        case "Dirichlet", [concentration] if is_prior:
-            return "shares", [(x, concentration)]
-        case "Bernoulli", [p]:
-            return trials(p, x, minus(one, x))
-        case "Binomial", [n, p]:
-            return trials(p, x, minus(n, x))
-        case "Geometric", [p]:
-            return trials(p, one, minus(x, one))
-        case "NegativeBinomial", [n, p]:
-            return trials(p, np.broadcast_arrays(n, x)[0], x)
-        case "Multinomial", [_, p]:
-            return "shares", [(p, x)]
-        case "Categorical", [p]:
-            row = np.broadcast_to(np.arange(p[..., 0].size).reshape(p.shape[:-1]), x.shape)
-            value = tape.value[x].astype(int) if tape.is_const(x).all() else None
-            index = Nodes(x) if value is None else np.clip(value, 0, p.shape[-1] - 1)
-            picked = gather(tape, Nodes(p.reshape(-1, p.shape[-1])), (row, index))[0]
-            # Values that were never seen must have a conjugate form too, or they cut the support.
-            return "shares", [(picked, one), (np.unique(p), np.asarray(tape.zero))]
-        case "Poisson", [rate]:
-            return "rate", [(rate, x, one)]
-        case (("Gamma" | "Exponential"), [*shape, scale]):
-            events = shape[0] if shape else one
-            return "rate", [
-                (x, events, inverse(scale)) if is_prior else (inverse(scale), events, x)
-            ]
-        case "InverseGamma", [shape, scale] if is_prior:
-            return "rate", [(x, shape, scale)]
-        case "Normal", [mean, sd]:
-            return "gaussian", [(tape.apply(Op.DIV, minus(x, mean), sd),)]
-        case "LogNormal", [mean, sd] if rv in density.snapshot.observed:
-            return "gaussian", [(tape.apply(Op.DIV, minus(tape.apply(Op.LOG, x), mean), sd),)]
-        case "MvNormal", [mean, covariance]:
-            if tape.is_const(covariance).all():
-                try:
-                    factor = tape.const(np.linalg.cholesky(tape.value[covariance]))
-                except np.linalg.LinAlgError:
-                    raise NotConjugateError from None
-            else:
-                factor = linear_algebra.cholesky(tape, covariance)
-            return "gaussian", [
-                (linear_algebra.solve_lower(tape, factor, minus(x, mean)[..., None]),)
-            ]
-    raise NotConjugateError

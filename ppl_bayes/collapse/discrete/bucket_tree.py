@@ -14,6 +14,7 @@ from numba import njit
 from ppl_bayes.arrays import Array
 from ppl_bayes.collapse.discrete.ordering import Order
 from ppl_bayes.graph.factors import Factor
+from ppl_bayes.ties import ROUNDING
 
 
 class Layout(NamedTuple):
@@ -162,7 +163,7 @@ def collect(
                 count = 0.0
                 for x in range(low, high):
                     beliefs[row + x] = scores[x] - peak
-                    if peak - scores[x] <= slack + 2e-14 * abs(peak):
+                    if peak - scores[x] <= ROUNDING * (1 + abs(peak)) + slack:
                         ways = 1.0
                         for i in range(n_factors, n_inputs):
                             ways *= ties[at[i] + x * along[i]]

@@ -18,7 +18,6 @@ from ppl_bayes.collapse.discrete.solver import (
     UndefinedDensityError,
     pick,
     restrict,
-    tie_margin,
 )
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.factors import Factor
@@ -149,9 +148,7 @@ class Elimination:
             fixed = tree.fixed({})
         losses = np.full(tree.layout.belief_at[-1], -np.inf)
         ties = np.ones(tree.layout.message_at[-1])
-        messages = bucket_tree.collect(
-            tree.layout, fixed, n_summed, tie_margin(0, slack), losses, ties
-        )
+        messages = bucket_tree.collect(tree.layout, fixed, n_summed, slack, losses, ties)
         top = tree.constant + messages[tree.roots].sum()
         n_best = min(math.prod(ties[tree.roots].tolist()), sys.float_info.max)
         lost, states = zip(*itertools.islice(_in_order(tree, losses, n_summed, count), count))

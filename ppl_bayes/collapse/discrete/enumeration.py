@@ -15,11 +15,11 @@ from ppl_bayes.collapse.discrete.solver import (
     TooLargeError,
     UndefinedDensityError,
     restrict,
-    tie_margin,
 )
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.factors import Factor, digits
 from ppl_bayes.runtime import in_threads, on_workers, progress
+from ppl_bayes.ties import tie_margin
 
 _ROW = 2**12
 _BLOCK = 2**17

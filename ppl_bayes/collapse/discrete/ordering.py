@@ -3,7 +3,12 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from ppl_bayes.collapse.discrete.solver import Limits, TooLargeError
+from ppl_bayes.collapse.discrete.solver import (
+    MAX_PRACTICAL_ENTRIES,
+    MAX_TABLE,
+    Limits,
+    TooLargeError,
+)
 from ppl_bayes.graph.expressions.structure import Scope
 
 type Graph = dict[int, set[int]]
@@ -26,7 +31,9 @@ def plan(
     total = entries(order, sizes) + sum(math.prod(sizes[s] for s in scope) for scope in scopes)
     if total > limits.max_states:
         site, rest = max(order, key=lambda bucket: entries([bucket], sizes))
-        raise TooLargeError(sorted((site, *rest)), total, limits.max_states)
+        raise TooLargeError(
+            sorted((site, *rest)), total, limits.max_states, total <= MAX_PRACTICAL_ENTRIES
+        )
     return order
 
 
@@ -37,7 +44,7 @@ def _order(
     graph: Graph = {site: set() for site in sizes}
     for scope in sorted(set(scopes), key=len, reverse=True):
         if (size := math.prod(sizes[site] for site in scope)) > limit:
-            raise TooLargeError(scope, size, limit)
+            raise TooLargeError(scope, size, limit, size <= MAX_TABLE)
         for site in scope:
             graph[site].update(scope)
             graph[site].remove(site)
@@ -88,7 +95,7 @@ def _greedy(
 def _eliminate(graph: Graph, site: int, sizes: Mapping[int, int], limit: int) -> tuple[int, Scope]:
     neighbours = graph.pop(site)
     if (size := sizes[site] * math.prod(sizes[other] for other in neighbours)) > limit:
-        raise TooLargeError(sorted({site, *neighbours}), size, limit)
+        raise TooLargeError(sorted({site, *neighbours}), size, limit, size <= MAX_TABLE)
     for other in neighbours:
         graph[other] |= neighbours
         graph[other] -= {site, other}

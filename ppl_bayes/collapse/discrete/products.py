@@ -7,7 +7,13 @@ import numpy as np
 from ppl_bayes.arrays import Array
 from ppl_bayes.collapse.discrete.enumeration import Enumeration
 from ppl_bayes.collapse.discrete.ordering import entries, plan
-from ppl_bayes.collapse.discrete.solver import AnyFactor, DiscreteSolver, Limits, TooLargeError
+from ppl_bayes.collapse.discrete.solver import (
+    MAX_PRACTICAL_STATES,
+    AnyFactor,
+    DiscreteSolver,
+    Limits,
+    TooLargeError,
+)
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.graph.factors import Domains, Factor, lazy_factor, tabulate
@@ -28,16 +34,17 @@ def solve_product(
     """Nothing is tabulated, and no table asked for, until the whole is known to fit."""
     sizes = {site: size for site, size in domains.sizes.items() if size > 1}
     n_states = domains.count(sizes)
-    fits = n_states <= limits.max_states
+    fits, is_practical = n_states <= limits.max_states, n_states <= MAX_PRACTICAL_STATES
     if method == "enumeration" and not fits:
-        raise TooLargeError(list(sizes), n_states, limits.max_states)
+        raise TooLargeError(list(sizes), n_states, limits.max_states, is_practical)
     if method == "elimination" or (
         method == "auto" and not (fits and n_states <= _ALWAYS_ENUMERATED)
     ):
         try:
             order = plan([*terms, *(scope for scope, _ in tables)], sizes, limits)
-        except TooLargeError:
+        except TooLargeError as failure:
             if method == "elimination" or not fits:
+                failure.can_be_raised |= method == "auto" and is_practical
                 raise
         else:
             if method == "elimination" or not fits or n_states > 8 * entries(order, sizes):
@@ -54,7 +61,9 @@ def solve_product(
         scope = tuple(sorted(set().union(*large)))
         factor = lazy_factor(tape, scope, np.concatenate([terms[each] for each in large]), domains)
         if n_states * factor.cost > limits.max_states * _WORK_PER_STATE:
-            raise TooLargeError(scope, n_states, limits.max_states * _WORK_PER_STATE // factor.cost)
+            allowed = limits.max_states * _WORK_PER_STATE // factor.cost
+            can_be_raised = n_states * factor.cost <= MAX_PRACTICAL_STATES * _WORK_PER_STATE
+            raise TooLargeError(scope, n_states, allowed, can_be_raised)
         lazy.append(factor)
     stored = tabulate(tape, {scope: terms[scope] for scope in by_size[:n_stored]}, domains)
     return Enumeration([*stored, *lazy, *(make() for _, make in tables)], sizes, limits)

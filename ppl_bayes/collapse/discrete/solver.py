@@ -13,6 +13,9 @@ from ppl_bayes.graph.factors import Factor, LazyFactor
 MAX_LISTED_TIES = 100
 MAX_TABLE = 2**25  # entries of one stored table: 256 MB
 
+MAX_PRACTICAL_STATES = 10**11  # an enumeration of these takes hours
+MAX_PRACTICAL_ENTRIES = 10**9  # an elimination of these holds 8 GB
+
 type AnyFactor = Factor | LazyFactor
 
 
@@ -37,11 +40,17 @@ class Ranking:
 
 
 class TooLargeError(Exception):
-    """A table over ``scope`` would pass the limit. The caller knows the variables' names."""
+    """A table over ``scope`` would pass the limit. The caller knows the variables' names.
 
-    def __init__(self, scope: Sequence[int], entries: int, limit: int) -> None:
-        super().__init__(scope, entries, limit)
+    ``can_be_raised`` says whether a larger ``max_states`` would help, in a time worth waiting for.
+    """
+
+    def __init__(
+        self, scope: Sequence[int], entries: int, limit: int, can_be_raised: bool = False
+    ) -> None:
+        super().__init__(scope, entries, limit, can_be_raised)
         self.scope, self.entries, self.limit = scope, entries, limit
+        self.can_be_raised = can_be_raised
 
 
 class UndefinedDensityError(Exception):
@@ -74,11 +83,6 @@ class DiscreteSolver(Protocol):
 
     def best(self, count: int, keep: Scope, slack: float) -> Ranking:
         """Rank the states of ``keep``, with the other sites summed out."""
-
-
-def tie_margin(score: float, slack: float) -> float:
-    """Log scores this close are equal but for rounding, or the ``slack`` of a quadrature."""
-    return 1e-12 + 2e-14 * abs(score) + slack
 
 
 def restrict(factor: AnyFactor, evidence: Mapping[int, int]) -> AnyFactor:

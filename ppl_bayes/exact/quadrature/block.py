@@ -13,6 +13,7 @@ from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.range_check import survey
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.modes.newton import Objective, Peak, climb, is_attained, summit
+from ppl_bayes.runtime import plural
 
 MAX_DIMENSIONS = 3
 _TYPICAL_NODES = {1: 3e3, 2: 3e4, 3: 4e5}
@@ -45,6 +46,7 @@ class Quadrature:
         density = coordinates.density
         self.names = density.names(group.sites)
         self.warped = coordinates.warped[list(group.coordinates)]
+        self.method = f"by quadrature in {plural(len(self.warped), 'dimension')}"
         terms = coordinates.rewrite(density.terms[group.terms])
         self._terms, self._joint = (
             self._program(terms),
@@ -146,7 +148,8 @@ class Quadrature:
             )
         program = self._terms
         if likelihood is not None:
-            program = self._program(self.coordinates.rewrite(likelihood))
+            branch = self.coordinates.branch()
+            program = Program(branch.tape, branch.rewrite(likelihood), program.slots)
         scores, points = zip(*(self._maximum(program, state) for state in values.T))
         return Maxima(np.array(scores), list(points))
 

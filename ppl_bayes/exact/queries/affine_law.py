@@ -10,7 +10,7 @@ from scipy import stats
 from ppl_bayes.arrays import Array
 from ppl_bayes.collapse.conjugate.closed_form import ClosedForm
 from ppl_bayes.collapse.conjugate.family import Conjugate, weighted_sum
-from ppl_bayes.collapse.conjugate.linear_gaussian import Gaussian
+from ppl_bayes.collapse.conjugate.normal_posterior import Gaussian
 from ppl_bayes.collapse.groups import probe
 from ppl_bayes.exact.queries import quantiles
 from ppl_bayes.exact.queries.mixture import Mixture

@@ -72,9 +72,8 @@ def _gather(
 ) -> Array:
     distinct, inverse = np.unique(nodes, return_inverse=True)
     result = np.empty((*extra, len(distinct)))
-    with solution.density.tape.scratch():
-        for places, law in laws(solution, distinct):
-            result[..., places] = ask(law)
+    for places, law in laws(solution.branch(), distinct):
+        result[..., places] = ask(law)
     return result[..., inverse.ravel()].reshape((*extra, *nodes.shape))
 
 
@@ -102,11 +101,11 @@ def mean(solution: Solution, nodes: Array) -> Array:
         return _gather(solution, nodes, lambda law: law.mean())
     except IntractableModelError:
         # The mean of a sum needs only its terms' laws, not their joint.
-        with solution.density.tape.scratch():
-            parts = [summands(solution.density.tape, node)[0] for node in nodes.reshape(-1, 1)]
-            if all(len(terms) == 1 for terms in parts):
-                raise
-            means = _gather(solution, np.concatenate(parts), lambda law: law.mean())
+        solution = solution.branch()
+        parts = [summands(solution.density.tape, node)[0] for node in nodes.reshape(-1, 1)]
+        if all(len(terms) == 1 for terms in parts):
+            raise
+        means = _gather(solution, np.concatenate(parts), lambda law: law.mean())
         return np.add.reduceat(means, np.cumsum([0, *map(len, parts[:-1])])).reshape(nodes.shape)
 
 

@@ -13,22 +13,23 @@ from ppl_bayes.collapse.discrete.solver import (
     MAX_TABLE,
     DiscreteSolver,
     Ranking,
-    tie_margin,
 )
 from ppl_bayes.collapse.groups import Block, Maxima
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.solution import Solution, Table, block_table
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
-from ppl_bayes.graph.pymc.density import Quantity
+from ppl_bayes.graph.pymc.quantities import Quantity, values_of
 from ppl_bayes.posterior import Hypothesis
+from ppl_bayes.ties import tie_margin, ties_for_best
 
 
 class Search:
     """Maximises over the named variables; ``likelihood`` leaves their priors out, but for support."""
 
     def __init__(self, solution: Solution, names: Sequence[str], *, likelihood: bool) -> None:
-        self.solution, self.density, self.names = solution, solution.density, names
+        self.solution = solution = solution.branch()
+        self.density, self.names = solution.density, names
         self.likelihood = likelihood
         sites = [self.density.variables[name].sites.ravel() for name in names]
         self.named = np.zeros(self.density.n_sites, bool)
@@ -110,7 +111,7 @@ class Search:
     def top(self, k: int) -> list[Hypothesis]:
         solution = self.solution
         slack = 1e-9 * bool(self.blocks) + 2 * solution.quadrature_error * (not self.blocks)
-        with solution.explained("That maximum"), self.density.tape.scratch():
+        with solution.explained("That maximum"):
             solver = self._solver()
             keep = tuple(site for site in solver.sites if self.named[site])
             ranking = solver.best(k + 1, keep, slack)
@@ -123,7 +124,10 @@ class Search:
 
             def labelled(place: int) -> list[dict[str, Any]]:
                 return [
-                    {name: self.density.values(name, state[:, None])[0][()] for name in self.names}
+                    {
+                        name: values_of(self.density, name, state[:, None])[0][()]
+                        for name in self.names
+                    }
                     for state in self._completed(states[:, place])
                 ]
 
@@ -172,7 +176,7 @@ def top_of_quantities(
     total, slack = solution.solver.log_total, 2 * solution.quadrature_error
     scores = np.log(np.bincount(which.ravel(), weights)) + total
     order = np.argsort(-scores, kind="stable")[: k + MAX_LISTED_TIES]
-    n_best = int((scores >= scores.max() - tie_margin(scores.max(), slack)).sum())
+    n_best = int(ties_for_best(scores, slack).sum())
     ends = np.cumsum([each.nodes.size for each in quantities])
 
     def labelled(place: int) -> list[dict[str, Any]]:

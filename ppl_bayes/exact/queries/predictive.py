@@ -5,7 +5,7 @@ from scipy import special
 
 from ppl_bayes.arrays import Array
 from ppl_bayes.collapse.conjugate.closed_form import ClosedForm
-from ppl_bayes.collapse.conjugate.linear_gaussian import Gaussian
+from ppl_bayes.collapse.conjugate.normal_posterior import Gaussian
 from ppl_bayes.exact.queries import laws, quantiles
 from ppl_bayes.exact.queries.affine_law import Affine, mixture_quantile
 from ppl_bayes.exact.solution import Solution
@@ -75,13 +75,11 @@ def _by_newton(solution: Solution, centre: Array, noise: Array, levels: Array) -
     )
     x = quantiles.by_bisection(rough, levels[:, None], low, high)
     for _ in range(40):
-        with tape.scratch():
-            z = tape.apply(Op.DIV, tape.apply(Op.SUB, centre, tape.const(x)), noise)
-            miss = (
-                laws.mean(solution, tape.apply(Op.ERFC, tape.apply(Op.DIV, z, tape.const(2**0.5))))
-                / 2
-            )
-            miss -= levels[:, None]
+        branch = solution.branch()
+        tape = branch.density.tape
+        z = tape.apply(Op.DIV, tape.apply(Op.SUB, centre, tape.const(x)), noise)
+        twice_below = tape.apply(Op.ERFC, tape.apply(Op.DIV, z, tape.const(2**0.5)))
+        miss = laws.mean(branch, twice_below) / 2 - levels[:, None]
         low, high = np.where(miss < 0, x, low), np.where(miss > 0, x, high)
         density = np.mean(np.exp(-(((x[..., None] - means) / spreads) ** 2) / 2) / spreads, axis=-1)
         step = x - miss * np.sqrt(2 * np.pi) / np.maximum(density, 1e-300)

@@ -2,49 +2,67 @@
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import NodeIds
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.tape import NotScalarError, Tape
 
 _MAX_ORDER = 40  # of a factorisation, whose nodes grow with the cube
 
 
-def product(tape: Tape, a: Array, b: Array) -> Array:
+def product(tape: Tape, a: NodeIds, b: NodeIds) -> NodeIds:
     """Multiply stacks of matrices."""
     columns = np.swapaxes(b, -1, -2)[..., None, :, :]
     return tape.reduce(Op.ADD, tape.apply(Op.MUL, a[..., :, None, :], columns))
 
 
-def cholesky(tape: Tape, matrix: Array) -> Array:
+def cholesky(tape: Tape, matrix: NodeIds) -> NodeIds:
     """The lower factor, from the lower triangle."""
     order = matrix.shape[-1]
     if order > _MAX_ORDER:
         raise NotScalarError
     factor = np.full(matrix.shape, tape.zero)
     for j in range(order):
-        known = product(tape, factor[..., j:, :j], factor[..., j, :j, None])[..., 0]
+        known = _dot(tape, factor[..., j:, :j], factor[..., j, None, :j])
         column = tape.apply(Op.SUB, matrix[..., j:, j], known)
         factor[..., j, j] = pivot = tape.apply(Op.SQRT, column[..., 0])
-        below = tape.apply(Op.DIV, column[..., 1:], pivot[..., None])
-        factor[..., j + 1 :, j] = np.where(tape.is_const(column[..., 1:], 0), tape.zero, below)
+        factor[..., j + 1 :, j] = _divide(tape, column[..., 1:], pivot[..., None])
     return factor
 
 
-def solve_lower(tape: Tape, factor: Array, right: Array) -> Array:
+def solve_lower(tape: Tape, factor: NodeIds, right: NodeIds) -> NodeIds:
     """Solve ``factor @ x = right`` by forward substitution."""
     batch = np.broadcast_shapes(factor.shape[:-2], right.shape[:-2])
     solution = np.full(batch + right.shape[-2:], tape.zero)
     for i in range(factor.shape[-1]):
-        known = product(tape, factor[..., i : i + 1, :i], solution[..., :i, :])[..., 0, :]
+        known = _dot(tape, factor[..., i, None, :i], np.swapaxes(solution[..., :i, :], -1, -2))
         rest = tape.apply(Op.SUB, right[..., i, :], known)
-        row = tape.apply(Op.DIV, rest, factor[..., i, i, None])
-        solution[..., i, :] = np.where(tape.is_const(rest, 0), tape.zero, row)
+        solution[..., i, :] = _divide(tape, rest, factor[..., i, i, None])
     return solution
 
 
-def invert_precision(tape: Tape, matrix: Array) -> Array:
-    """Invert a symmetric matrix; the result is NaN where it is not positive definite."""
-    if (matrix != np.swapaxes(matrix, -1, -2)).any():
+def invert_symmetric(tape: Tape, matrix: NodeIds) -> NodeIds:
+    """By the sweep operator, which needs no square root. A pivot of zero gives no finite result."""
+    if (matrix != np.swapaxes(matrix, -1, -2)).any() or matrix.shape[-1] > _MAX_ORDER:
         raise NotScalarError
-    root = solve_lower(tape, cholesky(tape, matrix), tape.const(np.eye(matrix.shape[-1])))
-    return product(tape, np.swapaxes(root, -1, -2), root)
+    for k in range(matrix.shape[-1]):
+        pivot, column = matrix[..., k, k], matrix[..., :, k]
+        scaled = _divide(tape, column, pivot[..., None])
+        matrix = tape.apply(Op.SUB, matrix, _times(tape, scaled[..., None], column[..., None, :]))
+        matrix[..., :, k] = matrix[..., k, :] = scaled
+        matrix[..., k, k] = tape.apply(Op.DIV, tape.const(-1), pivot)
+    return tape.apply(Op.NEG, matrix)
+
+
+def _times(tape: Tape, a: NodeIds, b: NodeIds) -> NodeIds:
+    """Inside a factorisation a zero stays one, or every sparse matrix would fill in."""
+    is_zero = tape.is_const(a, 0) | tape.is_const(b, 0)
+    return tape.apply(Op.MUL, np.where(is_zero, tape.zero, a), np.where(is_zero, tape.zero, b))
+
+
+def _divide(tape: Tape, a: NodeIds, b: NodeIds) -> NodeIds:
+    return tape.apply(Op.DIV, a, np.where(tape.is_const(a, 0), tape.one, b))
+
+
+def _dot(tape: Tape, a: NodeIds, b: NodeIds) -> NodeIds:
+    """Along the last axis."""
+    return tape.reduce(Op.ADD, _times(tape, a, b))

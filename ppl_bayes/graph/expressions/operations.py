@@ -1,138 +1,228 @@
-"""The scalar operations of a tape, and how NumPy evaluates each."""
+"""The scalar operations of a tape, with one record for each.
 
+To add one, add a line to :class:`Op`. The reader, the NumPy and compiled evaluators, the ranges and
+the tests of all operations take it from there.
+"""
+
+import math
 from collections.abc import Callable
-from enum import IntEnum, auto
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, Indices, Mask
+from ppl_bayes.graph.expressions import ranges
+from ppl_bayes.graph.expressions.ranges import Range
+
+TRANSCENDENTAL_COST = 5  # in additions
+CALLBACK_COST = 10_000  # of leaving compiled code for Python, in additions
 
 
-class Op(IntEnum):
-    CONST = 0
-    INPUT = auto()
-    OPAQUE = auto()  # (tied arguments, function number, element of its result)
-    TIE = auto()  # has no value: it only makes an opaque node depend on its arguments
-    TABLE = auto()  # (index, start of a row in the tape's pool, length of the row)
-    SWITCH = auto()
-    CHECK = auto()  # (log density, whether its parameters are valid)
-    ADD = auto()
-    SUB = auto()
-    MUL = auto()
-    DIV = auto()
-    POW = auto()
-    MAX = auto()
-    MIN = auto()
-    LOGADDEXP = auto()
-    LT = auto()
-    LE = auto()
-    EQ = auto()
-    NE = auto()
-    MOD = auto()
-    FLOORDIV = auto()
-    BITAND = auto()
-    BITOR = auto()
-    BITXOR = auto()
-    NEG = auto()
-    ABS = auto()
-    SIGN = auto()
-    FLOOR = auto()
-    ROUND = auto()
-    SQR = auto()
-    SQRT = auto()
-    EXP = auto()
-    EXPM1 = auto()
-    LOG = auto()
-    LOG1P = auto()
-    SIGMOID = auto()
-    SOFTPLUS = auto()
-    LOG1MEXP = auto()
-    GAMMALN = auto()
-    ERF = auto()
-    ERFC = auto()
-    ERFCX = auto()
-    TANH = auto()
-    SIN = auto()
-    COS = auto()
-    ARCTAN = auto()
-    ARCTAN2 = auto()
-    ISNAN = auto()
-    # The sampler's compiled loop calls back into SciPy for the rest.
-    PSI = auto()
-    I0E = auto()
-    GAMMAINC = auto()
-    GAMMAINCC = auto()
-    BETAINC = auto()
+def _anywhere(*args: Range) -> Mask:
+    return np.array(True)
 
 
-def softplus(x: Array) -> Array:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+@dataclass(frozen=True)
+class Operation:
+    """How to evaluate and bound one operation on doubles.
+
+    Attributes
+    ----------
+    pytensor : the name of PyTensor's scalar operation that it stands for, if any
+    arity : the number of arguments
+    numpy : its form on arrays
+    compiled : its form on scalars, for numba. If None, compiled code calls back into ``numpy``
+    range_rule : one of :mod:`ranges`
+    cost : of one evaluation in compiled code, in additions
+    finite_on : given the ranges of finite arguments, whether the result is surely finite too
+    """
+
+    pytensor: str | None
+    arity: int
+    numpy: Callable[..., Floats]
+    compiled: Callable[..., Any] | None
+    range_rule: Callable[..., Range]
+    cost: int = 1
+    finite_on: Callable[..., Mask] = _anywhere
+
+    def bounds(self, *args: Range) -> Range:
+        return self.range_rule(self.numpy, *args)
 
 
-def log1mexp(x: Array) -> Array:
+def _ufunc(pytensor: str | None, ufunc: np.ufunc, rule: Any, **more: Any) -> Operation:
+    """An operation whose NumPy form numba can compile as it is."""
+    return Operation(pytensor, ufunc.nin, ufunc, ufunc, rule, **more)
+
+
+def _transcendental(
+    pytensor: str | None, numpy: Any, rule: Any, compiled: Any = None, **more: Any
+) -> Operation:
+    arity = getattr(numpy, "nin", 1)
+    return Operation(pytensor, arity, numpy, compiled or numpy, rule, TRANSCENDENTAL_COST, **more)
+
+
+def _scipy(pytensor: str, ufunc: Any, rule: Any, **more: Any) -> Operation:
+    """A special function that numba lacks."""
+    return Operation(pytensor, ufunc.nin, ufunc, None, rule, CALLBACK_COST, **more)
+
+
+def _bitwise(pytensor: str, ufunc: np.ufunc, compiled: Any, rule: Any) -> Operation:
+    def numpy(a: Floats, b: Floats) -> Floats:
+        return ufunc(np.asarray(a).astype(np.int64), np.asarray(b).astype(np.int64))
+
+    return Operation(pytensor, 2, numpy, compiled, rule)
+
+
+def _structural(arity: int, cost: int = 1) -> Operation:
+    """A kind of node that the evaluators treat themselves."""
+    return Operation(None, arity, np.minimum, None, ranges.unknown, cost, _nowhere)
+
+
+def _nowhere(*args: Range) -> Mask:
+    return np.array(False)
+
+
+def _between(low: float, high: float = np.inf) -> Callable[..., Mask]:
+    """Finite where every argument lies strictly between two points."""
+    return lambda *args: np.logical_and.reduce(
+        [(x[0] > low) & ((x[1] < high) | (high == np.inf)) for x in args]
+    )
+
+
+def _nonzero_divisor(_: Range, b: Range) -> Mask:
+    return (b[0] > 0) | (b[1] < 0)
+
+
+def _real_power(base: Range, exponent: Range) -> Mask:
+    is_whole = (exponent[0] == exponent[1]) & (exponent[0] % 1 == 0)
+    return (base[0] > 0) | ((exponent[0] >= 0) & ((base[0] >= 0) | is_whole))
+
+
+def _softplus(x: Any) -> Any:
+    return np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _log1mexp(x: Floats) -> Floats:
     return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
-def _on_integers(function: np.ufunc) -> Callable[[Array, Array], Array]:
-    return lambda a, b: function(a.astype(np.int64), b.astype(np.int64))
+def _scalar_log1mexp(x: float) -> float:
+    return np.log1p(-math.exp(x)) if x < -math.log(2) else np.log(-math.expm1(x))
 
 
-FUNCTIONS: dict[int, Callable[..., Array]] = {
-    Op.TIE: np.minimum,
-    Op.SWITCH: lambda condition, a, b: np.where(condition != 0, a, b),
-    Op.CHECK: lambda value, valid: np.where(valid != 0, value, -np.inf),
-    Op.ADD: np.add,
-    Op.SUB: np.subtract,
-    Op.MUL: np.multiply,
-    Op.DIV: np.divide,
-    Op.POW: np.power,
-    Op.MAX: np.maximum,
-    Op.MIN: np.minimum,
-    Op.LOGADDEXP: np.logaddexp,
-    Op.LT: np.less,
-    Op.LE: np.less_equal,
-    Op.EQ: np.equal,
-    Op.NE: np.not_equal,
-    Op.MOD: np.mod,
-    Op.FLOORDIV: np.floor_divide,
-    Op.BITAND: _on_integers(np.bitwise_and),
-    Op.BITOR: _on_integers(np.bitwise_or),
-    Op.BITXOR: _on_integers(np.bitwise_xor),
-    Op.NEG: np.negative,
-    Op.ABS: np.abs,
-    Op.SIGN: np.sign,
-    Op.FLOOR: np.floor,
-    Op.ROUND: np.rint,
-    Op.SQR: np.square,
-    Op.SQRT: np.sqrt,
-    Op.EXP: np.exp,
-    Op.EXPM1: np.expm1,
-    Op.LOG: np.log,
-    Op.LOG1P: np.log1p,
-    Op.SIGMOID: special.expit,
-    Op.SOFTPLUS: softplus,
-    Op.LOG1MEXP: log1mexp,
-    Op.GAMMALN: special.gammaln,
-    Op.ERF: special.erf,
-    Op.ERFC: special.erfc,
-    Op.ERFCX: special.erfcx,
-    Op.TANH: np.tanh,
-    Op.SIN: np.sin,
-    Op.COS: np.cos,
-    Op.ARCTAN: np.arctan,
-    Op.ARCTAN2: np.arctan2,
-    Op.ISNAN: np.isnan,
-    Op.PSI: special.psi,
-    Op.I0E: special.i0e,
-    Op.GAMMAINC: special.gammainc,
-    Op.GAMMAINCC: special.gammaincc,
-    Op.BETAINC: special.betainc,
-}
+def _scalar_erfcx(x: float) -> float:
+    if x < 25:  # beyond this erfc underflows, and the asymptotic series is good to 1e-12
+        return math.exp(x * x) * math.erfc(x)
+    small = 0.5 / (x * x)
+    series = 1 - small * (1 - 3 * small * (1 - 5 * small * (1 - 7 * small)))
+    return series / (x * math.sqrt(math.pi))
 
+
+class Op(IntEnum):
+    """The number that a tape stores for each operation. Their order means nothing."""
+
+    _record: Operation
+
+    def __new__(cls, record: Any) -> Self:
+        member = int.__new__(cls, len(cls.__members__))
+        member._value_, member._record = int(member), record
+        return member
+
+    # fmt: off
+    CONST = _structural(0)
+    INPUT = _structural(0)
+    # (tied arguments, function number, element of its result)
+    OPAQUE = _structural(3, CALLBACK_COST)
+    # (index, start of a row in the tape's pool, length of the row)
+    TABLE = _structural(3)
+    # Has no value of use: it only makes an opaque node depend on all its arguments.
+    TIE = _ufunc(None, np.minimum, ranges.unknown, finite_on=_nowhere)
+
+    SWITCH = Operation("Switch", 3, lambda c, a, b: np.where(c != 0, a, b),
+                       lambda c, a, b: a if c != 0 else b, ranges.choice)
+    # (log density, whether its parameters are valid)
+    CHECK = Operation(None, 2, lambda x, valid: np.where(valid != 0, x, -np.inf),
+                      lambda x, valid: x if valid != 0 else -math.inf, ranges.checked,
+                      finite_on=_nowhere)
+
+    ADD = _ufunc("Add", np.add, ranges.rising)
+    SUB = _ufunc("Sub", np.subtract, ranges.difference)
+    MUL = _ufunc("Mul", np.multiply, ranges.product)
+    DIV = _ufunc("TrueDiv", np.divide, ranges.quotient, finite_on=_nonzero_divisor)
+    FLOORDIV = _ufunc("IntDiv", np.floor_divide, ranges.floor_quotient, finite_on=_nonzero_divisor)
+    MOD = _ufunc("Mod", np.mod, ranges.remainder, finite_on=_nonzero_divisor)
+    NEG = _ufunc("Neg", np.negative, ranges.falling)
+    ABS = _ufunc("Abs", np.abs, ranges.even)
+    SQR = _ufunc("Sqr", np.square, ranges.even)
+    SQRT = _ufunc("Sqrt", np.sqrt, ranges.rising, finite_on=lambda x: x[0] >= 0)
+    MAX = _ufunc("Maximum", np.maximum, ranges.rising)
+    MIN = _ufunc("Minimum", np.minimum, ranges.rising)
+
+    LT = _ufunc("LT", np.less, ranges.less)
+    LE = _ufunc("LE", np.less_equal, ranges.less)
+    EQ = _ufunc("EQ", np.equal, ranges.equal)
+    NE = _ufunc("NEQ", np.not_equal, ranges.unequal)
+    ISNAN = _ufunc("IsNan", np.isnan, ranges.is_nan)
+
+    SIGN = _ufunc("Sign", np.sign, ranges.rising)
+    FLOOR = _ufunc("Floor", np.floor, ranges.rising)
+    CEIL = _ufunc("Ceil", np.ceil, ranges.rising)
+    TRUNC = _ufunc("Trunc", np.trunc, ranges.rising)
+    ROUND = _ufunc("RoundHalfToEven", np.rint, ranges.rising)
+
+    BITAND = _bitwise("AND", np.bitwise_and, lambda a, b: int(a) & int(b), ranges.common_bits)
+    BITOR = _bitwise("OR", np.bitwise_or, lambda a, b: int(a) | int(b), ranges.bits)
+    BITXOR = _bitwise("XOR", np.bitwise_xor, lambda a, b: int(a) ^ int(b), ranges.bits)
+
+    POW = _transcendental("Pow", np.power, ranges.power, finite_on=_real_power)
+    EXP = _transcendental("Exp", np.exp, ranges.rising)
+    EXPM1 = _transcendental("Expm1", np.expm1, ranges.rising)
+    LOG = _transcendental("Log", np.log, ranges.rising, finite_on=_between(0))
+    LOG2 = _transcendental("Log2", np.log2, ranges.rising, finite_on=_between(0))
+    LOG10 = _transcendental("Log10", np.log10, ranges.rising, finite_on=_between(0))
+    LOG1P = _transcendental("Log1p", np.log1p, ranges.rising, finite_on=_between(-1))
+    LOGADDEXP = _transcendental(None, np.logaddexp, ranges.rising)
+    SOFTPLUS = _transcendental("Softplus", _softplus, ranges.rising)
+    SIGMOID = _transcendental("Sigmoid", special.expit, ranges.rising,
+                              lambda x: 1 / (1 + math.exp(-x)))
+    LOG1MEXP = _transcendental("Log1mexp", _log1mexp, ranges.falling, _scalar_log1mexp,
+                               finite_on=lambda x: x[1] < 0)
+
+    SIN = _transcendental("Sin", np.sin, ranges.wave(crest_at=np.pi / 2))
+    COS = _transcendental("Cos", np.cos, ranges.wave(crest_at=0))
+    TAN = _transcendental("Tan", np.tan, ranges.unknown)
+    ARCSIN = _transcendental("ArcSin", np.arcsin, ranges.rising, finite_on=_between(-1, 1))
+    ARCCOS = _transcendental("ArcCos", np.arccos, ranges.falling, finite_on=_between(-1, 1))
+    ARCTAN = _transcendental("ArcTan", np.arctan, ranges.rising)
+    ARCTAN2 = _transcendental("ArcTan2", np.arctan2, ranges.unknown)
+    SINH = _transcendental("Sinh", np.sinh, ranges.rising)
+    COSH = _transcendental("Cosh", np.cosh, ranges.even)
+    TANH = _transcendental("Tanh", np.tanh, ranges.rising)
+    ARCSINH = _transcendental("ArcSinh", np.arcsinh, ranges.rising)
+    ARCTANH = _transcendental("ArcTanh", np.arctanh, ranges.rising, finite_on=_between(-1, 1))
+
+    GAMMALN = _transcendental("GammaLn", special.gammaln, ranges.log_gamma, math.lgamma,
+                              finite_on=_between(0))
+    ERF = _transcendental("Erf", special.erf, ranges.rising, math.erf)
+    ERFC = _transcendental("Erfc", special.erfc, ranges.falling, math.erfc)
+    ERFCX = _transcendental("Erfcx", special.erfcx, ranges.falling, _scalar_erfcx)
+    PSI = _scipy("Psi", special.psi, ranges.unknown, finite_on=_between(0))
+    IVE = _scipy("Ive", special.ive, ranges.unknown, finite_on=_nowhere)
+    GAMMAINC = _scipy("GammaInc", special.gammainc, ranges.opposed, finite_on=_between(0))
+    GAMMAINCC = _scipy("GammaIncC", special.gammaincc, ranges.opposed, finite_on=_between(0))
+    BETAINC = _scipy("BetaInc", special.betainc, ranges.incomplete_beta, finite_on=_nowhere)
+    # fmt: on
+
+
+OPERATIONS: dict[int, Operation] = {op: op._record for op in Op}
+STRUCTURAL = frozenset({Op.CONST, Op.INPUT, Op.OPAQUE, Op.TABLE, Op.TIE})
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ, Op.NE, Op.ISNAN})
+COSTS = np.array([record.cost for record in OPERATIONS.values()])  # by an operation's number
 
 
-def look_up(pool: Array, index: Array, start: Array, length: Array) -> Array:
+def look_up(pool: Floats, index: Floats, start: Indices, length: Indices) -> Floats:
     """Read table rows. A bad index is clipped: the tracer adds a separate guard against it."""
     return pool[(np.fmin(np.fmax(index, 0), length - 1) + start).astype(np.intp)]

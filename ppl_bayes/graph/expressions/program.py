@@ -1,26 +1,19 @@
 """The part of a tape that some outputs need, scheduled so that NumPy runs it on many states."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, Indices, LogValues, NodeIds
 from ppl_bayes.graph.expressions import ranges
-from ppl_bayes.graph.expressions.operations import FUNCTIONS, Op, look_up
+from ppl_bayes.graph.expressions.operations import OPERATIONS, Op, look_up
 from ppl_bayes.graph.expressions.tape import Opaque, Tape
 
-_CACHED_VALUES = 2**19
-_OPAQUE_COST = 3000  # of one call, in nodes
-_TERNARY = (Op.TABLE, Op.SWITCH, Op.BETAINC, Op.OPAQUE)
-
-
-def arity(op: int) -> int:
-    if op in _TERNARY:
-        return 3
-    return 2 if op < Op.NEG or op in (Op.ARCTAN2, Op.GAMMAINC, Op.GAMMAINCC) else 1
+_CACHED_VALUES = 2**19  # doubles that one pass should keep within the processor's cache
+_MAX_VALUES = 2**25  # doubles that one pass may hold at all
 
 
 @dataclass(frozen=True)
@@ -29,8 +22,8 @@ class Step:
 
     op: int
     out: slice
-    args: tuple[Array, ...]
-    constants: tuple[Array | None, ...]  # a column, where the argument is constant
+    args: tuple[Indices, ...]
+    constants: tuple[Floats | None, ...]  # a column, where the argument is constant
     opaque: Opaque | None = None
 
 
@@ -40,10 +33,13 @@ class Program:
     Positions run over inputs first, then computed nodes by level, then constants.
     """
 
-    def __init__(self, tape: Tape, outputs: ArrayLike, slots: Sequence[int] | Array | None = None):
+    def __init__(
+        self, tape: Tape, outputs: ArrayLike, slots: Sequence[int] | Indices | None = None
+    ):
         wanted = np.ravel(outputs).astype(np.int32)
         cone = _cone(tape, wanted)
         fixed = tape.is_const(cone)
+        # Nodes of one level and kind form a step: same operation, same places held by constants.
         kind = tape.op[cone].astype(np.int64)
         for column in (tape.a, tape.b, tape.c):
             kind = 2 * kind + tape.is_const(column[cone])
@@ -52,7 +48,7 @@ class Program:
         position = np.empty(len(cone), np.intp)
         position[order] = np.arange(len(cone))
 
-        def locate(nodes: Array) -> Array:
+        def locate(nodes: NodeIds) -> Indices:
             return position[np.searchsorted(cone, nodes)]
 
         self.nodes = nodes = cone[order]
@@ -73,30 +69,30 @@ class Program:
             op = int(tape.op[nodes[start]])
             if op == Op.INPUT:
                 continue
-            args = tuple(column[start:stop] for column in columns[: arity(op)])
+            args = tuple(column[start:stop] for column in columns[: OPERATIONS[op].arity])
             constants = tuple(
                 self.value[arg, None] if arg[0] >= self.n_variable else None for arg in args
             )
             opaque = None
             if op == Op.OPAQUE:
                 record = tape.opaques[int(self.value[args[1][0]])]
-                opaque = Opaque(record.function, locate(record.arguments))
+                opaque = replace(record, arguments=locate(record.arguments))
             self.steps.append(Step(op, slice(start, stop), args, constants, opaque))
 
     @cached_property
     def cost(self) -> int:
         """Roughly the number of scalar operations for one state."""
-        return 1 + self.n_variable + _OPAQUE_COST * sum(bool(step.opaque) for step in self.steps)
+        return 1 + self.n_variable + sum(step.opaque.cost for step in self.steps if step.opaque)
 
-    def __call__(self, states: Array) -> Array:
+    def __call__(self, states: Floats) -> Floats:
         """From ``(slots, lanes)`` to ``(outputs, lanes)``."""
         return self._in_chunks(states, summed=False)
 
-    def total(self, states: Array) -> Array:
+    def total(self, states: Floats) -> LogValues:
         """Add the outputs as log densities: minus infinity outweighs an undefined value."""
         return self._in_chunks(states, summed=True)[0]
 
-    def bounds(self, low: Array, high: Array) -> ranges.Range:
+    def bounds(self, low: Floats, high: Floats) -> ranges.Range:
         """Bound the outputs over boxes of inputs, both ``(slots, lanes)``."""
         lanes = low.shape[1]
         result = np.empty((2, len(self.outputs), lanes))
@@ -107,10 +103,10 @@ class Program:
                 result[:, :, part] = self._bounds(low[:, part], high[:, part])[:, self.outputs]
         return result[0], result[1]
 
-    def _in_chunks(self, states: Array, *, summed: bool) -> Array:
+    def _in_chunks(self, states: Floats, *, summed: bool) -> Floats:
         lanes = states.shape[1]
         result = np.empty((1 if summed else len(self.outputs), lanes))
-        least = min(max(64, 8 * len(self.steps)), 2**25 // (self.n_variable + 1) + 1)
+        least = min(max(64, 8 * len(self.steps)), _MAX_VALUES // (self.n_variable + 1) + 1)
         width = max(least, _CACHED_VALUES // (self.n_variable + 1))
         with np.errstate(all="ignore"):
             for start in range(0, lanes, width):
@@ -118,7 +114,7 @@ class Program:
                 result[:, start : start + width] = add_logs(outputs) if summed else outputs
         return result
 
-    def rows(self, values: Array, positions: Array) -> Array:
+    def rows(self, values: Floats, positions: Indices) -> Floats:
         """Some positions of the result of ``run``, constants included."""
         variable = positions < self.n_variable
         if variable.all():
@@ -127,7 +123,7 @@ class Program:
         rows[variable] = values[positions[variable]]
         return rows
 
-    def run(self, states: Array) -> Array:
+    def run(self, states: Floats) -> Floats:
         """The value of every node that is not a constant."""
         values = np.empty((self.n_variable, states.shape[1]))
         values[self.inputs] = states[self.input_rows]
@@ -139,13 +135,13 @@ class Program:
             args = [values[a] if c is None else c for a, c in zip(step.args, step.constants)]
             if step.op == Op.TABLE:
                 values[step.out] = look_up(self.pool, *args)
-            elif isinstance(function := FUNCTIONS[step.op], np.ufunc):
+            elif isinstance(function := OPERATIONS[step.op].numpy, np.ufunc):
                 function(*args, out=values[step.out])
             else:
                 values[step.out] = function(*args)
         return values
 
-    def _bounds(self, low: Array, high: Array) -> Array:
+    def _bounds(self, low: Floats, high: Floats) -> Floats:
         ends = np.empty((2, len(self.nodes), low.shape[1]))
         ends[:, self.n_variable :] = self.value[self.n_variable :, None]
         ends[:, self.inputs] = low[self.input_rows], high[self.input_rows]
@@ -159,11 +155,11 @@ class Program:
             elif step.opaque:
                 ends[:, step.out] = np.nan
             else:
-                ends[0, step.out], ends[1, step.out] = ranges.bounds(step.op, *args)
+                ends[0, step.out], ends[1, step.out] = OPERATIONS[step.op].bounds(*args)
         return ends
 
 
-def add_logs(terms: Array) -> Array:
+def add_logs(terms: LogValues) -> LogValues:
     """Sum along the first axis, where an impossible term makes the whole impossible."""
     with np.errstate(invalid="ignore"):
         total = terms.sum(axis=0)
@@ -172,7 +168,9 @@ def add_logs(terms: Array) -> Array:
     return total
 
 
-def substitute(tape: Tape, outputs: Array, slots: Sequence[int] | Array, nodes: Array) -> Array:
+def substitute(
+    tape: Tape, outputs: NodeIds, slots: Sequence[int] | Indices, nodes: NodeIds
+) -> NodeIds:
     """Rebuild ``outputs`` with the inputs in ``slots`` replaced by ``nodes``."""
     program = Program(tape, outputs)
     rebuilt = program.nodes.copy()
@@ -185,14 +183,17 @@ def substitute(tape: Tape, outputs: Array, slots: Sequence[int] | Array, nodes: 
         if step.opaque:
             elements = program.value[step.args[2]].astype(int)
             arguments = rebuilt[step.opaque.arguments]
-            new = tape.opaque(step.opaque.function, arguments, elements.max() + 1)[elements]
+            new = tape.opaque(replace(step.opaque, arguments=arguments), elements.max() + 1)[
+                elements
+            ]
         else:
             new = tape.apply(step.op, *(rebuilt[arg] for arg in step.args))
         rebuilt[step.out] = new
     return rebuilt[program.outputs].reshape(outputs.shape)
 
 
-def _cone(tape: Tape, outputs: Array) -> Array:
+def _cone(tape: Tape, outputs: NodeIds) -> NodeIds:
+    """The outputs and every node that they depend on, in order."""
     seen = np.zeros(tape.size, bool)
     frontier = np.unique(np.append(outputs, tape.zero))
     found = []

@@ -3,8 +3,7 @@
 import numpy as np
 
 from ppl_bayes.arrays import Array
-from ppl_bayes.graph.expressions import ranges
-from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
 from ppl_bayes.graph.expressions.program import Program, Step
 
 _MAY_HIDE = (
@@ -54,9 +53,9 @@ def _widen(program: Program, step: Step, seen: Array, ends: Array) -> None:
         ((ends[0, arg] < seen[0, arg]) | (ends[1, arg] > seen[1, arg])).any() for arg in step.args
     ):
         return
-    wide = np.array(ranges.bounds(step.op, *((ends[0, a], ends[1, a]) for a in step.args)))
+    wide = np.array(OPERATIONS[step.op].bounds(*((ends[0, a], ends[1, a]) for a in step.args)))
     if not hides:
-        usual = np.array(ranges.bounds(step.op, *((seen[0, a], seen[1, a]) for a in step.args)))
+        usual = np.array(OPERATIONS[step.op].bounds(*((seen[0, a], seen[1, a]) for a in step.args)))
         shifted = np.where(np.isfinite(usual), seen[:, step.out] + (wide - usual), wide)
         wide = np.where(wide == usual, seen[:, step.out], shifted)
     ends[0, step.out] = np.fmin(wide[0], seen[0, step.out])

@@ -5,21 +5,43 @@ stabilises them itself.
 """
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, Indices, Mask, NodeIds
 from ppl_bayes.graph.expressions.operations import Op
 
-if TYPE_CHECKING:
-    from ppl_bayes.graph.expressions.tape import Tape
+
+class Tape(Protocol):
+    """What the rules need of the tape, which calls them."""
+
+    op: Indices
+    a: NodeIds
+    b: NodeIds
+    c: NodeIds
+    value: Floats
+    low: Floats
+    high: Floats
+    finite: Mask
+    exponential: Mask
+    log: NodeIds
+
+    def apply(self, op: int, *args: ArrayLike) -> NodeIds: ...
+
+    def const(self, values: ArrayLike) -> NodeIds: ...
+
+    def is_const(self, nodes: NodeIds, equal_to: float | None = None) -> Mask: ...
+
+    def remember_logs(self, nodes: NodeIds, logs: NodeIds) -> None: ...
+
 
 # Which of the pending nodes a rule fits, and how to build their replacements from that mask.
-type Rule = tuple[Array, Callable[[Array], Array]]
+type Rule = tuple[Mask, Callable[[Mask], NodeIds]]
 
 
-def simplify(tape: "Tape", op: int, args: list[Array], result: Array) -> None:
+def simplify(tape: Tape, op: int, args: list[NodeIds], result: NodeIds) -> None:
     """Fill each negative place of ``result`` that some rule can fill."""
     for rules in (_identities, _stable_forms, _through_choices):
         for fits, build in rules(tape, op, *args):
@@ -27,7 +49,8 @@ def simplify(tape: "Tape", op: int, args: list[Array], result: Array) -> None:
                 result[chosen] = build(chosen)
 
 
-def is_exponential(tape: "Tape", op: int, args: list[Array]) -> Array | bool:
+def is_exponential(tape: Tape, op: int, args: list[NodeIds]) -> Mask | bool:
+    """Whether new nodes are sums and products of exponentials and other positive values."""
     if op in (Op.EXP, Op.SIGMOID):
         return True
     if op not in (Op.ADD, Op.MUL, Op.DIV, Op.SQR, Op.SQRT, Op.SWITCH):
@@ -36,7 +59,12 @@ def is_exponential(tape: "Tape", op: int, args: list[Array]) -> Array | bool:
     return tape.exponential[parts].any(axis=0) & (tape.low[parts] >= 0).all(axis=0)
 
 
-def _identities(tape: "Tape", op: int, a: Array, *others: Array) -> Iterator[Rule]:
+def _is_number(tape: Tape, nodes: NodeIds) -> Mask:
+    """Whether the nodes are surely not NaN."""
+    return tape.finite[nodes] | (tape.is_const(nodes) & ~np.isnan(tape.value[nodes]))
+
+
+def _identities(tape: Tape, op: int, a: NodeIds, *others: NodeIds) -> Iterator[Rule]:
     b = others[0] if others else a
     match op:
         case Op.ADD | Op.MUL:
@@ -56,8 +84,9 @@ def _identities(tape: "Tape", op: int, a: Array, *others: Array) -> Iterator[Rul
             yield tape.is_const(b, 2), lambda m: tape.apply(Op.SQR, a[m])
         case Op.MAX | Op.MIN:
             larger, smaller = (a, b) if op == Op.MAX else (b, a)
-            yield (a == b) | (tape.low[a] >= tape.high[b]), lambda m: larger[m]
-            yield tape.low[b] >= tape.high[a], lambda m: smaller[m]
+            numbers = _is_number(tape, a) & _is_number(tape, b)
+            yield (a == b) | (numbers & (tape.low[a] >= tape.high[b])), lambda m: larger[m]
+            yield numbers & (tape.low[b] >= tape.high[a]), lambda m: smaller[m]
         case Op.LOGADDEXP:
             yield tape.is_const(a, -np.inf), lambda m: b[m]
             yield tape.is_const(b, -np.inf), lambda m: a[m]
@@ -72,8 +101,8 @@ def _identities(tape: "Tape", op: int, a: Array, *others: Array) -> Iterator[Rul
             yield tape.is_const(b, 1), lambda m: a[m]
 
 
-def _stable_forms(tape: "Tape", op: int, a: Array, *others: Array) -> Iterator[Rule]:
-    def complement(sigmoid: Array) -> Array:
+def _stable_forms(tape: Tape, op: int, a: NodeIds, *others: NodeIds) -> Iterator[Rule]:
+    def complement(sigmoid: NodeIds) -> NodeIds:
         return tape.apply(Op.SIGMOID, tape.apply(Op.NEG, tape.a[sigmoid]))
 
     b = others[0] if others else a
@@ -99,8 +128,10 @@ def _stable_forms(tape: "Tape", op: int, a: Array, *others: Array) -> Iterator[R
             yield odds & (a == power), lambda m: tape.apply(Op.SIGMOID, tape.a[power[m]])
 
 
-def _log_inside(tape: "Tape", nodes: Array) -> Array:
-    def log(args: Array) -> Array:
+def _log_inside(tape: Tape, nodes: NodeIds) -> NodeIds:
+    """The logarithms of such nodes, with no exponential formed on the way."""
+
+    def log(args: NodeIds) -> NodeIds:
         return tape.apply(Op.LOG, args)
 
     for op in np.unique(tape.op[nodes]):
@@ -117,11 +148,11 @@ def _log_inside(tape: "Tape", nodes: Array) -> Array:
         else:
             in_logs = {Op.ADD: Op.LOGADDEXP, Op.MUL: Op.ADD, Op.DIV: Op.SUB}[op]
             result = tape.apply(in_logs, log(a), log(b))
-        tape.log[group] = result
+        tape.remember_logs(group, result)
     return tape.log[nodes]
 
 
-def _through_choices(tape: "Tape", op: int, *args: Array) -> Iterator[Rule]:
+def _through_choices(tape: Tape, op: int, *args: NodeIds) -> Iterator[Rule]:
     """``f(switch(c, 0.9, 0.1))`` is a choice between two constants too, and costs no ``f``."""
     if op in (Op.SWITCH, Op.CHECK, Op.TABLE):
         return
@@ -132,7 +163,7 @@ def _through_choices(tape: "Tape", op: int, *args: Array) -> Iterator[Rule]:
         for fixed in (tape.b[arg], tape.c[arg], *args[:place], *args[place + 1 :]):
             fits &= tape.is_const(fixed)
 
-        def build(m: Array, place: int = place, arg: Array = arg) -> Array:
+        def build(m: Mask, place: int = place, arg: NodeIds = arg) -> NodeIds:
             branches = [
                 tape.apply(op, *(branch if i == place else x[m] for i, x in enumerate(args)))
                 for branch in (tape.b[arg[m]], tape.c[arg[m]])

@@ -10,7 +10,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import BaseSubtensor
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, NodeIds
 from ppl_bayes.graph.pymc.reader import Reader
 
 _FAMILIES = {
@@ -19,10 +19,9 @@ _FAMILIES = {
         "Bernoulli", "Beta", "BetaBinomial", "Binomial", "Categorical", "DiracDelta", "Dirichlet",
         "DirichletMultinomial", "DiscreteUniform", "Exponential", "Flat", "Gamma", "Geometric",
         "HalfFlat", "HalfNormal", "InverseGamma", "LogNormal", "Multinomial", "MvNormal",
-        "NegativeBinomial", "Normal", "Poisson", "Uniform",
+        "NegativeBinomial", "Normal", "Pareto", "Poisson", "Uniform",
     )
 }  # fmt: skip
-_WITH_ATOMS = ("Censored", "DiracDelta", "Hurdle")
 
 
 def family(rv: Variable) -> str | None:
@@ -30,15 +29,14 @@ def family(rv: Variable) -> str | None:
     return _FAMILIES.get(type(rv.owner.op)) if rv.owner else None
 
 
-def parameters(reader: Reader, rv: Variable) -> list[Array]:
+def parameters(reader: Reader, rv: Variable) -> list[NodeIds]:
     """In PyTensor's order and form: a Gamma has (shape, scale), an Exponential its scale."""
     return [reader.nodes(param) for param in rv.owner.op.dist_params(rv.owner)]
 
 
 def mixture_components(rv: Variable) -> list[Variable]:
-    """Those of a mixture that lists them, as zero-inflated and hurdle distributions do."""
-    parts = rv.owner.inputs[2:] if isinstance(rv.owner.op, _BaseMixtureRV) else []
-    return parts if len(parts) > 1 else []
+    """Those of a mixture, zero-inflated or hurdle distribution. A single one stacks them all."""
+    return rv.owner.inputs[2:] if isinstance(rv.owner.op, _BaseMixtureRV) else []
 
 
 def truncated_from_below(rv: Variable) -> tuple[Variable, Variable] | None:
@@ -60,13 +58,8 @@ def is_custom(rv: Variable) -> bool:
     return any("Custom" in base.__name__ for base in type(rv.owner.op).__mro__)
 
 
-def has_atoms(rv: Variable, free: list[Variable]) -> bool:
-    """Whether a real-valued variable gives single points a probability of their own."""
-    parts = [rv, *(x for x in rv.owner.inputs if x.owner and x not in free)]
-    return any(word in type(x.owner.op).__name__ for x in parts for word in _WITH_ATOMS)
-
-
 def has_random_shape(reader: Reader, rv: Variable) -> bool:
+    """Whether its size depends on a free variable."""
     if None not in rv.type.shape or not isinstance(rv.owner.op, RandomVariable):
         return False
     size = rv.owner.op.size_param(rv.owner)
@@ -92,7 +85,7 @@ def table_look_up(reader: Reader, rv: Variable) -> Variable | None:
         return pt.constant(np.log(table))[(*indices, rv)]
 
 
-def support(reader: Reader, rv: Variable) -> tuple[Array | float, Array | float]:
+def support(reader: Reader, rv: Variable) -> tuple[Floats | float, Floats | float]:
     """Bounds that hold a discrete variable's values, whatever its parents' values are."""
     name, tape = family(rv), reader.tape
     if name in ("Poisson", "NegativeBinomial", "Geometric", "Bernoulli"):

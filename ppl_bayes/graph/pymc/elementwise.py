@@ -5,88 +5,77 @@ from functools import reduce
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.arrays import NodeIds
+from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
 from ppl_bayes.graph.expressions.tape import NotScalarError, Tape
 
-_SAME = {
-    "Add": Op.ADD, "Sub": Op.SUB, "Mul": Op.MUL, "TrueDiv": Op.DIV, "IntDiv": Op.FLOORDIV,
-    "Mod": Op.MOD, "Pow": Op.POW, "Maximum": Op.MAX, "Minimum": Op.MIN, "LT": Op.LT, "LE": Op.LE,
-    "EQ": Op.EQ, "NEQ": Op.NE, "Switch": Op.SWITCH, "Neg": Op.NEG, "Abs": Op.ABS, "Sign": Op.SIGN,
-    "Floor": Op.FLOOR, "RoundHalfToEven": Op.ROUND, "Sqr": Op.SQR, "Sqrt": Op.SQRT, "Exp": Op.EXP,
-    "Expm1": Op.EXPM1, "Log": Op.LOG, "Log1p": Op.LOG1P, "Sigmoid": Op.SIGMOID,
-    "Softplus": Op.SOFTPLUS, "Log1mexp": Op.LOG1MEXP, "GammaLn": Op.GAMMALN, "Erf": Op.ERF,
-    "Erfc": Op.ERFC, "Erfcx": Op.ERFCX, "Tanh": Op.TANH, "Sin": Op.SIN, "Cos": Op.COS,
-    "ArcTan": Op.ARCTAN, "ArcTan2": Op.ARCTAN2, "IsNan": Op.ISNAN, "Psi": Op.PSI, "I0e": Op.I0E,
-    "GammaInc": Op.GAMMAINC, "GammaIncC": Op.GAMMAINCC, "BetaInc": Op.BETAINC,
-}  # fmt: skip
-_LOGICAL = {"AND": (Op.MIN, Op.BITAND), "OR": (Op.MAX, Op.BITOR), "XOR": (Op.NE, Op.BITXOR)}
+_ON_BOOLEANS = {Op.BITAND: Op.MIN, Op.BITOR: Op.MAX, Op.BITXOR: Op.NE}
+_VARIADIC = (Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.NE, *_ON_BOOLEANS)
 
 
-def same_op(name: str) -> Op | None:
-    return _SAME.get(name)
-
-
-def reduction_op(tape: Tape, name: str, *nodes: Array) -> Op:
-    """The tape's operation for a two-argument scalar operation on these nodes."""
-    if name in _LOGICAL:
-        return _LOGICAL[name][not all(tape.is_boolean(each).all() for each in nodes)]
-    if name not in _SAME:
+def tape_op(tape: Tape, name: str, dtype: str, *args: NodeIds) -> Op:
+    """The operation that stands for PyTensor's ``name`` on these nodes, with a result of ``dtype``."""
+    op = next((Op(op) for op, record in OPERATIONS.items() if record.pytensor == name), None)
+    if op is None:
         raise NotScalarError
-    return _SAME[name]
+    if op in _ON_BOOLEANS and all(tape.is_boolean(each).all() for each in args):
+        return _ON_BOOLEANS[op]
+    return Op.MAX if op == Op.ADD and dtype == "bool" else op
 
 
-def elementwise(tape: Tape, name: str, args: list[Array], dtype: str, from_dtype: str) -> Array:
+def elementwise(tape: Tape, name: str, args: list[NodeIds], dtype: str, from_dtype: str) -> NodeIds:
     """Apply the PyTensor scalar operation called ``name``, whose result has type ``dtype``."""
     apply, const, x = tape.apply, tape.const, args[0]
+    is_whole = np.dtype(dtype).kind in "biu"
 
-    def ceil(nodes: Array) -> Array:
-        return apply(Op.NEG, apply(Op.FLOOR, apply(Op.NEG, nodes)))
-
-    def towards_zero(nodes: Array) -> Array:
-        return apply(Op.MUL, apply(Op.SIGN, nodes), apply(Op.FLOOR, apply(Op.ABS, nodes)))
-
-    def cast() -> Array:
+    def cast() -> NodeIds:
         if dtype == "bool":
             return apply(Op.NE, x, tape.zero)
-        if dtype.startswith("float"):
+        if not (is_whole and from_dtype.startswith("float")):
             return x
-        whole = towards_zero(x) if from_dtype.startswith("float") else x
-        limits = np.iinfo(dtype)
-        if (
-            limits.bits < 32
-            and not ((tape.low[whole] >= limits.min) & (tape.high[whole] <= limits.max)).all()
-        ):
-            raise NotScalarError  # it may wrap around
-        return whole
+        if not tape.finite[x].all() and np.isfinite(tape.high[x] - tape.low[x]).all():
+            raise NotScalarError  # what NaN becomes depends on the machine
+        return apply(Op.TRUNC, x)
 
-    def hyperbolic(op: Op) -> Array:
-        both = apply(op, apply(Op.EXP, x), apply(Op.EXP, apply(Op.NEG, x)))
-        return apply(Op.DIV, both, const(2))
+    def clip() -> NodeIds:
+        low, high = args[1:]
+        if (tape.high[low] <= tape.low[high]).all():  # the same, but with a tighter range
+            return apply(Op.MAX, apply(Op.MIN, x, high), low)
+        capped = apply(Op.SWITCH, apply(Op.LT, high, x), high, x)
+        return apply(Op.SWITCH, apply(Op.LT, x, low), low, capped)
 
-    composed: dict[str, Callable[[], Array]] = {
+    def invert() -> NodeIds:
+        all_ones = 1 if dtype == "bool" else -1 if dtype.startswith("int") else np.iinfo(dtype).max
+        return apply(Op.SUB, const(all_ones), x)
+
+    composed: dict[str, Callable[[], NodeIds]] = {
         "GT": lambda: apply(Op.LT, args[1], x),
         "GE": lambda: apply(Op.LE, args[1], x),
         "Identity": lambda: x,
         "Second": lambda: np.broadcast_arrays(*args)[1],
         "Cast": cast,
-        "Invert": lambda: apply(Op.SUB, const(1 if dtype == "bool" else -1), x),
-        "Clip": lambda: apply(Op.MAX, apply(Op.MIN, x, args[2]), args[1]),
+        "Invert": invert,
+        "Clip": clip,
         "Reciprocal": lambda: apply(Op.DIV, tape.one, x),
         "IsInf": lambda: apply(Op.EQ, apply(Op.ABS, x), const(np.inf)),
-        "Ceil": lambda: ceil(x),
-        "Trunc": lambda: towards_zero(x),
-        "Log2": lambda: apply(Op.DIV, apply(Op.LOG, x), const(np.log(2))),
-        "Log10": lambda: apply(Op.DIV, apply(Op.LOG, x), const(np.log(10))),
         "Exp2": lambda: apply(Op.POW, const(2), x),
-        "Tan": lambda: apply(Op.DIV, apply(Op.SIN, x), apply(Op.COS, x)),
-        "Cosh": lambda: hyperbolic(Op.ADD),
     }
     if name in composed:
         return composed[name]()
-    op = reduction_op(tape, name, *args)
-    if dtype == "bool" and op == Op.ADD:
-        op = Op.MAX
-    if name in ("Add", "Mul", "Maximum", "Minimum", *_LOGICAL):
+    op = tape_op(tape, name, dtype, *args)
+    if op in _VARIADIC:
         return reduce(lambda a, b: apply(op, a, b), args)
+    if is_whole and op == Op.POW and not (tape.low[args[1]] >= 0).all():
+        raise NotScalarError  # PyTensor's backends disagree on it
+    if is_whole and op in (Op.FLOORDIV, Op.MOD):
+        return _integer_division(tape, op, *args)
     return apply(op, *args)
+
+
+def _integer_division(tape: Tape, op: Op, a: NodeIds, b: NodeIds) -> NodeIds:
+    """Dividing an integer by zero gives zero."""
+    result = tape.apply(Op.SWITCH, b, tape.apply(op, a, b), tape.zero)
+    if op == Op.FLOORDIV and np.isinf(tape.high[result] - tape.low[result]).any():
+        size = tape.apply(Op.ABS, a)  # changes no value, but tells the range
+        return tape.apply(Op.MAX, tape.apply(Op.MIN, result, size), tape.apply(Op.NEG, size))
+    return result

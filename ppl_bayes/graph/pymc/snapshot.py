@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.distributions.distribution import support_point
-from pymc.logprob.abstract import _logprob
+from pymc.logprob.abstract import MeasurableOp, _logprob
 from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomGeneratorType
 
 from ppl_bayes.arrays import Array
 from ppl_bayes.graph.pymc.interpreter import evaluate
 from ppl_bayes.graph.pymc.lowering import lowered
+from ppl_bayes.graph.pymc.measures import Measure, has_whole_type, measure_of
 from ppl_bayes.runtime import listing
 
 # PyMC builds the joint density in quadratic time, which shows from about this many variables.
@@ -26,13 +28,10 @@ _MANY_VARIABLES = 30
 
 
 def resolve_model(model: pm.Model | None) -> pm.Model:
+    """The given model, or else the one in context."""
     if model is not None and not isinstance(model, pm.Model):
         raise TypeError(f"`model` must be a pm.Model, not {type(model).__name__}.")
     return pm.modelcontext(model)
-
-
-def is_discrete(variable: Variable) -> bool:
-    return np.dtype(variable.dtype).kind in "biu"
 
 
 class Snapshot:
@@ -48,25 +47,30 @@ class Snapshot:
         self.dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
         self.coords = {dim: values for dim, values in model.coords.items() if values is not None}
         self.transforms = {rv: model.rvs_to_transforms[rv] for rv in self.free}
+        self.check_bounds = model.check_bounds
         self._undrawable: set[Variable] = set()
         if not self.free:
             raise ValueError("The model has no free variable, so there is nothing to infer.")
         self.values = {rv: rv.type(name=rv.name) for rv in self.free}
         self.values |= {rv: model.rvs_to_values[rv] for rv in self.observed}
-        self.log_densities = dict(zip(self.values, self._log_densities()))
-        self.log_densities |= {potential: potential for potential in self.potentials}
-        graphs = [*self.named.values(), *self.log_densities.values()]
+        densities = [*self._log_densities(), *self.potentials]
+        densities = densities if self.check_bounds else _without_checks(densities)
+        self.log_densities = dict(zip([*self.values, *self.potentials], densities))
+        sources = [x for x in ancestors([*self.named.values(), *densities]) if x.owner is None]
         self.data = {
             variable: variable.get_value()
-            for variable in ancestors(graphs)
+            for variable in sources
             if isinstance(variable, SharedVariable)
             and not isinstance(variable.type, RandomGeneratorType)
         }
+        arrays = [self.data.get(x, getattr(x, "data", None)) for x in sources]
+        self.longest = max([0, *(n for array in arrays for n in getattr(array, "shape", ()))])
 
     def _log_densities(self) -> list[Variable]:
         """PyMC's density of each random variable, on the natural scale."""
         rvs = list(self.values)
-        if len(rvs) < _MANY_VARIABLES or not all(type(rv.owner.op) in _PLAIN for rv in rvs):
+        is_plain = self.check_bounds and all(type(rv.owner.op) in _PLAIN for rv in rvs)
+        if len(rvs) < _MANY_VARIABLES or not is_plain:
             return transformed_conditional_logp(
                 rvs, rvs_to_values=self.values, rvs_to_transforms={}
             )
@@ -81,6 +85,15 @@ class Snapshot:
                 templates[key] = OpFromGraph(inputs, [_logprob(op, (value,), None, None, *params)])
             densities.append(templates[key](*args))
         return densities
+
+    def measure(self, rv: Variable) -> Measure:
+        """Whether a free or observed variable takes whole numbers or has a density."""
+        return measure_of(rv, self.values)
+
+    def is_discrete(self, variable: Variable) -> bool:
+        if variable in self.values:
+            return self.measure(variable) == Measure.COUNTING
+        return has_whole_type(variable)
 
     def variable(self, name: str) -> Variable:
         """A free variable or Deterministic by name."""
@@ -97,7 +110,7 @@ class Snapshot:
 
     @cached_property
     def discrete_names(self) -> list[str]:
-        return [name for name, variable in self.quantities.items() if is_discrete(variable)]
+        return [name for name, variable in self.quantities.items() if self.is_discrete(variable)]
 
     def constants(self, new_data: Mapping[str, Any] | None = None) -> dict[Variable, Any]:
         """The values of all data and observed variables, with ``new_data`` in place of the old."""
@@ -127,6 +140,7 @@ class Snapshot:
         return rv.type.shape if None not in rv.type.shape else self.typical_point[rv].shape
 
     def prior_draw(self, rng: np.random.Generator) -> dict[Variable, Array]:
+        """A draw from the prior, with a value near the support point for what cannot be drawn."""
         known = self.constants()
         for rv in self.free:
             try:
@@ -138,7 +152,7 @@ class Snapshot:
                 pass  # its parents' draws make the parameters invalid, or no double holds the draw
             if rv not in known:
                 value = self.typical_point[rv]
-                spread = 0 if is_discrete(rv) else rng.exponential(size=value.shape)
+                spread = 0 if self.is_discrete(rv) else rng.exponential(size=value.shape)
                 known[rv] = np.asarray(value + spread, rv.dtype)
         return {rv: known[rv] for rv in self.free}
 
@@ -153,7 +167,24 @@ _PLAIN = {
 }  # fmt: skip
 
 
+def _without_checks(graphs: list[Variable]) -> list[Variable]:
+    """The densities as PyMC compiles them under ``check_bounds=False``."""
+    copies: dict[Variable, Variable] = {}
+    for node in toposort(graphs, blockers=[x for x in ancestors(graphs) if _is_random(x)]):
+        inputs = [copies.get(x, x) for x in node.inputs]
+        if isinstance(node.op, CheckParameterValue):
+            copies[node.outputs[0]] = inputs[0]
+        elif inputs != node.inputs:
+            copies.update(zip(node.outputs, node.clone_with_new_inputs(inputs).outputs))
+    return [copies.get(graph, graph) for graph in graphs]
+
+
+def _is_random(variable: Variable) -> bool:
+    return variable.owner is not None and isinstance(variable.owner.op, MeasurableOp)
+
+
 def _as_data(container: SharedVariable, value: Any) -> Array:
+    """A user's new value for a ``pm.Data``, checked and in the container's type."""
     try:
         given = np.asarray(value, float)
     except (TypeError, ValueError):
@@ -165,6 +196,6 @@ def _as_data(container: SharedVariable, value: Any) -> Array:
         )
     if np.isnan(given).any():
         raise ValueError(f"The new `{container.name}` has missing values.")
-    if is_discrete(container) and (given != np.round(given)).any():
+    if has_whole_type(container) and (given != np.round(given)).any():
         raise ValueError(f"`{container.name}` holds whole numbers, but the new value does not.")
     return given.astype(container.dtype)

@@ -13,15 +13,16 @@ from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.random.type import RandomGeneratorType
 from pytensor.tensor.subtensor import unflatten_index_variables
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, NodeIds
 from ppl_bayes.graph.expressions import linear_algebra
 from ppl_bayes.graph.expressions.indexing import Nodes, as_nodes, gather, scatter
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.tape import NotScalarError, Tape
-from ppl_bayes.graph.pymc.elementwise import elementwise, reduction_op
+from ppl_bayes.graph.pymc.elementwise import elementwise, tape_op
 from ppl_bayes.graph.pymc.interpreter import pending_nodes, perform
+from ppl_bayes.graph.pymc.number_types import NumberTypes, require_real
 
-_UNCHANGED = {
+UNCHANGED = {
     "ScalarFromTensor", "TensorFromScalar", "SpecifyShape", "ViewOp", "DeepCopyOp", "ValuedRV",
     "DisconnectedGrad", "ZeroGrad", "SpecifyAssumptions",
 }  # fmt: skip
@@ -30,7 +31,13 @@ _REARRANGING = {
     "DimShuffle": 1, "Reshape": 1, "Alloc": 1, "ExtractDiag": 1, "Repeat": 1, "Split": 1,
     "Join": None, "MakeVector": None,
 }  # fmt: skip
+MAX_ROWS = 500_000  # at some 40 nodes each, they take a GB and ten seconds
+_ADDING = ("Dot", "CumOp", "IncSubtensor", "AdvancedIncSubtensor")
 _NORMALISING = ("Softmax", "LogSoftmax", "LogSumExp")
+
+
+class TooManyRowsError(NotScalarError):
+    """An array has more than ``MAX_ROWS`` distinct elements that depend on free variables."""
 
 
 class Tracer:
@@ -40,9 +47,11 @@ class Tracer:
         self.tape = tape
         self.known = known
         # Conditions under which PyTensor would raise, such as an index beyond its array.
-        self.guards: list[Array] = []
+        self.guards: list[NodeIds] = []
+        self._types = NumberTypes(tape)
 
     def trace(self, variable: Variable) -> Any:
+        """Raises ``NotScalarError`` if the tape cannot reproduce the variable faithfully."""
         return self._run([variable], self.known)[0]
 
     def _run(self, outputs: Sequence[Variable], known: dict[Variable, Any]) -> list[Any]:
@@ -71,30 +80,55 @@ class Tracer:
             return self._run(op.inner_outputs, dict(zip(op.inner_inputs, values)))
         if type(op).__name__ in ("Shape", "Shape_i"):
             return perform(node, [values[0].ids])
-        results = self._symbolic(node, values)
-        results = results if isinstance(results, list) else [results]
-        return [self._settle(np.asarray(ids), out.dtype) for ids, out in zip(results, node.outputs)]
+        require_real(node)
+        if (
+            type(op).__name__ in _ADDING
+            and node.outputs[0].dtype == "bool"
+            and not getattr(op, "set_instead_of_inc", False)
+        ):
+            raise NotScalarError
+        self._require_room(node, values)
+        found = self._symbolic(node, values)
+        results = [np.asarray(ids) for ids in (found if isinstance(found, list) else [found])]
+        if isinstance(op, Elemwise | CAReduce | Blockwise) or type(op).__name__ in _ADDING:
+            self._types.require_faithful(node, node.outputs[0], results[0])
+        else:
+            self._types.carry(node)
+        return [self._settle(ids, out.dtype) for ids, out in zip(results, node.outputs)]
 
-    def _settle(self, ids: Array, dtype: str) -> Any:
+    def _require_room(self, node: Apply, values: list[Any]) -> None:
+        """Give up before data with too many distinct rows are written onto the tape."""
+        op = getattr(node.op, "core_op", node.op)
+        if not (isinstance(op, Elemwise) or type(op).__name__ == "Dot"):
+            return
+        for value in values:
+            if isinstance(value, np.ndarray) and max(value.shape, default=0) > MAX_ROWS:
+                rows = np.moveaxis(value, np.argmax(value.shape), 0)
+                if count_distinct_rows([rows]) > MAX_ROWS:
+                    raise TooManyRowsError
+
+    def _settle(self, ids: NodeIds, dtype: str) -> Any:
+        """Nodes that have all folded to constants become an array of numbers again."""
         if not self.tape.is_const(ids).all():
             return Nodes(ids)
         return np.asarray(self.tape.value[ids]).astype(_widened(dtype))
 
-    def _symbolic(self, node: Apply, values: list[Any]) -> Array | list[Array]:
+    def _symbolic(self, node: Apply, values: list[Any]) -> NodeIds | list[NodeIds]:
+        """The nodes of a node's outputs, where some input depends on a free variable."""
         tape, op = self.tape, node.op
         name = type(op).__name__
 
-        def nodes(place: int) -> Array:
+        def nodes(place: int) -> NodeIds:
             return as_nodes(tape, values[place])
 
-        if name in _UNCHANGED:
+        if name in UNCHANGED:
             return nodes(0)
         if isinstance(op, Elemwise):
             args = [nodes(place) for place in range(len(values))]
             scalar = type(op.scalar_op).__name__
             return elementwise(tape, scalar, args, node.outputs[0].dtype, node.inputs[0].dtype)
         if isinstance(op, CAReduce):
-            return self._reduce(op, nodes(0))
+            return self._reduce(op, nodes(0), node.outputs[0].dtype)
         if isinstance(op, CheckAndRaise):
             valid = tape.reduce(Op.MIN, np.array([nodes(i) for i in range(1, len(values))]))
             if isinstance(op, CheckParameterValue):
@@ -122,16 +156,19 @@ class Tracer:
         if name == "CumOp":
             return self._accumulate(Op.ADD if op.mode == "add" else Op.MUL, op.axis, nodes(0))
         core = op.core_op if isinstance(op, Blockwise) else op
+        if node.outputs[0].dtype == "bool":
+            raise NotScalarError
         return self._matrix_op(core, [nodes(place) for place in range(len(values))])
 
-    def _reduce(self, op: CAReduce, nodes: Array) -> Array:
+    def _reduce(self, op: CAReduce, nodes: NodeIds, dtype: str) -> NodeIds:
         name = type(op.scalar_op).__name__
         if type(op).__name__ in ("All", "Any") and not self.tape.is_boolean(nodes).all():
             nodes = self.tape.apply(Op.NE, nodes, self.tape.zero)
-        combine = reduction_op(self.tape, name, nodes)
-        return self.tape.reduce(combine, _gathered_last(nodes, op.axis))
+        combine = tape_op(self.tape, name, dtype, nodes)
+        empty = float(name in ("Mul", "AND"))
+        return self.tape.reduce(combine, _gathered_last(nodes, op.axis), empty)
 
-    def _normalise(self, name: str, axis: Any, nodes: Array) -> Array:
+    def _normalise(self, name: str, axis: Any, nodes: NodeIds) -> NodeIds:
         total = self.tape.reduce(Op.LOGADDEXP, _gathered_last(nodes, axis))
         if name == "LogSumExp":
             return total
@@ -140,7 +177,7 @@ class Tracer:
         logs = self.tape.apply(Op.MIN, logs, self.tape.zero)  # proves that it is a probability
         return logs if name == "LogSoftmax" else self.tape.apply(Op.EXP, logs)
 
-    def _accumulate(self, combine: Op, axis: int | None, nodes: Array) -> Array:
+    def _accumulate(self, combine: Op, axis: int | None, nodes: NodeIds) -> NodeIds:
         running = nodes.flatten() if axis is None else np.moveaxis(nodes, axis, -1).copy()
         span = 1
         while span < running.shape[-1]:
@@ -150,19 +187,28 @@ class Tracer:
             span *= 2
         return running if axis is None else np.moveaxis(running, -1, axis)
 
-    def _matrix_op(self, op: Any, args: list[Array]) -> Array:
+    def _matrix_op(self, op: Any, args: list[NodeIds]) -> NodeIds:
         tape, name = self.tape, type(op).__name__
         if name == "Dot" and min(arg.ndim for arg in args) >= 2:
             return linear_algebra.product(tape, *args)
         if name == "Cholesky" and op.lower:
             return linear_algebra.cholesky(tape, args[0])
         if name == "MatrixInverse":
-            return linear_algebra.invert_precision(tape, args[0])
+            return linear_algebra.invert_symmetric(tape, args[0])
         if name == "SolveTriangular" and op.lower and not op.unit_diagonal:
             if op.b_ndim == 1:
                 return linear_algebra.solve_lower(tape, args[0], args[1][..., None])[..., 0]
             return linear_algebra.solve_lower(tape, *args)
         raise NotScalarError
+
+
+def count_distinct_rows(arrays: list[Floats]) -> int:
+    """By a random weighting of each row's numbers, which unequal rows all but never share."""
+    rng, keys = np.random.default_rng(0), np.zeros(len(arrays[0]))
+    for array in arrays:
+        for column in array.reshape(len(array), -1).T:
+            keys += rng.random() * np.clip(column, -1e100, 1e100, dtype=float)
+    return len(np.unique(keys))
 
 
 def _widened(dtype: str) -> str:
@@ -174,14 +220,14 @@ def _require_constant(values: Sequence[Any]) -> None:
         raise NotScalarError
 
 
-def _gathered_last(nodes: Array, axis: Any) -> Array:
+def _gathered_last(nodes: NodeIds, axis: Any) -> NodeIds:
     axes = list(range(nodes.ndim)) if axis is None else np.atleast_1d(axis).tolist()
     moved = np.moveaxis(nodes, axes, range(-len(axes), 0))
     kept = moved.shape[: nodes.ndim - len(axes)]
     return moved.reshape(*kept, int(np.prod(moved.shape[len(kept) :])))
 
 
-def _rearrange(node: Apply, arrays: list[Array], rest: list[Any]) -> Array | list[Array]:
+def _rearrange(node: Apply, arrays: list[NodeIds], rest: list[Any]) -> NodeIds | list[NodeIds]:
     # Three operations would cast the node numbers to their result's type, or alias them.
     match type(node.op).__name__:
         case "Join":

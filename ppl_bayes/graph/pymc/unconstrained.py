@@ -1,7 +1,9 @@
 """Coordinates that range over the whole real line, for the continuous variables."""
 
+from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
@@ -9,13 +11,28 @@ from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import CircularTransform, IntervalTransform
 from pytensor.graph.basic import Variable
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, Indices, Mask, NodeIds, Points, States
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program, substitute
 from ppl_bayes.graph.expressions.structure import Scope, scopes
-from ppl_bayes.graph.pymc.density import Density, FreeVariable
+from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.interpreter import evaluate
+from ppl_bayes.graph.pymc.lanes import Lanes
 from ppl_bayes.graph.pymc.reader import Reader
+from ppl_bayes.graph.pymc.sites import FreeVariable
+from ppl_bayes.graph.pymc.verify import agrees, lanes_of, mismatch
+
+
+@dataclass(frozen=True)
+class _Map:
+    """A variable's transform, as PyTensor's graphs of ``value``, and its log Jacobian's nodes."""
+
+    variable: FreeVariable
+    value: Variable
+    slots: Indices  # in the shape of ``value``
+    backward: Variable
+    log_jacobian: Variable
+    jacobian_nodes: NodeIds
 
 
 class Unconstrained:
@@ -32,11 +49,12 @@ class Unconstrained:
 
     def __init__(self, density: Density) -> None:
         self.density, self.tape = density, density.tape
-        self._reader = Reader(density.snapshot, self.tape, density.reader.constants)
+        self._reader = Reader(density.snapshot, self.tape, density.constants)
         self.natural = density.inputs.copy()
-        self.coordinates: dict[str, Array] = {}
+        self.coordinates: dict[str, Indices] = {}
         self.restricted: set[str] = set()
         self._forward: dict[str, Variable] = {}
+        self._maps: list[_Map] = []
         self.n_slots = density.n_sites
         self.warped = np.zeros(density.n_sites, bool)
         self.jacobians, self.jacobian_sites = np.zeros((2, 0), int)
@@ -45,7 +63,8 @@ class Unconstrained:
                 self.natural[variable.sites] = self._add(variable)
             self._reader.bind(variable.rv, self.natural[variable.sites])
 
-    def _add(self, variable: FreeVariable) -> Array:
+    def _add(self, variable: FreeVariable) -> NodeIds:
+        """Give a variable its new inputs, and return its elements as functions of them."""
         rv, transform = variable.rv, self._transform(variable)
         shape = variable.sites.shape
         forward = rv if transform is None else transform.forward(rv, *rv.owner.inputs)
@@ -62,11 +81,16 @@ class Unconstrained:
             return free
         value = forward.type()
         self._reader.bind(value, free)
-        jacobian = self._reader.nodes(pt.as_tensor(transform.log_jac_det(value, *rv.owner.inputs)))
+        backward = transform.backward(value, *rv.owner.inputs)
+        log_jacobian = pt.as_tensor(transform.log_jac_det(value, *rv.owner.inputs))
+        jacobian = self._reader.nodes(log_jacobian)
+        self._maps.append(
+            _Map(variable, value, slots.reshape(shape), backward, log_jacobian, jacobian)
+        )
         owners = variable.sites.reshape(jacobian.size, -1)[:, :1].ravel()
         self.jacobians = np.append(self.jacobians, jacobian.ravel()[: len(owners)])
         self.jacobian_sites = np.append(self.jacobian_sites, owners)
-        natural = self._reader.nodes(transform.backward(value, *rv.owner.inputs))
+        natural = self._reader.nodes(backward)
         if type(transform).__name__ == "SimplexTransform":
             return self._simplex(free)
         if isinstance(transform, IntervalTransform):
@@ -74,6 +98,7 @@ class Unconstrained:
         return natural
 
     def _transform(self, variable: FreeVariable) -> Any:
+        """The user's transform, or else the default, which covers the whole support."""
         rv = variable.rv
         chosen = self.density.snapshot.transforms[rv]
         default = _default_transform(rv.owner.op, rv)
@@ -88,7 +113,7 @@ class Unconstrained:
             return IntervalTransform(lambda *inputs: (-np.pi, np.pi))
         return transform
 
-    def _simplex(self, free: Array) -> Array:
+    def _simplex(self, free: NodeIds) -> NodeIds:
         """PyMC's map, written so that each share provably lies in [0, 1]."""
         tape = self.tape
         last = tape.apply(Op.NEG, tape.reduce(Op.ADD, free))
@@ -96,7 +121,7 @@ class Unconstrained:
         logs = tape.apply(Op.SUB, logits, tape.reduce(Op.LOGADDEXP, logits)[..., None])
         return tape.apply(Op.EXP, tape.apply(Op.MIN, logs, tape.zero))
 
-    def _within(self, transform: Any, rv: Variable, free: Array, natural: Array) -> Array:
+    def _within(self, transform: Any, rv: Variable, free: NodeIds, natural: NodeIds) -> NodeIds:
         """PyMC's map can round to just outside a two-sided interval; this form cannot."""
         tape, ends = self.tape, transform.get_a_and_b(rv.owner.inputs)[:2]
         low, high = (self._reader.nodes(pt.as_tensor(end)) for end in ends)
@@ -104,13 +129,41 @@ class Unconstrained:
         part = tape.apply(Op.MUL, tape.apply(Op.SUB, high, low), tape.apply(Op.SIGMOID, free))
         return np.where(finite, tape.apply(Op.MIN, tape.apply(Op.ADD, low, part), high), natural)
 
-    def rewrite(self, nodes: Array) -> Array:
+    @cached_property
+    def has_transform(self) -> Mask:
+        """For each site."""
+        found = np.zeros(self.density.n_sites, bool)
+        for each in self._maps:
+            found[each.variable.sites] = True
+        return found
+
+    def verify(self, points: Points) -> None:
+        """Raise unless each transform and its Jacobian are PyMC's at these values of ``slots``."""
+        states = self.to_natural(points)
+        known = lanes_of(self.density, self._reader, states) if self._maps else {}
+        for each in self._maps:
+            values = points[np.searchsorted(self.slots, each.slots)]
+            known[each.value] = Lanes(np.moveaxis(values, -1, 0))
+            natural = states[each.variable.sites.ravel()].T
+            jacobian = Program(self.tape, each.jacobian_nodes, self.slots)(points).T
+            for graph, ours in ((each.backward, natural), (each.log_jacobian, jacobian)):
+                if not agrees(self._reader, graph, known, ours):
+                    raise mismatch(f"the transform of `{each.variable.name}`")
+
+    def branch(self) -> Self:
+        """The same coordinates, on a branch of the tape to which a question can add nodes."""
+        other = copy(self)
+        other.density = self.density.branch()
+        other.tape = other.density.tape
+        return other
+
+    def rewrite(self, nodes: NodeIds) -> NodeIds:
         """The same expressions in the new coordinates."""
         sites = np.flatnonzero(~self.density.discrete)
         return substitute(self.tape, nodes, sites, self.natural[sites]) if len(sites) else nodes
 
     @cached_property
-    def slots(self) -> Array:
+    def slots(self) -> Indices:
         """All inputs of the new coordinates: the discrete sites, then the real ones."""
         discrete = np.flatnonzero(self.density.discrete)
         return np.append(discrete, np.arange(self.density.n_sites, self.n_slots))
@@ -123,7 +176,7 @@ class Unconstrained:
     def site_scopes(self) -> list[Scope]:
         return scopes(self.to_natural)
 
-    def inside_supports(self, states: Array) -> Array:
+    def inside_supports(self, states: States) -> States:
         """Move off the ends of their ranges the real sites that rounding has put there."""
         low, high = self.tape.low[self.natural], self.tape.high[self.natural]
         with np.errstate(over="ignore", under="ignore"):
@@ -131,7 +184,7 @@ class Unconstrained:
         inside = np.fmin(np.fmax(states, inner[0][:, None]), inner[1][:, None])
         return np.where(self.density.discrete[:, None], states, inside)
 
-    def from_natural(self, state: Array) -> Array:
+    def from_natural(self, state: Floats) -> Floats:
         """One state in the order of ``slots``; not finite where a transform rules it out."""
         known = self._reader.constants | self.density.point_of(state)
         real = evaluate(list(self._forward.values()), known)

@@ -1,158 +1,159 @@
-"""Holds the tape against PyMC's own density, which it shares no tracing or folding with."""
+"""Holds the tape against PyTensor's own evaluation, which shares no operation or rewrite with it.
 
-from collections import ChainMap
+PyTensor's graph is first interpreted, which is quick. An uncompiled graph is not stabilised, so
+where the two differ it is compiled, and that decides.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pymc as pm
 from pytensor.graph.basic import Variable
-from pytensor.graph.traversal import ancestors
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, Indices, Mask, NodeIds, States
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.graph.expressions.program import add_logs
+from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.program import Program, add_logs
 from ppl_bayes.graph.pymc.density import Density
-from ppl_bayes.graph.pymc.interpreter import evaluate
-from ppl_bayes.graph.pymc.reader import CompiledGraph
-from ppl_bayes.graph.pymc.unconstrained import Unconstrained
+from ppl_bayes.graph.pymc.lanes import LaneInterpreter, Lanes
+from ppl_bayes.graph.pymc.reader import Reader
 
-_CONFIRMED_TERMS = 600
-_MANY_OWNERS = 200  # from which each state takes PyMC about half a second
-
-
-def read_model(model: pm.Model | None) -> tuple[Density, Unconstrained]:
-    """Read a model, and raise if the reading differs from PyMC's at a few states."""
-    density = Density(model)
-    _refuse_missing_numbers(density)
-    coordinates = Unconstrained(density)
-    rng = np.random.default_rng(0)
-    low, high = density.low[density.discrete], density.high[density.discrete]
-    low = np.where(np.isfinite(low), low, np.minimum(high, 0) - 10)
-    high = np.where(np.isfinite(high), high, low + 20)
-    scattered = rng.standard_normal((len(coordinates.slots), 2))
-    scattered[: len(low)] = rng.integers(low, high + 1, (2, len(low))).T
-    drawn = density.state_of(density.snapshot.prior_draw(rng))
-    drawn = np.clip(drawn, density.low, density.high)
-    states = np.column_stack([drawn, coordinates.to_natural(scattered)])
-    verify_terms(density, states[:, : 2 if len(density.owner_list) > _MANY_OWNERS else None])
-    _verify_supports(density, drawn)
-    return density, coordinates
+_TOLERANCE = 1e-6  # relative and absolute; compiled graphs have single-precision constants
+_SATURATED_TOLERANCE = 0.05  # what is left of log(1 - sigmoid(x)) just before it is -inf
+_MAX_ENDS = 40  # of supports that are tested, each of which takes a lane
 
 
-def _refuse_missing_numbers(density: Density) -> None:
-    snapshot, seen = density.snapshot, set(density.snapshot.values)
-    for owner in density.owner_list:
-        inputs = owner.owner.inputs if owner.owner else [owner]
-        for source in ancestors(inputs, blockers=seen):
-            value = np.asarray(snapshot.data.get(source, getattr(source, "data", 0)))
-            if value.dtype.kind == "f" and value.size > 1 and np.isnan(value).any():
-                where = np.argwhere(np.isnan(value))[0].tolist()
-                raise ValueError(
-                    f"An array that `{owner.name}` depends on has a missing value (NaN) at {where}. "
-                    "Drop or fill it, or model it as a variable with missing observations."
-                )
-
-
-def verify_terms(density: Density, states: Array) -> None:
-    terms = density.program(states)
+def verify_terms(density: Density, states: States) -> None:
+    """Raise unless each owner's terms add up to PyMC's log density at these states."""
+    terms, known = density.program(states), lanes_of(density, density.reader, states)
     edges = np.searchsorted(density.owners, np.arange(len(density.owner_list) + 1))
-    for lane, state in enumerate(states.T):
-        known = _known_at(density, state)
-        for number, owner in enumerate(density.owner_list):
-            ours = add_logs(terms[edges[number] : edges[number + 1], lane])
-            if _close(ours, _own_value(density, owner, known).sum()):
-                continue
-            # Uncompiled, PyMC's graph can lose all precision where ours does not.
-            if not _close(ours, _compiled_value(density, owner, state)):
-                raise _mismatch(f"the density of `{owner.name}`")
+    for number, owner in enumerate(density.owner_list):
+        graph = density.snapshot.log_densities[owner]
+        if owner in density.too_long:
+            continue  # PyTensor computes it anyway
+        ours = add_logs(terms[edges[number] : edges[number + 1]])[:, None]
+        if not agrees(density.reader, graph, known, ours, is_log_density=True):
+            raise mismatch(f"the density of `{owner.name}`")
 
 
-def _verify_supports(density: Density, state: Array) -> None:
-    known = _known_at(density, state)
-    # A support is read by one rule for each kind of variable, so one of each kind tests it.
-    kinds = {
-        (
-            v.family,
-            v.sites.shape,
-            *density.low[v.sites.flat[:1]],
-            *density.high[v.sites.flat[:1]],
-        ): v
-        for v in density.variables.values()
-    }
-    for variable in kinds.values():
-        nodes = density.inputs[variable.sites]
-        for outside in (density.tape.low[nodes] - 1, density.tape.high[nodes] + 1):
-            if not (variable.discrete and np.isfinite(outside).all()):
-                continue
-            moved = {density.snapshot.values[variable.rv]: np.asarray(outside).astype(np.int64)}
-            if (_own_value(density, variable.rv, ChainMap(moved, known)) > -np.inf).any():
-                raise _mismatch(f"the support of `{variable.name}`")
+def verify_expression(
+    density: Density, reader: Reader, variable: Variable, nodes: NodeIds, what: str
+) -> None:
+    """Raise unless the nodes have the variable's values at the density's probes."""
+    if not nodes.size or (reader.tape.op[nodes] == Op.OPAQUE).all():
+        return
+    states = density.probes[:, : max(2, 2**20 // nodes.size)]
+    program = Program(reader.tape, nodes)
+    ours = program(states[program.slots]).T
+    if not agrees(reader, variable, lanes_of(density, reader, states), ours):
+        raise mismatch(what)
 
 
-def impossible_terms(density: Density, states: Array) -> dict[str, Array]:
-    """For each variable or Potential that rules out some of the states, which ones.
+def verify_supports(density: Density) -> None:
+    """Raise unless PyMC rules out the values just beyond the ends of discrete sites.
 
-    The tape screens every state. PyMC's own density must then confirm its reading, on as many
-    distinct states of each kind, possible and not, as take about a second.
+    The other sites keep their values at a probe, each end at another.
     """
-    outside = (states < density.low[:, None]) | (states > density.high[:, None])
-    outside |= ~np.isfinite(states) | (density.discrete[:, None] & (states != np.round(states)))
-    found = {
-        name: mask
-        for name, variable in density.variables.items()
-        if (mask := outside[variable.sites.ravel()].any(axis=0)).any()
+    ends = [
+        (site, value)
+        for site in _sites_of_each_kind(density)
+        for value in (density.low[site] - 1, density.high[site] + 1)
+        if np.isfinite(value)
+    ][:_MAX_ENDS]
+    if not ends:
+        return
+    repeats = min(density.probes.shape[1], _MAX_ENDS // len(ends))
+    sites, values = (np.repeat(each, repeats) for each in zip(*ends))
+    lanes = np.arange(len(sites))
+    states = density.probes[:, lanes % repeats]
+    states[sites, lanes] = values
+    known, allowed = lanes_of(density, density.reader, states), np.ones(len(sites), bool)
+    # A site's own prior, or else a term that uses it, is what ends its support.
+    own = [density.variable_of[site].rv for site in sites]
+    touched = {density.owners[t] for site in set(sites) for t in density.terms_of_site[site]}
+    for owner in dict.fromkeys([*own, *(density.owner_list[number] for number in touched)]):
+        graph = density.snapshot.log_densities[owner]
+        theirs = _interpreted(graph, known, len(sites), is_log_density=True)[0]
+        allowed &= theirs[:, 0] > -np.inf
+        if not allowed.any():
+            return
+    raise mismatch(f"the support of {density.names(sites[allowed])}")
+
+
+def _sites_of_each_kind(density: Density) -> Indices:
+    """A support is read by one rule for each kind of variable, so a few of each kind test it."""
+    kinds = {
+        (variable.family, variable.sites.shape, density.low[site], density.high[site]): site
+        for variable in density.variables.values()
+        if variable.discrete
+        for site in variable.sites.ravel()[[0, -1] if variable.sites.size else []]
     }
-    inside = np.flatnonzero(~outside.any(axis=0))
-    if not len(inside):
-        return found
-    with np.errstate(invalid="ignore"):
-        suspects = inside[~(density.program.total(states[:, inside]) > -np.inf)]
-    for lanes in (suspects, np.setdiff1d(inside, suspects)):
-        distinct = np.unique(states[:, lanes[:: 1 + len(lanes) * len(states) // 10**5]], axis=1)
-        stride = 1 + distinct.shape[1] * len(density.owner_list) // _CONFIRMED_TERMS
-        verify_terms(density, distinct[:, ::stride])
-    for start in range(0, len(suspects), 256):
-        lanes = suspects[start : start + 256]
-        term, lane = np.nonzero(~(density.program(states[:, lanes]) > -np.inf))
-        for number in np.unique(density.owners[term]):
-            mask = found.setdefault(
-                density.owner_list[number].name, np.zeros(states.shape[1], bool)
-            )
-            mask[lanes[lane[density.owners[term] == number]]] = True
-    return found
+    return np.array(list(kinds.values()), int)
 
 
-def _known_at(density: Density, state: Array) -> dict[Variable, Any]:
-    return density.reader.constants | density.snapshot.bind(density.point_of(state))
+def lanes_of(density: Density, reader: Reader, states: States) -> dict[Variable, Any]:
+    """The data, and the free variables' values in each lane."""
+    point = {}
+    for variable in density.variables.values():
+        values = np.moveaxis(states[variable.sites], -1, 0)
+        is_real = variable.rv.dtype.startswith("float")
+        point[variable.rv] = Lanes(values if is_real else values.astype(variable.rv.dtype))
+    return reader.constants | density.snapshot.bind(point)
 
 
-def _own_value(density: Density, owner: Variable, known: Any) -> Array:
-    try:
-        value = evaluate([density.snapshot.log_densities[owner]], ChainMap({}, known))[0]
-    except (IndexError, AssertionError, np.linalg.LinAlgError):
-        return np.array(np.nan)
-    value = np.asarray(value, float)
-    return np.where(value == np.inf, np.nan, value)
+def agrees(
+    reader: Reader,
+    graph: Variable,
+    known: Mapping[Variable, Any],
+    ours: Floats,
+    *,
+    is_log_density: bool = False,
+) -> bool:
+    """Whether ``ours``, as ``(lanes, elements)``, is the graph's value, or its sum for a density."""
+    theirs, interpreter = _interpreted(graph, known, len(ours), is_log_density=is_log_density)
+    if interpreter.failed.all():
+        return True  # PyTensor has no value here to compare with
+    if theirs.shape != ours.shape:
+        return False
+    same = _close(ours, theirs, _TOLERANCE, is_log_density).all(axis=1)
+    roughly = _close(ours, theirs, _SATURATED_TOLERANCE, is_log_density) | ~np.isfinite(theirs)
+    excused = interpreter.saturated & roughly.all(axis=1) & (same & ~interpreter.failed).any()
+    doubtful = ~(same | excused | interpreter.failed)
+    if not doubtful.any():
+        return True
+    output = graph.sum() if is_log_density else graph
+    function = reader.compiled(output, ours.shape[1])[0]
+    arguments = [known[x].values[doubtful].reshape(doubtful.sum(), -1) for x in function.shapes]
+    theirs = function(np.hstack([np.zeros((doubtful.sum(), 0)), *arguments]).T).T
+    # Where even the compiled graph overflows, the tape may be the more stable of the two.
+    lost = ~np.isfinite(theirs) & interpreter.saturated[doubtful, None]
+    return bool((_close(ours[doubtful], theirs, _TOLERANCE, is_log_density) | lost).all())
 
 
-def _compiled_value(density: Density, owner: Variable, state: Array) -> float:
-    graph, constants = density.snapshot.log_densities[owner].sum(), density.reader.constants
-    point = density.snapshot.bind(density.point_of(state))
-    used = list(ancestors([graph], blockers=[*point, *constants]))
-    inputs = {x: point[x] for x in used if x in point}
-    shapes = {x: value.shape for x, value in inputs.items()}
-    function = CompiledGraph(graph, shapes, {x: constants[x] for x in used if x in constants}, 1)
-    flat = np.concatenate([[], *map(np.ravel, inputs.values())])
-    return float(function(flat[:, None])[0, 0])
+def _interpreted(
+    graph: Variable, known: Mapping[Variable, Any], n_lanes: int, *, is_log_density: bool
+) -> tuple[Floats, LaneInterpreter]:
+    """``(lanes, elements)``, with NaN where PyTensor raises."""
+    interpreter = LaneInterpreter(n_lanes)
+    values = interpreter.evaluate(graph, known)
+    if values is None:
+        return np.full((n_lanes, 1), np.nan), interpreter
+    if values.dtype == object:  # its shape differs from lane to lane
+        values = np.array([np.sum(each) for each in values])
+    values = values.reshape(n_lanes, -1).astype(float)
+    values = add_logs(values.T)[:, None] if is_log_density else values
+    return np.where(interpreter.failed[:, None], np.nan, values), interpreter
 
 
-def _close(ours: Any, theirs: Any) -> bool:
-    if np.isnan(theirs) or (theirs == -np.inf and np.isnan(ours)):
-        return True  # PyMC has no value here to compare with
-    return bool(np.isclose(ours, theirs, rtol=1e-6, atol=1e-6))
+def _close(ours: Floats, theirs: Floats, tolerance: float, is_log_density: bool) -> Mask:
+    same = np.isclose(ours, theirs, tolerance, tolerance, equal_nan=True)
+    if not is_log_density:
+        return same
+    # A log density of NaN or +inf gives no probability to compare with.
+    return same | ~(theirs < np.inf) | ((theirs == -np.inf) & np.isnan(ours))
 
 
-def _mismatch(what: str) -> IntractableModelError:
+def mismatch(what: str) -> IntractableModelError:
     return IntractableModelError(
         f"ppl_bayes reads {what} differently from PyMC, so it gives no result for this model. "
         "Use pm.sample, and please report the model."

@@ -14,16 +14,12 @@ from ppl_bayes.learners.trees.cells import make_grid, make_rows
 from ppl_bayes.learners.trees.lattice import build, tasks
 from ppl_bayes.learners.trees.problem import Chooser, Problem
 from ppl_bayes.runtime import in_threads, progress
+from ppl_bayes.ties import ties_for_best
 
 _EDGES_PER_TASK = 40_000
 _ROWS_AT_ONCE = 2**14
 _WORTH_A_BAR = 10**7  # splits
 _ROUNDING = 1e-13  # nodes too improbable to visit change a prediction by less than this, together
-
-
-def ties_for_best(log_scores: Array) -> Array:
-    top = log_scores.max()
-    return log_scores >= top - passes.TIE * (1 + abs(top))
 
 
 class Forest:

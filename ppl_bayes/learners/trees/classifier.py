@@ -18,10 +18,11 @@ from ppl_bayes.learners.base import Classifier
 from ppl_bayes.learners.columns import MISSING
 from ppl_bayes.learners.trees import budget, model
 from ppl_bayes.learners.trees.attributes import Attributes, find_cuts
-from ppl_bayes.learners.trees.average import Average, Forest, ties_for_best
+from ppl_bayes.learners.trees.average import Average, Forest
 from ppl_bayes.learners.trees.problem import Problem
 from ppl_bayes.learners.trees.tree import Node, Tree
 from ppl_bayes.runtime import Count, count_text, listing, require_count, require_probability
+from ppl_bayes.ties import ties_for_best
 
 _MAX_BINS = 128
 _NO_LIMIT = -1  # in a saved fit

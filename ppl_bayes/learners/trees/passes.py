@@ -14,8 +14,8 @@ from ppl_bayes.arrays import Array
 from ppl_bayes.learners.rows import lowest_one
 from ppl_bayes.learners.trees.cells import Grid, Rows, has, helper, kernel, list_splits, select
 from ppl_bayes.learners.trees.lattice import Lattice
+from ppl_bayes.ties import ROUNDING
 
-TIE = 1e-11  # relative, between log scores
 _NEGLIGIBLE = -45.0  # beside the largest term of a sum, this much lower is lost in rounding
 
 
@@ -45,7 +45,7 @@ def weigh(lattice: Lattice, scores: Scores, node: int, kind: int, weights: Array
         peak = max(peak, weights[k + 1])
     best = peak
     if len(scores.log_ties):
-        floor, peak = best - TIE * (1 + abs(best)), 0.0
+        floor, peak = best - ROUNDING * (1 + abs(best)), 0.0
         weights[0] = 0.0 if weights[0] >= floor else -math.inf
         for k in range(count):
             if weights[k + 1] >= floor:
