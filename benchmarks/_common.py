@@ -1,4 +1,4 @@
-"""Timing, fresh processes and the shared material, for all benchmarks."""
+"""Timing, fresh processes, the hard cases and the public data, for all benchmarks."""
 
 import importlib.util
 import json
@@ -12,18 +12,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared"
 NETWORKS = SHARED / "data" / "networks"
 
 
 def require_shared() -> None:
-    if not SHARED.is_dir():
-        print(f"Skipped: {Path(sys.argv[0]).name} needs the folder `shared` beside the checkout.")
+    if not (SHARED / "data").is_dir():
+        print(f"Skipped: {Path(sys.argv[0]).name} needs the public data sets in ../shared/data.")
         sys.exit(0)
 
 
 def hard_cases() -> dict[str, Any]:
-    spec = importlib.util.spec_from_file_location("hard_cases", SHARED / "hard_cases.py")
+    """Loaded on demand, so that a benchmark of memory or start-up does not pay for PyMC."""
+    spec = importlib.util.spec_from_file_location("hard_cases", ROOT / "tests/cases/hard_cases.py")
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

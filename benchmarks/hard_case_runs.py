@@ -5,7 +5,7 @@ import warnings
 from typing import Any
 
 import numpy as np
-from _common import hard_cases, require_shared, timed
+from _common import hard_cases, timed
 from joblib import Parallel, delayed
 
 import ppl_bayes as pb
@@ -65,7 +65,6 @@ def run(name: str, method: str) -> str:
 
 
 if __name__ == "__main__":
-    require_shared()
     names = sys.argv[1:] or list(hard_cases())
     cells = Parallel(-1, return_as="generator")(
         delayed(run)(name, method) for name in names for method in SEEDS

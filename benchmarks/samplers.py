@@ -9,7 +9,7 @@ import warnings
 import _networks
 import numpy as np
 import pymc as pm
-from _common import NETWORKS, hard_cases, in_fresh_process, require_shared, timed
+from _common import NETWORKS, hard_cases, in_fresh_process, timed
 
 import ppl_bayes as pb
 
@@ -57,9 +57,11 @@ def run(name: str, sampler: str, size: int) -> tuple[float, float, str]:
 
 
 if __name__ == "__main__":
-    require_shared()
     print("| Model | Sampler | Seconds | Least ESS | ESS a second | Verdict |")
     for name in sys.argv[1:] or PROBLEMS:
+        if name.partition(":")[0] in _networks.NAMES and not NETWORKS.is_dir():
+            print(f"| {name} | | | | | skipped: needs ../shared/data/networks |")
+            continue
         for sampler in ("ours", "stock", "smc"):
             limit = LIMIT if sampler == "smc" else None
             result = in_fresh_process(run, name, sampler, 20, limit=limit) and in_fresh_process(

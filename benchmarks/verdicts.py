@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
-from _common import hard_cases, require_shared
+from _common import hard_cases
 from joblib import Parallel, delayed
 
 import ppl_bayes as pb
@@ -102,7 +102,6 @@ def on_proportional_proposal(seeds: int) -> dict[str, Counter[str]]:
 
 
 if __name__ == "__main__":
-    require_shared()
     seeds = int(sys.argv[1]) if sys.argv[1:] else 10
     jobs = [delayed(on_planted)(label, seeds) for label in planted()] + [
         delayed(on_proportional_proposal)(seeds)

@@ -1,4 +1,3 @@
-import importlib.util
 import os
 from pathlib import Path
 
@@ -28,14 +27,6 @@ def seed():
 
 @pytest.fixture(scope="session")
 def shared():
-    if not SHARED.is_dir():
-        pytest.skip("the shared material is not beside this checkout")
+    if not (SHARED / "data").is_dir():
+        pytest.skip("needs the public data sets in ../shared/data")
     return SHARED
-
-
-@pytest.fixture(scope="session")
-def hard_cases(shared):
-    spec = importlib.util.spec_from_file_location("hard_cases", shared / "hard_cases.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module.CASES

@@ -1,10 +1,11 @@
-"""Hard cases, public networks and published figures, where the shared material is at hand."""
+"""The hard cases; and public networks and published figures, where their data are at hand."""
 
 import warnings
 
 import _networks
 import numpy as np
 import pytest
+from cases.hard_cases import CASES
 from numpy.testing import assert_allclose
 
 import ppl_bayes as pb
@@ -17,8 +18,8 @@ SOLVABLE = [
 
 
 @pytest.mark.parametrize("name", SOLVABLE)
-def test_hard_cases_are_solved_and_sampled(hard_cases, name, seed):
-    model, truth = hard_cases[name]()
+def test_hard_cases_are_solved_and_sampled(name, seed):
+    model, truth = CASES[name]()
     exact = pb.exact_posterior(model)
     tolerance = {"rtol": 0, "atol": 1e-4 if exact.method == "quadrature" else 1e-9}
     assert_allclose(exact.log_evidence, truth.pop("log_evidence"), **tolerance)
@@ -32,11 +33,11 @@ def test_hard_cases_are_solved_and_sampled(hard_cases, name, seed):
     pb.check_draws(draws, exact, alpha=1e-4).raise_unless_agrees()
 
 
-def test_the_two_hard_cases_without_an_exact_answer(hard_cases, seed):
+def test_the_two_hard_cases_without_an_exact_answer(seed):
     for attempt in (pb.exact_posterior, pb.sample):
         with pytest.raises(pb.ImpossibleDataError, match="`any_on`"):
-            attempt(hard_cases["impossible_evidence"]()[0])
-    model, truth = hard_cases["latent_multinomial"]()
+            attempt(CASES["impossible_evidence"]()[0])
+    model, truth = CASES["latent_multinomial"]()
     with pytest.raises(pb.IntractableModelError, match="`count`"):
         pb.exact_posterior(model)
     draws = pb.sample(model, random_seed=seed)
@@ -45,8 +46,8 @@ def test_the_two_hard_cases_without_an_exact_answer(hard_cases, seed):
     )
 
 
-def test_stock_pymc_is_caught_on_a_logical_node(hard_cases, seed):
-    model, _ = hard_cases["or_node"]()
+def test_stock_pymc_is_caught_on_a_logical_node(seed):
+    model, _ = CASES["or_node"]()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         draws = pb.sample(model, method="pymc", random_seed=seed, progressbar=False, n_jobs=1)

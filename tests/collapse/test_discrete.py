@@ -7,10 +7,10 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from cases.random_models import random_model
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from random_models import random_model
 from scipy import stats
 from scipy.special import log_expit, logsumexp, softmax
 

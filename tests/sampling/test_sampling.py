@@ -5,9 +5,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from cases.random_models import random_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from random_models import random_model
 from scipy import stats
 
 import ppl_bayes as pb

@@ -33,7 +33,7 @@ from ppl_bayes.learners import (
     TreeClassifier,
 )
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 PICNICS, SEEDLINGS = (pd.read_csv(EXAMPLES / f"{name}.csv") for name in ("picnics", "seedlings"))
 DAYS = PICNICS.iloc[:, :3], PICNICS["picnic"].mask(PICNICS.index == 2, "yes")
 GROWTH = SEEDLINGS[["light", "water", "soil"]], SEEDLINGS["height"]

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import ppl_bayes as pb
 
-CELLAR = Path(__file__).parents[1] / "examples" / "cellar.bif"
+CELLAR = Path(__file__).parents[2] / "examples" / "cellar.bif"
 CLEAN = """network n { }
 variable a { type discrete [ 2 ] { True, False }; }
 variable b { type discrete [ 3 ] { <5, 5-12, >=12/day }; }

@@ -9,8 +9,8 @@ from sklearn.base import clone
 
 import ppl_bayes as pb
 
-FOLDER = Path(__file__).with_name("format_1")
-SEEDLINGS = pd.read_csv(Path(__file__).parents[1] / "examples" / "seedlings.csv")
+FOLDER = Path(__file__).parents[1] / "format_1"
+SEEDLINGS = pd.read_csv(Path(__file__).parents[2] / "examples" / "seedlings.csv")
 
 
 @pytest.mark.parametrize("name", ["concept", "naive", "joint", "probability", "tree", "regression"])

@@ -23,7 +23,7 @@ from ppl_bayes.learners import (
     TreeClassifier,
 )
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 CLEAN = (EXAMPLES / "seedlings.csv").read_text()
 
 

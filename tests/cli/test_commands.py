@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import ppl_bayes as pb
 from ppl_bayes.cli.app import app
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 MODELS = """
 import pymc as pm
 print("building")

@@ -1,0 +1,1 @@
+"""Models with known answers, for the tests and the benchmarks."""
