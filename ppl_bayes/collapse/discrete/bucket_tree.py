@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from ppl_bayes.arrays import Array
 from ppl_bayes.collapse.discrete.ordering import Order
+from ppl_bayes.compiling import allocating, inlined
 from ppl_bayes.graph.factors import Factor
 
 
@@ -71,7 +71,7 @@ def lay_out(factors: Sequence[Factor], order: Order, sizes: Mapping[int, int]) -
     )
 
 
-@njit(cache=True, nogil=True)
+@allocating
 def _walk(tree: Layout, bucket: int, fixed: Array) -> tuple[Array, Array, Array, Array]:
     """Prepare to visit a bucket's separator states that agree with the evidence.
 
@@ -104,7 +104,7 @@ def _walk(tree: Layout, bucket: int, fixed: Array) -> tuple[Array, Array, Array,
     return at, along, lengths[:free], jumps
 
 
-@njit(cache=True, nogil=True, inline="always")
+@inlined
 def _advance(at: Array, counter: Array, lengths: Array, jumps: Array) -> bool:
     for axis in range(len(lengths)):
         counter[axis] += 1
@@ -116,7 +116,7 @@ def _advance(at: Array, counter: Array, lengths: Array, jumps: Array) -> bool:
     return False
 
 
-@njit(cache=True, nogil=True)
+@allocating
 def collect(
     tree: Layout, fixed: Array, n_summed: int, slack: float, beliefs: Array, ties: Array
 ) -> Array:
@@ -174,7 +174,7 @@ def collect(
     return messages
 
 
-@njit(cache=True, nogil=True)
+@allocating
 def distribute(tree: Layout, fixed: Array, beliefs: Array) -> tuple[Array, Array]:
     """Return every site's marginal and every separator's, from the conditionals in ``beliefs``."""
     marginals, separators = np.zeros(tree.marginal_at[-1]), np.zeros(tree.message_at[-1])

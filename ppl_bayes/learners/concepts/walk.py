@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from ppl_bayes.arrays import Array
+from ppl_bayes.compiling import allocating, inlined
 from ppl_bayes.learners.rows import count_ones, lowest_one
 
 
@@ -19,7 +19,7 @@ class Tests(NamedTuple):
     log_weight: Array
 
 
-@njit(cache=True, nogil=True, inline="always")
+@inlined
 def _next_prefix(
     t: Tests, choice: Array, covers: Array, weights: Array, logs: Array, first: bool
 ) -> bool:
@@ -42,7 +42,7 @@ def _next_prefix(
     return True
 
 
-@njit(cache=True, nogil=True, inline="always")
+@inlined
 def _errors(t: Tests, covers: Array, last: int, test: int) -> int:
     errors = 0
     for word in range(len(t.wanted)):
@@ -50,7 +50,7 @@ def _errors(t: Tests, covers: Array, last: int, test: int) -> int:
     return errors
 
 
-@njit(cache=True, nogil=True)
+@allocating
 def tally(t: Tests, log_likelihood: Array, n_best: int) -> tuple[Array, Array, Array, Array]:
     """By number of errors, the prior weight and count of hypotheses; and the best, with scores."""
     last = len(t.starts) - 2
@@ -75,7 +75,7 @@ def tally(t: Tests, log_likelihood: Array, n_best: int) -> tuple[Array, Array, A
     return mass, count, scores, best
 
 
-@njit(cache=True, nogil=True)
+@allocating
 def vote(t: Tests, log_likelihood: Array, floor: float, gains: Array) -> tuple[Array, Array]:
     """Over hypotheses that score at least ``floor``, sum ``weight * gains[errors]``.
 

@@ -3,15 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from ppl_bayes.arrays import Array
+from ppl_bayes.compiling import allocating, inlined
 from ppl_bayes.learners.rows import count_ones, lowest_one, pack
 from ppl_bayes.learners.trees.attributes import Attributes
-
-kernel = njit(cache=True, nogil=True, error_model="numpy")
-# Reference counts would cost more than these functions' own work.
-helper = njit(cache=True, nogil=True, error_model="numpy", _nrt=False, forceinline=True)
 
 _ONE = np.uint64(1)
 
@@ -59,7 +55,7 @@ def make_rows(attributes: Attributes, groups: list[Array]) -> Rows:
     return Rows(np.concatenate(every), having, passing, class_starts)
 
 
-@kernel
+@allocating
 def _mark(values: Array, first: int, having: Array) -> None:
     for row in range(len(values)):
         for value in values[row]:
@@ -67,12 +63,12 @@ def _mark(values: Array, first: int, having: Array) -> None:
                 having[value, (first + row) >> 6] |= _ONE << np.uint64((first + row) & 63)
 
 
-@helper
+@inlined
 def has(cell: Array, bit: int) -> bool:
     return (cell[bit >> 6] >> np.uint64(bit & 63)) & _ONE != 0
 
 
-@helper
+@inlined
 def list_splits(grid: Grid, cell: Array, splits: Array, sizes: Array) -> int:
     """Fill in the valid splits, in order, and each column's number of values. Returns the count."""
     count = 0
@@ -86,7 +82,7 @@ def list_splits(grid: Grid, cell: Array, splits: Array, sizes: Array) -> int:
     return count
 
 
-@helper
+@inlined
 def select(grid: Grid, rows: Rows, cell: Array, inside: Array) -> None:
     """Fill in the rows that lie in a cell."""
     n_values = len(grid.column_of)
@@ -101,7 +97,7 @@ def select(grid: Grid, rows: Rows, cell: Array, inside: Array) -> None:
             gone &= gone - _ONE
 
 
-@helper
+@inlined
 def _count(rows: Rows, inside: Array, among: Array, label: int) -> int:
     count = 0
     for word in range(rows.class_starts[label], rows.class_starts[label + 1]):
@@ -109,7 +105,7 @@ def _count(rows: Rows, inside: Array, among: Array, label: int) -> int:
     return count
 
 
-@kernel
+@allocating
 def measure(grid: Grid, cells: Array) -> tuple[Array, Array]:
     """Each cell's number of valid splits, and of values."""
     splits, sizes = np.empty(len(grid.column_of) + 1, np.int64), np.empty_like(grid.starts[1:])
@@ -120,14 +116,14 @@ def measure(grid: Grid, cells: Array) -> tuple[Array, Array]:
     return n_splits, n_values
 
 
-@helper
+@inlined
 def _stand_in(grid: Grid, shape: Array, column: int, size: int, child: Array) -> None:
     """The cell ``shape``, with the first ``size`` values of one column."""
     for word in range(len(child)):
         child[word] = shape[word] & grid.keeps[2, grid.starts[column] + size - 1, word]
 
 
-@kernel
+@allocating
 def expand(
     grid: Grid, rows: Rows, cells: Array, n_edges: int, is_last: bool
 ) -> tuple[Array, Array]:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_bayes.arrays import Array
+from ppl_bayes.compiling import allocating
 from ppl_bayes.learners.trees.budget import Cost
-from ppl_bayes.learners.trees.cells import Grid, Rows, expand, kernel, measure
+from ppl_bayes.learners.trees.cells import Grid, Rows, expand, measure
 from ppl_bayes.runtime import in_threads
 
 _WORDS_PER_TASK = 2**18
@@ -25,7 +26,7 @@ class Lattice(NamedTuple):
     children: Array  # (edges, 2): the side that passes, and the other
 
 
-@kernel
+@allocating
 def _intern(new: Array, known: Array, count: int, floor: int, slots: Array, numbers: Array) -> int:
     """Open addressing. A slot holds a number plus one, and is free up to ``floor``."""
     mask, width = np.uint64(len(slots) - 1), new.shape[1]

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_bayes.arrays import Array
+from ppl_bayes.compiling import allocating, inlined
 from ppl_bayes.learners.rows import lowest_one
-from ppl_bayes.learners.trees.cells import Grid, Rows, has, helper, kernel, list_splits, select
+from ppl_bayes.learners.trees.cells import Grid, Rows, has, list_splits, select
 from ppl_bayes.learners.trees.lattice import Lattice
 
 TIE = 1e-11  # relative, between log scores
@@ -29,7 +30,7 @@ class Scores(NamedTuple):
     log_ties: Array  # the same shape: how many subtrees reach the maximum. Empty for a sum
 
 
-@helper
+@inlined
 def weigh(lattice: Lattice, scores: Scores, node: int, kind: int, weights: Array) -> tuple:
     """Fill in the relative weights of a leaf, then each split, under one concentration.
 
@@ -63,7 +64,7 @@ def weigh(lattice: Lattice, scores: Scores, node: int, kind: int, weights: Array
     return count, mass, best if len(scores.log_ties) else log_mass, log_mass
 
 
-@kernel
+@allocating
 def choices(lattice: Lattice, scores: Scores, node: int, kind: int) -> Array:
     """The probabilities that a node is a leaf, or takes each of its splits."""
     weights = np.empty(len(scores.log_split))
@@ -71,7 +72,7 @@ def choices(lattice: Lattice, scores: Scores, node: int, kind: int) -> Array:
     return weights[: count + 1] / mass
 
 
-@kernel
+@allocating
 def climb(lattice: Lattice, scores: Scores, nodes: Array) -> None:
     """Fill in the totals of nodes whose children have theirs."""
     weights = np.empty(len(scores.log_split))
@@ -82,7 +83,7 @@ def climb(lattice: Lattice, scores: Scores, nodes: Array) -> None:
                 scores.log_ties[node, kind] = log_ties
 
 
-@kernel
+@allocating
 def descend(
     lattice: Lattice, scores: Scores, nodes: Array, kind: int, reach: Array, floor: float
 ) -> None:
@@ -97,7 +98,7 @@ def descend(
                     reach[lattice.children[first + k, side]] += reach[node] * weights[k + 1] / mass
 
 
-@kernel
+@allocating
 def find_uses(
     grid: Grid, lattice: Lattice, scores: Scores, nodes: Array, kind: int, uses: Array
 ) -> None:
@@ -125,7 +126,7 @@ class Queries(NamedTuple):
     frequencies: Array  # of each value, over which a row's unknown value is averaged
 
 
-@helper
+@inlined
 def _add_changes(
     lattice: Lattice, node: int, edge: int, alpha: float, chance: float, changes: Array
 ) -> None:
@@ -145,7 +146,7 @@ def _add_changes(
         changes[1, label] += (counts[own, label] - counts[part, label] + alpha) * to_no - before
 
 
-@helper
+@inlined
 def _by_value(grid: Grid, splits: Array, count: int, changes: Array, by_value: Array) -> None:
     """Sum, for each value, the changes of its column's splits on the side where it falls."""
     for value in range(len(by_value)):
@@ -169,7 +170,7 @@ def _by_value(grid: Grid, splits: Array, count: int, changes: Array, by_value: A
         first = stop
 
 
-@helper
+@inlined
 def _add_row(
     grid: Grid, queries: Queries, cell: Array, row: int, by_value: Array, found: Array
 ) -> None:
@@ -188,7 +189,7 @@ def _add_row(
                 found[label] += others * queries.frequencies[value] * by_value[value, label]
 
 
-@helper
+@inlined
 def _frequency(grid: Grid, queries: Queries, cell: Array, column: int) -> float:
     total = 0.0
     for value in range(grid.starts[column], grid.starts[column + 1]):
@@ -196,7 +197,7 @@ def _frequency(grid: Grid, queries: Queries, cell: Array, column: int) -> float:
     return total
 
 
-@kernel
+@allocating
 def predict(
     grid: Grid,
     lattice: Lattice,
