@@ -13,7 +13,7 @@ from .files.saved import load as load
 from .files.saved import save as save
 from .posterior import Hypothesis as Hypothesis
 from .posterior import Posterior as Posterior
-from .sampling.front import sample as sample
+from .sampling.choice import sample as sample
 from .scenarios.catalogue import load_scenario as load_scenario
 from .scenarios.scenario import Scenario as Scenario
 

@@ -160,7 +160,7 @@ def test_chains_and_shards_do_not_depend_on_where_they_run(cluster):
     with Client(cluster.address) as client:
         loaded = client.run(
             lambda: [
-                "ppl_bayes.sampling.scans" in sys.modules,
+                "ppl_bayes.sampling.tempering.scans" in sys.modules,
                 "ppl_bayes.collapse.discrete.enumeration" in sys.modules,
             ]
         )

@@ -16,10 +16,11 @@ from ppl_bayes.graph.expressions.operations import FUNCTIONS, Op
 from ppl_bayes.graph.expressions.program import Program, arity
 from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.graph.pymc.verify import read_model
-from ppl_bayes.sampling import assembly, kernel, scans, schedule
-from ppl_bayes.sampling.ensemble import Engine, Ensemble
-from ppl_bayes.sampling.kernel import Kind
+from ppl_bayes.sampling.moves import flat_model, kernel, schedule
+from ppl_bayes.sampling.moves.kernel import Kind
 from ppl_bayes.sampling.starts import prior_draws
+from ppl_bayes.sampling.tempering import scans
+from ppl_bayes.sampling.tempering.ensemble import Engine, Ensemble
 
 TRIALS = 6000
 
@@ -58,7 +59,7 @@ def assert_follows(ends, states, weights):
 @pytest.mark.parametrize("design", ["tables", "expressions", "no full conditionals"])
 def test_discrete_moves(design, beta, seed, monkeypatch):
     if design != "tables":
-        monkeypatch.setattr(assembly, "_MAX_TABLE", 0)
+        monkeypatch.setattr(flat_model, "_MAX_TABLE", 0)
     if design == "no full conditionals":
         for limit in ("_GIBBS_EVERYWHERE", "_GIBBS_ON_LAST", "_MAX_BLOCK"):
             monkeypatch.setattr(schedule, limit, 0)

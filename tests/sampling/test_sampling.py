@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import ppl_bayes as pb
-from ppl_bayes.sampling import front, tempered
+from ppl_bayes.sampling import choice
+from ppl_bayes.sampling.tempering import sampler
 
 QUIET = {"progressbar": False, "n_jobs": 1}
 
@@ -119,7 +120,7 @@ def test_a_funnel_is_one_mode(seed, monkeypatch):
     with pm.Model() as model:
         effect = pm.Normal("effect", pm.Normal("mean", 0, 5), pm.HalfCauchy("spread", 5), shape=8)
         pm.Normal("y", effect, 12, observed=[28, 8, -3, 7, -1, 1, 18, 12])
-    monkeypatch.setattr(front, "_nuts", lambda *_: "NUTS was chosen")
+    monkeypatch.setattr(choice, "_nuts", lambda *_: "NUTS was chosen")
     assert pb.sample(model, random_seed=seed, **QUIET) == "NUTS was chosen"
 
 
@@ -152,13 +153,13 @@ def test_a_seed_gives_the_same_draws_on_any_number_of_workers(mixed):
 
 
 def test_impossible_data_raise_and_initvals_can_find_a_needle(monkeypatch):
-    monkeypatch.setattr(tempered, "_SEARCH_WORK", 1e6)
+    monkeypatch.setattr(sampler, "_SEARCH_WORK", 1e6)
     with pm.Model() as model:
         code = pm.DiscreteUniform("code", 0, 10**9, shape=2)
         pm.Potential("lock", pt.switch(pt.eq(code[0] * 3 + code[1], 7), 0, -np.inf))
     with pytest.raises(pb.ImpossibleDataError, match="`lock` ruled out"):
         pb.sample(model, tune=100, random_seed=1, **QUIET)
-    monkeypatch.setattr(tempered, "_WORK_PER_DRAW", 1e4)
+    monkeypatch.setattr(sampler, "_WORK_PER_DRAW", 1e4)
     with pytest.warns(UserWarning, match="only 0 round trip"):
         draws = pb.sample(
             model, draws=40, tune=100, initvals={"code": [2, 1]}, random_seed=1, **QUIET
@@ -169,7 +170,7 @@ def test_impossible_data_raise_and_initvals_can_find_a_needle(monkeypatch):
 
 
 def test_chains_that_disagree_are_warned_of(monkeypatch):
-    monkeypatch.setattr(tempered, "_WORK_PER_DRAW", 1e4)
+    monkeypatch.setattr(sampler, "_WORK_PER_DRAW", 1e4)
     with pm.Model() as model:
         k = pm.DiscreteUniform("k", 0, 10**12)
         pm.Potential("either", pt.switch(pt.eq(k % 10**11, 12345), 0, -np.inf))
@@ -190,7 +191,7 @@ def test_ctrl_c_returns_the_draws_so_far(mixed, monkeypatch):
 
         yield advance
 
-    monkeypatch.setattr(tempered, "progress", interrupting)
+    monkeypatch.setattr(sampler, "progress", interrupting)
     with pytest.warns(UserWarning, match="interrupted"):
         draws = pb.sample(mixed, draws=100_000, random_seed=1, **QUIET)
     assert 0 < draws.posterior.sizes["draw"] < 100_000
@@ -208,7 +209,7 @@ def test_bad_arguments_are_named(mixed):
 
 @pytest.mark.parametrize("attempt", range(6))
 def test_both_sides_of_a_conflict_are_named(attempt, seed, monkeypatch):
-    monkeypatch.setattr(tempered, "_SEARCH_WORK", 1e6)
+    monkeypatch.setattr(sampler, "_SEARCH_WORK", 1e6)
     with pm.Model() as model:
         on = pm.Bernoulli("on", 0.5)
         pm.Bernoulli("lit", 1.0 * on, observed=1)

@@ -10,8 +10,8 @@ from scipy.cluster.hierarchy import DisjointSet
 from ppl_bayes.arrays import Array
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.factors import Factor
-from ppl_bayes.sampling.assembly import Assembly, starts_of
-from ppl_bayes.sampling.kernel import Kind, Moves
+from ppl_bayes.sampling.moves.flat_model import Assembly, starts_of
+from ppl_bayes.sampling.moves.kernel import Kind, Moves
 
 # The work, in nodes, up to which a full conditional is used on every rung, or on the last alone.
 _GIBBS_EVERYWHERE, _GIBBS_ON_LAST = 4000, 300_000

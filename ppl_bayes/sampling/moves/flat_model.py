@@ -15,9 +15,9 @@ from ppl_bayes.graph.expressions.structure import Scope, scopes
 from ppl_bayes.graph.factors import Domains, Factor, digits, group_by_scope, tabulate
 from ppl_bayes.graph.pymc.distributions import is_elementwise
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
-from ppl_bayes.sampling.dependents import downstream
-from ppl_bayes.sampling.kernel import HUGE_PENALTY, Target
-from ppl_bayes.sampling.reference import Reference
+from ppl_bayes.sampling.moves.dependents import downstream
+from ppl_bayes.sampling.moves.kernel import HUGE_PENALTY, Target
+from ppl_bayes.sampling.moves.reference import Reference
 
 _MAX_TABLE, _MAX_TABLES = 2**16, 2**23
 _CALLBACK_COST = 10_000  # in nodes

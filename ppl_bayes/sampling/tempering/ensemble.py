@@ -13,11 +13,11 @@ from ppl_bayes.arrays import Array
 from ppl_bayes.graph.expressions.evaluator import Callback
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.runtime import on_workers
-from ppl_bayes.sampling import scans
-from ppl_bayes.sampling.assembly import Assembly
-from ppl_bayes.sampling.kernel import Moves, Target
-from ppl_bayes.sampling.reference import fit_reference
-from ppl_bayes.sampling.schedule import Schedule
+from ppl_bayes.sampling.moves.flat_model import Assembly
+from ppl_bayes.sampling.moves.kernel import Moves, Target
+from ppl_bayes.sampling.moves.reference import fit_reference
+from ppl_bayes.sampling.moves.schedule import Schedule
+from ppl_bayes.sampling.tempering import scans
 
 _WORK_PER_CALL = 4e7  # for one chain: a few tenths of a second
 _WORTH_SHARING = 5e6  # joblib takes a hundredth of a second to hand results back

@@ -13,8 +13,7 @@ from ppl_bayes.graph.pymc.snapshot import resolve_model
 from ppl_bayes.graph.pymc.verify import read_model
 from ppl_bayes.posterior import RandomSeed
 from ppl_bayes.runtime import require_choice, require_count, require_jobs, require_probability
-from ppl_bayes.sampling.ensemble import Engine
-from ppl_bayes.sampling.searches import N_SEARCHES, are_separate, search
+from ppl_bayes.sampling.mode_check import N_SEARCHES, are_separate, search
 from ppl_bayes.sampling.starts import (
     Initvals,
     no_possible_state,
@@ -22,7 +21,8 @@ from ppl_bayes.sampling.starts import (
     set_everything,
     with_initvals,
 )
-from ppl_bayes.sampling.tempered import Tempered
+from ppl_bayes.sampling.tempering.ensemble import Engine
+from ppl_bayes.sampling.tempering.sampler import Tempered
 
 METHODS = ("auto", "tempered", "nuts", "pymc")
 

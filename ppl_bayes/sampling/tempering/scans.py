@@ -13,7 +13,7 @@ from numba import njit
 
 from ppl_bayes.arrays import Array
 from ppl_bayes.compiling import entry_point, inlined
-from ppl_bayes.sampling.kernel import (
+from ppl_bayes.sampling.moves.kernel import (
     Moves,
     Replica,
     Target,

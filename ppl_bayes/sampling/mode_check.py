@@ -6,8 +6,8 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
 from ppl_bayes.arrays import Array
-from ppl_bayes.sampling.ensemble import Engine, Ensemble
-from ppl_bayes.sampling.kernel import Kind
+from ppl_bayes.sampling.moves.kernel import Kind
+from ppl_bayes.sampling.tempering.ensemble import Engine, Ensemble
 
 N_SEARCHES = 48
 _SWEEPS, _WORK = 25, 3e7  # for each of three stages of one search

@@ -13,10 +13,10 @@ from ppl_bayes.autocorrelation import autocorrelation_times
 from ppl_bayes.graph.draws import add_log_likelihood, to_datatree
 from ppl_bayes.graph.pymc.verify import verify_terms
 from ppl_bayes.runtime import listing, progress
-from ppl_bayes.sampling.ensemble import Engine, Ensemble
-from ppl_bayes.sampling.kernel import HUGE_PENALTY
-from ppl_bayes.sampling.ladder import MAX_RUNGS, first_ladder, retuned
+from ppl_bayes.sampling.moves.kernel import HUGE_PENALTY
 from ppl_bayes.sampling.starts import no_possible_state
+from ppl_bayes.sampling.tempering.ensemble import Engine, Ensemble
+from ppl_bayes.sampling.tempering.ladder import MAX_RUNGS, first_ladder, retuned
 
 # Work, in nodes for each chain, is counted and not timed, so that a seed decides the result.
 _WORK_PER_DRAW = 8e6  # the most that thinning may spend

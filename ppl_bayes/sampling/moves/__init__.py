@@ -1,0 +1,1 @@
+"""The local moves, each of which leaves one tempered density invariant, and the arrays they read."""
