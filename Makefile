@@ -3,14 +3,23 @@ UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := .venv/bin
 # uv finds pyenv's interpreters only when their own folders are on PATH.
 PYENV := $(subst $() ,,$(addsuffix :,$(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.1[2-9]*/bin)))
+TEST_OPTIONS ?= -n auto --dist worksteal
 
-.PHONY: reproduce test lint wheel reference bench experiments
+.PHONY: reproduce test lowest lint wheel reference bench experiments
 
 reproduce: .venv/installed
 	$(BIN)/ppl-bayes reproduce --out results
 
 test: .venv/installed
-	$(BIN)/pytest -n auto --dist worksteal
+	$(BIN)/pytest $(TEST_OPTIONS)
+
+# Runs the tests in a temporary environment that has the lowest versions pyproject.toml allows.
+lowest: | $(UV)
+	set -e; place=$$(mktemp -d); trap 'rm -rf "$$place"' EXIT; \
+	PATH="$(PYENV)$$PATH" $(UV) venv --quiet --python 3.12 "$$place/env"; \
+	$(UV) pip install --quiet --compile-bytecode --python "$$place/env" --resolution lowest-direct --editable ".[dev]"; \
+	$(UV) pip freeze --python "$$place/env"; \
+	NUMBA_CACHE_DIR="$$place/numba" "$$place/env/bin/pytest" $(TEST_OPTIONS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
