@@ -1,1 +1,5 @@
-"""MCMC. Nothing here may see the exact engine, or agreement with it would prove nothing."""
+"""MCMC. Nothing here may see the exact engine, or agreement with it would prove nothing.
+
+``choice`` picks a sampler, with ``mode_check`` to tell whether NUTS will do. ``tempering`` runs a
+ladder of densities from an easy one to the posterior, and ``moves`` explores each of them.
+"""

@@ -7,22 +7,22 @@ import pymc as pm
 import xarray as xr
 from joblib import cpu_count, effective_n_jobs
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats
 from ppl_bayes.graph.draws import add_log_likelihood, posterior_group, read_states, require_room
 from ppl_bayes.graph.pymc.snapshot import resolve_model
 from ppl_bayes.graph.pymc.verify import read_model
 from ppl_bayes.posterior import RandomSeed
 from ppl_bayes.runtime import require_choice, require_count, require_jobs, require_probability
 from ppl_bayes.sampling.mode_check import N_SEARCHES, are_separate, search
+from ppl_bayes.sampling.moves.prepared import PreparedModel
 from ppl_bayes.sampling.starts import (
     Initvals,
     no_possible_state,
     prior_draws,
-    set_everything,
+    sets_everything,
     with_initvals,
 )
-from ppl_bayes.sampling.tempering.ensemble import Engine
-from ppl_bayes.sampling.tempering.sampler import Tempered
+from ppl_bayes.sampling.tempering.sampler import TemperedSampler
 
 METHODS = ("auto", "tempered", "nuts", "pymc")
 
@@ -93,7 +93,9 @@ def sample(
     options |= {"progressbar": progressbar, "quiet": not progressbar}
     options |= {} if target_accept is None else {"target_accept": target_accept}
     if method == "pymc":
-        return _marked(pm.sample(random_seed=random_seed, initvals=initvals, **options), method)
+        return _with_method(
+            pm.sample(random_seed=random_seed, initvals=initvals, **options), method
+        )
 
     density, coordinates = read_model(model)
     require_room(density, draws * chains)
@@ -102,44 +104,47 @@ def sample(
         raise ValueError(f'NUTS cannot sample the discrete {names}. Use method="auto".')
     rng = np.random.default_rng(random_seed)
     finite = np.isfinite(density.high - density.low).all()
-    scattered = prior_draws(coordinates, chains if finite else max(chains, N_SEARCHES), rng)
-    engine = Engine(coordinates, scattered)
-    lost = ~np.isfinite(scattered)
-    scattered[lost] = (engine.reference.centre + rng.standard_normal(scattered.shape))[lost]
+    dispersed = prior_draws(coordinates, chains if finite else max(chains, N_SEARCHES), rng)
+    prepared = PreparedModel(coordinates, dispersed)
+    lost = ~np.isfinite(dispersed)  # a vague prior's draws can overflow
+    dispersed[lost] = (prepared.reference.centre + rng.standard_normal(dispersed.shape))[lost]
     if density.tape.is_const(density.terms, -np.inf).any():
-        raise no_possible_state(coordinates, scattered[:1])
-    starts = scattered[:chains]
-    if method == "nuts" and set_everything(density, initvals):
-        return _nuts(engine, with_initvals(coordinates, starts, initvals), rng, options)
+        raise no_possible_state(coordinates, dispersed[:1])
+    starts = dispersed[:chains]
+    if method == "nuts" and sets_everything(density, initvals):
+        return _nuts(prepared, with_initvals(coordinates, starts, initvals), rng, options)
     if method != "tempered" and not density.discrete.any():
-        found = search(engine, scattered, rng, n_jobs)
+        found = search(prepared, dispersed, rng, n_jobs)
         if method == "nuts" and not len(found.ends):
-            raise no_possible_state(coordinates, scattered[:chains])
+            raise no_possible_state(coordinates, dispersed[:chains])
         if method == "nuts" or not (
-            found.met_zero_density or are_separate(engine, found.ends, rng, n_jobs)
+            found.met_zero_density or are_separate(prepared, found.ends, rng, n_jobs)
         ):
             starts = with_initvals(coordinates, np.resize(found.ends, starts.shape), initvals)
-            return _nuts(engine, starts, rng, options)
+            return _nuts(prepared, starts, rng, options)
     starts = with_initvals(coordinates, starts, initvals)
-    return Tempered(engine, starts, rng, n_jobs).sample(draws, tune, progressbar=progressbar)
+    return TemperedSampler(prepared, starts, rng, n_jobs).sample(
+        draws, tune, progressbar=progressbar
+    )
 
 
 def _nuts(
-    engine: Engine, starts: Array, rng: np.random.Generator, options: dict[str, Any]
+    prepared: PreparedModel, starts: Floats, rng: np.random.Generator, options: dict[str, Any]
 ) -> xr.DataTree:
-    density = engine.coordinates.density
+    """PyMC's NUTS, from ``(chains, coordinates)`` starts."""
+    density = prepared.coordinates.density
     points = [
         {rv.name: value for rv, value in density.point_of(state).items()}
-        for state in engine.coordinates.to_natural(starts.T).T
+        for state in prepared.coordinates.to_natural(starts.T).T
     ]
     # PyMC would switch to nutpie wherever that is installed, and a seed would then give other draws.
     draws = pm.sample(
         nuts_sampler="pymc", init="adapt_diag", initvals=points, random_seed=rng, **options
     )
     add_log_likelihood(draws, density, read_states(density, posterior_group(draws)))
-    return _marked(draws, "nuts")
+    return _with_method(draws, "nuts")
 
 
-def _marked(draws: xr.DataTree, method: str) -> xr.DataTree:
+def _with_method(draws: xr.DataTree, method: str) -> xr.DataTree:
     draws.attrs["sampling_method"] = draws["posterior"].attrs["sampling_method"] = method
     return draws

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats
 from ppl_bayes.errors import ImpossibleDataError
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
@@ -14,7 +14,7 @@ from ppl_bayes.runtime import listing
 type Initvals = Mapping[Any, Any] | Sequence[Mapping[Any, Any] | None] | None
 
 
-def prior_draws(coordinates: Unconstrained, count: int, rng: np.random.Generator) -> Array:
+def prior_draws(coordinates: Unconstrained, count: int, rng: np.random.Generator) -> Floats:
     """``(count, coordinates)``; not finite where a draw is outside its transform's range."""
     density = coordinates.density
     states = [density.state_of(density.snapshot.prior_draw(rng)) for _ in range(count)]
@@ -23,7 +23,7 @@ def prior_draws(coordinates: Unconstrained, count: int, rng: np.random.Generator
     )
 
 
-def with_initvals(coordinates: Unconstrained, starts: Array, initvals: Initvals) -> Array:
+def with_initvals(coordinates: Unconstrained, starts: Floats, initvals: Initvals) -> Floats:
     """Overwrite each chain's start with the values that the user gave."""
     if initvals is None:
         return starts
@@ -45,7 +45,7 @@ def with_initvals(coordinates: Unconstrained, starts: Array, initvals: Initvals)
     return np.array(found)
 
 
-def set_everything(density: Density, initvals: Initvals) -> bool:
+def sets_everything(density: Density, initvals: Initvals) -> bool:
     """Whether the user starts every variable of every chain."""
     each = [initvals] if initvals is None or isinstance(initvals, Mapping) else initvals
     return all(set(density.variables) <= set(map(_name, given or ())) for given in each)
@@ -55,7 +55,8 @@ def _name(key: Any) -> str:
     return str(getattr(key, "name", key))
 
 
-def _set(density: Density, state: Array, name: str, value: Any) -> None:
+def _set(density: Density, state: Floats, name: str, value: Any) -> None:
+    """Write one variable's value into the ``(sites,)`` state."""
     if name not in density.variables:
         raise ValueError(
             f"`initvals` names `{name}`, but the free variables are {listing(density.variables)}."
@@ -71,8 +72,8 @@ def _set(density: Density, state: Array, name: str, value: Any) -> None:
         ) from None
 
 
-def no_possible_state(coordinates: Unconstrained, tried: Array) -> ImpossibleDataError:
-    """``tried`` are ``(states, coordinates)``, the best that were found."""
+def no_possible_state(coordinates: Unconstrained, tried: Floats) -> ImpossibleDataError:
+    """Names what rules out ``tried``, the best ``(states, coordinates)`` that were found."""
     density = coordinates.density
     terms = density.program(coordinates.to_natural(tried.T))
     owners = np.unique(density.owners[~(np.abs(terms) < np.inf).all(axis=1)])

@@ -16,32 +16,34 @@ from ppl_bayes.graph.expressions.operations import FUNCTIONS, Op
 from ppl_bayes.graph.expressions.program import Program, arity
 from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.graph.pymc.verify import read_model
-from ppl_bayes.sampling.moves import flat_model, kernel, schedule
-from ppl_bayes.sampling.moves.kernel import Kind
+from ppl_bayes.sampling.moves import flat_model, schedule
+from ppl_bayes.sampling.moves.prepared import PreparedModel
+from ppl_bayes.sampling.moves.state import Kind
+from ppl_bayes.sampling.moves.tempered_density import penalty
 from ppl_bayes.sampling.starts import prior_draws
 from ppl_bayes.sampling.tempering import scans
-from ppl_bayes.sampling.tempering.ensemble import Engine, Ensemble
+from ppl_bayes.sampling.tempering.ensemble import Ensemble
 
 TRIALS = 6000
 
 
-def engine_of(model):
+def prepare(model):
     _, coordinates = read_model(model)
-    return Engine(coordinates, prior_draws(coordinates, 20, np.random.default_rng(0)))
+    return PreparedModel(coordinates, prior_draws(coordinates, 20, np.random.default_rng(0)))
 
 
-def after_one_move(engine, move, beta, starts, rng):
+def after_one_move(prepared, move, beta, starts, rng):
     """Apply one move once to each of the starts."""
-    moves = engine.schedule.moves
-    moves.chance[:] = 0
-    moves.chance[move] = 1
-    ladder, widths = np.array([beta]), engine.schedule.widths[None]
-    ensemble = Ensemble(engine, ladder, widths, starts[:1, None], rng)
+    moves = prepared.schedule.moves
+    moves.rate[:] = 0
+    moves.rate[move] = 1
+    ladder, widths = np.array([beta]), prepared.schedule.widths[None]
+    ensemble = Ensemble(prepared, ladder, widths, starts[:1, None], rng)
     chain, tallies = ensemble.chains[0], ensemble.tallies[0]
     ends = np.empty((len(starts), starts.shape[1] + 1))
     for i in range(len(starts)):
-        scans.load_all(engine.target, chain, starts[i : i + 1])
-        scans.advance(engine.target, moves, chain, ladder, widths, tallies, 1, ends[i : i + 1])
+        scans.load_all(prepared.target, chain, starts[i : i + 1])
+        scans.advance(prepared.target, moves, chain, ladder, widths, tallies, 1, ends[i : i + 1])
     return ends[:, :-1]
 
 
@@ -70,17 +72,17 @@ def test_discrete_moves(design, beta, seed, monkeypatch):
     states = np.array(list(itertools.product(range(-2, 6), range(3))), float)
     tilt, broken = -0.2 * (states.prod(axis=1) - 2) ** 2, states.sum(axis=1) == 3
     # A table is violated as a whole, where an expression is one term among others.
-    violated = kernel.penalty(beta) + (beta * tilt if design != "tables" else 0)
+    violated = penalty(beta) + (beta * tilt if design != "tables" else 0)
     weights = softmax(np.where(broken, violated, beta * tilt))
-    rng, engine = np.random.default_rng(seed), engine_of(model)
-    kinds = engine.schedule.moves.kind
+    rng, prepared = np.random.default_rng(seed), prepare(model)
+    kinds = prepared.schedule.moves.kind
     expected = (
         {Kind.GIBBS, Kind.SLICE, Kind.JUMP, Kind.SHIFT} if design.startswith("no") else {Kind.GIBBS}
     )
     assert set(kinds) == expected
     for move in range(len(kinds)):
         starts = states[rng.choice(len(states), TRIALS, p=weights)]
-        ends = after_one_move(engine, move, beta, starts, rng)
+        ends = after_one_move(prepared, move, beta, starts, rng)
         assert (ends != starts).any(axis=1).mean() > 0.05
         assert_follows(ends, states, weights)
 
@@ -91,13 +93,13 @@ def test_transfers_keep_a_multinomial_total(beta, seed):
         pm.Multinomial("count", 5, [0.2, 0.3, 0.5])
     states = np.array([s for s in itertools.product(range(6), repeat=3) if sum(s) == 5], float)
     weights = softmax(beta * stats.multinomial.logpmf(states, 5, [0.2, 0.3, 0.5]))
-    rng, engine = np.random.default_rng(seed), engine_of(model)
-    assert engine.schedule.moves.kind.tolist() == [Kind.TRANSFER]
+    rng, prepared = np.random.default_rng(seed), prepare(model)
+    assert prepared.schedule.moves.kind.tolist() == [Kind.TRANSFER]
     starts = states[rng.choice(len(states), TRIALS, p=weights)]
-    ends = after_one_move(engine, 0, beta, starts, rng)
+    ends = after_one_move(prepared, 0, beta, starts, rng)
     assert (ends != starts).any(axis=1).mean() > 0.2
     assert_follows(ends, states, weights)
-    first_rung = Ensemble(engine, np.zeros(1), np.ones((1, 1)), starts[:1, None], rng)
+    first_rung = Ensemble(prepared, np.zeros(1), np.ones((1, 1)), starts[:1, None], rng)
     assert_follows(first_rung.run(TRIALS, 1, 1)[0, :, :3], states, np.full(21, 1 / 21))
 
 
@@ -106,19 +108,19 @@ def test_continuous_moves(beta, seed):
     covariance = np.array([[1, 0.9], [0.9, 1]])
     with pm.Model() as model:
         pm.MvNormal("x", np.zeros(2), covariance)
-    rng, engine = np.random.default_rng(seed), engine_of(model)
+    rng, prepared = np.random.default_rng(seed), prepare(model)
 
     def exact_draws(count):
         """By rejection: the reference's factor is at most 1."""
         x = rng.multivariate_normal(np.zeros(2), covariance / beta, 12 * count)
-        distance = (np.abs(x - engine.reference.centre) / engine.reference.scale).sum(axis=1)
+        distance = (np.abs(x - prepared.reference.centre) / prepared.reference.scale).sum(axis=1)
         return x[(1 - beta) * distance < rng.exponential(size=len(x))][:count]
 
-    engine.schedule.rotate(exact_draws(500))
-    assert len(engine.schedule.moves.kind) == 6
+    prepared.schedule.rotate(exact_draws(500))
+    assert len(prepared.schedule.moves.kind) == 6
     for move in range(6):
         starts, fresh = exact_draws(TRIALS), exact_draws(TRIALS)
-        ends = after_one_move(engine, move, beta, starts, rng)
+        ends = after_one_move(prepared, move, beta, starts, rng)
         assert (ends != starts).any(axis=1).mean() > 0.1
         for direction in ([1, 0], [0, 1], [1, 1], [1, -1]):
             assert stats.ks_2samp(ends @ direction, fresh @ direction).pvalue > 1e-6

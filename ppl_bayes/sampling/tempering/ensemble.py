@@ -1,4 +1,7 @@
-"""Several chains on one ladder, advanced on all cores."""
+"""Several chains on one ladder, advanced on all cores.
+
+Each chain carries its own random state, so how they are shared among workers changes no draw.
+"""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -9,40 +12,17 @@ from itertools import pairwise
 import numpy as np
 from joblib import effective_n_jobs
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Array, Floats, Probabilities
 from ppl_bayes.graph.expressions.evaluator import Callback
-from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.runtime import on_workers
-from ppl_bayes.sampling.moves.flat_model import Assembly
-from ppl_bayes.sampling.moves.kernel import Moves, Target
-from ppl_bayes.sampling.moves.reference import fit_reference
-from ppl_bayes.sampling.moves.schedule import Schedule
+from ppl_bayes.sampling.moves.prepared import PreparedModel
+from ppl_bayes.sampling.moves.state import Moves, Target
 from ppl_bayes.sampling.tempering import scans
 
-_WORK_PER_CALL = 4e7  # for one chain: a few tenths of a second
+_WORK_PER_CALL = 4e7  # for one chain: a few tenths of a second, so that Ctrl-C is soon heard
 _WORTH_SHARING = 5e6  # joblib takes a hundredth of a second to hand results back
-_MAX_VALUES = 2**28
-
-
-class Engine:
-    """A model made ready for the compiled loop."""
-
-    def __init__(self, coordinates: Unconstrained, prior_draws: Array) -> None:
-        self.coordinates = coordinates
-        self.reference = fit_reference(coordinates, prior_draws)
-        self.assembly = Assembly(coordinates, self.reference)
-        self.schedule = Schedule(self.assembly)
-        self.target = self.assembly.target()
-        self.most_replicas = max(_MAX_VALUES // len(self.assembly.program.nodes), 1)
-
-    def log_density(self, points: Array) -> Array:
-        """In the unconstrained coordinates, at ``(coordinates, lanes)``; never NaN."""
-        total = self.assembly.program.total(points) + self.assembly.log_constant
-        for factor in self.assembly.factors:
-            total += factor.table[
-                tuple((points[i] - self.reference.low[i]).astype(int) for i in factor.scope)
-            ]
-        return np.where(total < np.inf, total, -np.inf)
+_PADDING = 16  # words, so that two threads' most written ones never share a cache line
+_WIDTH_IN_STEPS = 4  # two uniform points of a slice are a third of it apart, so this just covers it
 
 
 @dataclass(frozen=True)
@@ -52,12 +32,12 @@ class _Stepper:
     target: Target
     callback: Callback
     moves: Moves
-    ladder: Array
-    widths: Array
+    ladder: Floats
+    widths: Floats
 
     def advance(
         self, draws: int, scans_per_draw: int, chains: list[tuple[scans.Chain, scans.Tallies]]
-    ) -> list[tuple[scans.Chain, scans.Tallies, Array]]:
+    ) -> list[tuple[scans.Chain, scans.Tallies, Floats]]:
         """On copies, so that a call can be interrupted, or repeated after its worker has died."""
         code = self.target.code._replace(callback=self.callback.address)
         target, found = self.target._replace(code=code), []
@@ -76,9 +56,14 @@ class Ensemble:
     """``states`` are ``(chains, rungs, coordinates)``, and ``widths`` are ``(rungs, moves)``."""
 
     def __init__(
-        self, engine: Engine, ladder: Array, widths: Array, states: Array, rng: np.random.Generator
+        self,
+        prepared: PreparedModel,
+        ladder: Floats,
+        widths: Floats,
+        states: Floats,
+        rng: np.random.Generator,
     ) -> None:
-        self.engine, self.ladder, self.widths = engine, ladder, widths
+        self.prepared, self.ladder, self.widths = prepared, ladder, widths
         self.chains = [self._chain(each, rng) for each in states]
         pairs = len(ladder) - 1
         self.tallies = [
@@ -87,52 +72,56 @@ class Ensemble:
         ]
         self.interrupted = False
 
-    def _chain(self, states: Array, rng: np.random.Generator) -> scans.Chain:
-        assembly, n_rungs = self.engine.assembly, len(states)
+    def _chain(self, states: Floats, rng: np.random.Generator) -> scans.Chain:
+        flat, n_rungs = self.prepared.flat, len(states)
         chain = scans.Chain(
             x=np.empty(states.shape),
-            values=np.tile(assembly.program.value, (n_rungs, 1)),
-            entry=np.empty((n_rungs, len(assembly.factors)), np.int64),
-            # Padded, so that two threads' most written words never share a cache line.
-            random=rng.integers(2**64, size=16, dtype=np.uint64),
-            scratch=np.empty(16 + max(self.engine.schedule.n_states, states.shape[1])),
+            values=np.tile(flat.program.value, (n_rungs, 1)),
+            entry=np.empty((n_rungs, len(flat.factors)), np.int64),
+            random=rng.integers(2**64, size=_PADDING, dtype=np.uint64),
+            scratch=np.empty(_PADDING + max(self.prepared.schedule.n_states, states.shape[1])),
             on_rung=np.arange(n_rungs),
             heading=np.zeros(n_rungs, np.int64),
-            scores=np.zeros((n_rungs, 3)),
-            counts=np.zeros(16, np.int64),
+            log_densities=np.zeros((n_rungs, 3)),
+            counts=np.zeros(_PADDING, np.int64),
         )
-        scans.load_all(self.engine.target, chain, np.ascontiguousarray(states, float))
+        scans.load_all(self.prepared.target, chain, np.ascontiguousarray(states, float))
         return chain
 
     @property
-    def states(self) -> Array:
+    def states(self) -> Floats:
+        """A copy, ``(chains, rungs, coordinates)``."""
         return np.array([chain.x[chain.on_rung] for chain in self.chains])
 
     @property
     def n_scans(self) -> int:
-        return sum(int(chain.counts[0]) for chain in self.chains)
+        """Summed over the chains."""
+        return sum(int(chain.counts[scans.SCANS]) for chain in self.chains)
 
     @property
     def round_trips(self) -> Array:
-        return np.array([chain.counts[1] for chain in self.chains])
+        """Of each chain."""
+        return np.array([chain.counts[scans.ROUND_TRIPS] for chain in self.chains])
 
     @property
-    def walls_met(self) -> int:
-        return sum(int(chain.counts[2]) for chain in self.chains)
+    def zero_density_hits(self) -> int:
+        """How many slices have proposed an impossible state on the last rung."""
+        return sum(int(chain.counts[scans.ZERO_DENSITY_HITS]) for chain in self.chains)
 
     @property
-    def rejection(self) -> Array:
+    def rejection(self) -> Probabilities:
+        """For each pair of neighbouring rungs, the mean probability that a swap is refused."""
         return np.sum([each.rejection for each in self.tallies], axis=0) / self.n_scans
 
     @property
     def work_per_scan(self) -> float:
-        return self.engine.schedule.work(len(self.ladder))
+        return self.prepared.schedule.work(len(self.ladder))
 
-    def tuned_widths(self) -> Array:
+    def tuned_widths(self) -> Floats:
         """Slice widths to suit the steps taken so far."""
-        travel = np.sum([each.travel for each in self.tallies], axis=0) / self.n_scans
-        widths = np.where(travel > 0, 4 * travel, self.widths)
-        widths[0] = widths[min(1, len(widths) - 1)]
+        mean_step = np.sum([each.distance for each in self.tallies], axis=0) / self.n_scans
+        widths = np.where(mean_step > 0, _WIDTH_IN_STEPS * mean_step, self.widths)
+        widths[0] = widths[min(1, len(widths) - 1)]  # the reference's rung takes no slices
         return widths
 
     def run(
@@ -141,9 +130,12 @@ class Ensemble:
         scans_per_draw: int,
         n_jobs: int,
         advance: Callable[[float], None] | None = None,
-    ) -> Array:
-        """Return ``(chains, draws, coordinates + 1)``; after Ctrl-C, the draws that all chains have."""
-        engine, n_chains = self.engine, len(self.chains)
+    ) -> Floats:
+        """Return ``(chains, draws, coordinates + 1)``: the last rung's state, then the round trips.
+
+        After Ctrl-C, ``interrupted`` is set and only the draws that all chains have are returned.
+        """
+        prepared, n_chains = self.prepared, len(self.chains)
         out = np.empty((n_chains, draws, self.chains[0].x.shape[1] + 1))
         work = self.work_per_scan * scans_per_draw
         step, done = max(1, int(_WORK_PER_CALL / work)), 0
@@ -151,7 +143,11 @@ class Ensemble:
         workers = 1 if is_short else min(effective_n_jobs(n_jobs), n_chains)
         edges = np.linspace(0, n_chains, workers + 1).astype(int)
         stepper = _Stepper(
-            engine.target, engine.assembly.callback, engine.schedule.moves, self.ladder, self.widths
+            prepared.target,
+            prepared.flat.callback,
+            prepared.schedule.moves,
+            self.ladder,
+            self.widths,
         )
         try:
             while done < draws:

@@ -1,4 +1,14 @@
-"""Tunes a ladder of tempered rungs, then draws from its last, which is the posterior."""
+"""Tunes a ladder of tempered rungs, then draws from its last, which is the posterior.
+
+Tuning adapts the ladder, the slices and the reference in rounds of doubling length, as in Syed,
+Bouchard-Côté, Deligiannidis and Doucet (2022). A pilot run then measures the longest
+autocorrelation time tau and the rate of round trips rho, both in scans, and one draw is kept every
+
+    max(tau / 1.8, 0.04 / rho)
+
+scans, within a budget of work. Nothing adapts after that, so the draws are a Markov chain's.
+A *trace* is the last rung's states, ``(chains, draws, coordinates)``.
+"""
 
 import math
 import warnings
@@ -6,207 +16,191 @@ from collections.abc import Callable
 
 import numpy as np
 import xarray as xr
-from scipy.special import logsumexp
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, LogValues
 from ppl_bayes.autocorrelation import autocorrelation_times
 from ppl_bayes.graph.draws import add_log_likelihood, to_datatree
 from ppl_bayes.graph.pymc.verify import verify_terms
-from ppl_bayes.runtime import listing, progress
-from ppl_bayes.sampling.moves.kernel import HUGE_PENALTY
+from ppl_bayes.runtime import progress
+from ppl_bayes.sampling.moves.prepared import PreparedModel
+from ppl_bayes.sampling.moves.tempered_density import HUGE_PENALTY
 from ppl_bayes.sampling.starts import no_possible_state
-from ppl_bayes.sampling.tempering.ensemble import Engine, Ensemble
-from ppl_bayes.sampling.tempering.ladder import MAX_RUNGS, first_ladder, retuned
+from ppl_bayes.sampling.tempering.diagnostics import doubts
+from ppl_bayes.sampling.tempering.ensemble import Ensemble
+from ppl_bayes.sampling.tempering.evidence import stepping_stone_estimate
+from ppl_bayes.sampling.tempering.ladder import MAX_RUNGS, MIN_RUNGS, first_ladder, retuned
 
 # Work, in nodes for each chain, is counted and not timed, so that a seed decides the result.
-_WORK_PER_DRAW = 8e6  # the most that thinning may spend
+_WORK_PER_DRAW = 8e6  # the most that thinning may spend: about a minute for a thousand draws
 _CHEAP_DRAW = 1e5  # thinning up to this costs less than reading the model
-_SEARCH_WORK = 1e8
-_WANTED_TIME = 1.8  # autocorrelation time of the draws
-_TRIPS_PER_DRAW = 0.04
-_FEW_TRIPS = 5  # for each chain
+_SEARCH_WORK = 1e8  # about a second, after which the data are taken to be impossible
+
+_WANTED_TIME = 1.8  # the draws' autocorrelation time: over half of them are effective
+_TRIPS_PER_DRAW = 0.04  # 40 in a thousand draws, since autocorrelation misses an unvisited mode
+_CHEAP_MARGIN = 3  # where it is cheap, thin this many times more than the pilot asks
+_MAX_THINNING = 1000  # however cheap a scan is, a chain that needs more is better warned of
+
+_FIRST_ROUND = 4  # scans: the fewest that give a usable rejection rate
+_SHORTEST_TUNING = 16  # scans: with fewer there is no round of adaptation, and so no pilot
+_LONGEST_TRACE = 2000  # bounds the memory of a tuning run, which is thinned to fit
+_PILOT_DRAWS = 150  # thinned, over all chains. A shorter pilot understates a long autocorrelation
+_LONGEST_PILOT = 100  # draws at the heaviest thinning: a tenth of the default run
+_PILOT_GROWTH = 3  # so that the pilots that were too short cost at most half of the last
+_BOTTLENECK = 0.75  # a rejection rate this far above the 0.43 aimed at is worth another round
+_DECIMALS = 9  # of a log density, so that rounding noise in a constant one is not a series
+
+_SPREAD_DRAWS = 32  # from the reference: the first ladder needs only an order of magnitude
+_SPREAD_QUANTILES = (0.3, 0.9)  # leave out the lower tail, which can be astronomically low
+_CONSTRAINED_SPREAD = 1000  # if some are impossible: a violation is then cheap on the lowest rung
+_FIRST_SEARCH = 8  # scans; each further search for a possible state doubles it
+_STATES_BLAMED = 64  # one state breaks only one side of a conflict, so it takes many to name both
 
 
-class Tempered:
+class TemperedSampler:
+    """One run. ``starts`` are ``(chains, coordinates)``, and every rung of a chain begins there."""
+
     def __init__(
-        self, engine: Engine, starts: Array, rng: np.random.Generator, n_jobs: int
+        self, prepared: PreparedModel, starts: Floats, rng: np.random.Generator, n_jobs: int
     ) -> None:
-        self.engine, self.rng, self.n_jobs = engine, rng, n_jobs
-        self.most_rungs = int(np.clip(engine.most_replicas // len(starts), 3, MAX_RUNGS))
-        widths = engine.schedule.widths[None]
-        scattered = Ensemble(engine, np.zeros(1), widths, starts[:1, None], rng).run(32, 1, 1)[
-            0, :, :-1
-        ]
-        heights = engine.log_density(scattered.T)
-        heights = heights[np.isfinite(heights)]
-        ladder = first_ladder(
-            np.ptp(np.quantile(heights, [0.3, 0.9])) if len(heights) == 32 else 1000
-        )
+        self.prepared, self.rng, self.n_jobs = prepared, rng, n_jobs
+        self.most_rungs = int(np.clip(prepared.most_replicas // len(starts), MIN_RUNGS, MAX_RUNGS))
+        ladder = first_ladder(self._spread_over_reference(starts[0]))
         ladder = ladder[np.unique(np.linspace(0, len(ladder) - 1, self.most_rungs).astype(int))]
         states = np.repeat(starts[:, None], len(ladder), axis=1)
-        self.ensemble = Ensemble(
-            engine, ladder, np.repeat(widths, len(ladder), axis=0), states, rng
-        )
-
-    def _run(self, scans: int, advance: Callable[[float], None] | None = None) -> Array:
-        """Scans that are not kept, as at most 2,000 ``(chains, draws, coordinates)``."""
-        thin = math.ceil(scans / 2000)
-        trace = self.ensemble.run(
-            scans // thin, thin, self.n_jobs, advance and (lambda n: advance(n * thin))
-        )
-        if self.ensemble.interrupted:
-            raise KeyboardInterrupt
-        return trace[..., :-1]
-
-    def _adapt(self, trace: Array) -> None:
-        old = self.ensemble
-        ladder, places = retuned(old.ladder, old.rejection, self.most_rungs)
-        below, share = np.minimum(places.astype(int), len(old.ladder) - 2), places[:, None]
-        logs = np.log(old.tuned_widths())
-        widths = np.exp(logs[below] + (share - below[:, None]) * (logs[below + 1] - logs[below]))
-        self.engine.schedule.rotate(trace.reshape(-1, trace.shape[-1]))
-        states = self._rescued(old.states)[:, np.round(places).astype(int)]
-        if (self._heights(states[:, -1]) > -np.inf).all():
-            self.engine.reference.cover(states[:, -1])
-        self.ensemble = Ensemble(self.engine, ladder, widths, states, self.rng)
-
-    def _heights(self, states: Array) -> Array:
-        return self.engine.log_density(states.reshape(-1, states.shape[-1]).T).reshape(
-            states.shape[:-1]
-        )
-
-    def _rescued(self, states: Array) -> Array:
-        """Give a last rung that still violates a constraint one of the states that do not.
-
-        Until then it swaps freely with its neighbour, and hides the barrier from the tuning.
-        """
-        heights = self._heights(states)
-        sound = heights > heights.max() + HUGE_PENALTY / 2
-        if sound.any():
-            for chain in np.flatnonzero(~sound[:, -1]):
-                states[chain, -1] = states[chain, heights[chain].argmax()]
-                if not sound[chain].any():
-                    states[chain, -1] = self.rng.choice(states[sound])
-        return states
-
-    def _restart(self, states: Array) -> None:
-        """The same ladder with its tallies cleared."""
-        self.ensemble = Ensemble(
-            self.engine, self.ensemble.ladder, self.ensemble.widths, states, self.rng
-        )
-
-    def tune(self, scans: int, advance: Callable[[float], None]) -> int:
-        """Adapt in rounds of doubling length. Returns how many scans one draw should take."""
-        for halvings in range(int(math.log2(max(scans, 1) / 4)), 1, -1):
-            self._adapt(self._run(scans >> halvings, advance))
-        self._find_possible_states()
-        if scans < 16:
-            return 1
-        length = scans // 2
-        most = max(1, min(int(_WORK_PER_DRAW / self.ensemble.work_per_scan), 1000))
-        while True:
-            trace = self._run(length, advance)
-            heights = self._heights(trace)[None]
-            series = np.concatenate([np.moveaxis(trace, -1, 0), np.round(heights, 9)])
-            slowest = (
-                np.nan_to_num(autocorrelation_times(series), nan=1).max() * length / trace.shape[1]
-            )
-            trips = (self.ensemble.round_trips.sum() + 1) / self.ensemble.n_scans
-            wanted = max(slowest / _WANTED_TIME, _TRIPS_PER_DRAW / trips)
-            # A short pilot understates a long autocorrelation time.
-            if length * len(trace) > 150 * wanted or length > 100 * most:
-                break
-            if self.ensemble.rejection.max() > 0.75:
-                self._adapt(trace)
-            length *= 3
-        self._restart(self.ensemble.states)
-        cheap = min(_CHEAP_DRAW / self.ensemble.work_per_scan, 3 * wanted)
-        return int(min(math.ceil(max(wanted, cheap)), most))
-
-    def _find_possible_states(self) -> None:
-        scans, spent, trace = 8, 0.0, self.ensemble.states[:, -1:]
-        while self._heights(self.ensemble.states).max() == -np.inf:
-            if spent > _SEARCH_WORK:
-                # One state breaks only one side of a conflict, so it takes many to name both.
-                tried = trace.reshape(-1, trace.shape[-1])
-                raise no_possible_state(self.engine.coordinates, self.rng.choice(tried, 64))
-            spent += scans * self.ensemble.work_per_scan
-            trace = self._run(scans)
-            self._adapt(trace)
-            scans *= 2
-        self._restart(self._rescued(self.ensemble.states))
-
-    def _log_evidence(self) -> dict[str, float]:
-        """By stepping stones: the product, up the ladder, of the mean ratio of neighbours' densities."""
-        ensemble, engine = self.ensemble, self.engine
-        if engine.coordinates.density.is_improper:
-            return {}
-        stones = np.array([each.stones for each in ensemble.tallies]) - math.log(ensemble.n_scans)
-        estimate = logsumexp(stones, axis=0).sum()
-        found = {
-            "log_evidence": float(
-                estimate + engine.reference.log_normaliser + engine.assembly.log_constant
-            )
-        }
-        if len(stones) > 1:
-            found["log_evidence_se"] = float(
-                stones.sum(axis=1).std(ddof=1) / math.sqrt(len(stones))
-            )
-        return found
+        widths = np.repeat(prepared.schedule.widths[None], len(ladder), axis=0)
+        self.ensemble = Ensemble(prepared, ladder, widths, states, rng)
 
     def sample(self, draws: int, tune: int, *, progressbar: bool) -> xr.DataTree:
+        """Tune, draw, and warn of anything doubtful."""
         with progress("Tuning", tune, show=progressbar) as advance:
-            scans_per_draw = self.tune(tune, advance)
+            scans_per_draw = self._tune(tune, advance)
         with progress("Sampling", draws, show=progressbar) as advance:
-            trace = self.ensemble.run(draws, scans_per_draw, self.n_jobs, advance)
+            rows = self.ensemble.run(draws, scans_per_draw, self.n_jobs, advance)
+        trace, round_trips = rows[..., :-1], rows[..., -1].astype(int)
         if not trace.shape[1]:
             raise KeyboardInterrupt
-        coordinates, layout = self.engine.coordinates, trace.shape[:2]
+        coordinates, layout = self.prepared.coordinates, trace.shape[:2]
         density = coordinates.density
-        points = trace[..., :-1].reshape(-1, trace.shape[-1] - 1).T
-        heights = self.engine.log_density(points)
-        if not (heights > -np.inf).all():
-            raise no_possible_state(coordinates, points[:, heights == -np.inf].T[:8])
+        points = trace.reshape(-1, trace.shape[-1]).T
+        log_densities = self.prepared.log_density(points)
+        if not (log_densities > -np.inf).all():
+            raise no_possible_state(coordinates, points[:, log_densities == -np.inf].T[:8])
         states = coordinates.inside_supports(coordinates.to_natural(points))
         verify_terms(density, states[:, -1:])
-        stats = {"lp": heights.reshape(layout), "round_trips": trace[..., -1].astype(int)}
+        stats = {"lp": log_densities.reshape(layout), "round_trips": round_trips}
         states = states.reshape(-1, *layout)
         tree = to_datatree(
             density, states, {"sampling_method": "tempered", "tuning_steps": tune}, stats
         )
         tree["sample_stats"].attrs.update(
-            self._log_evidence(),
+            stepping_stone_estimate(self.ensemble),
             round_trips=int(self.ensemble.round_trips.sum()),
             scans_per_draw=scans_per_draw,
             ladder=self.ensemble.ladder,
             swap_rejection=self.ensemble.rejection,
         )
         add_log_likelihood(tree, density, states)
-        for doubt in self._doubts(states, draws):
+        for doubt in doubts(self.ensemble, states, draws):
             warnings.warn(doubt, UserWarning, stacklevel=3)
         return tree
 
-    def _doubts(self, states: Array, wanted: int) -> list[str]:
-        _, n_chains, n_draws = states.shape
-        found = []
-        if n_draws < wanted:
-            found.append(
-                f"Sampling was interrupted: each chain has {n_draws:,} of {wanted:,} draws."
-            )
-        if (trips := self.ensemble.round_trips.sum()) < _FEW_TRIPS * n_chains:
-            found.append(
-                f"The chains made only {trips} round trip(s) between the flattened posterior and the "
-                "real one, so they may have missed a mode or misjudged its weight. Ask for more "
-                "`tune` and `draws`."
-            )
-        if n_chains > 1 and n_draws >= 50:
-            ranks = (states > np.median(states, axis=(1, 2), keepdims=True)) * 1.0
-            ranks -= states < np.median(states, axis=(1, 2), keepdims=True)
-            between, within = ranks.mean(axis=2).var(axis=1, ddof=1), ranks.var(axis=2).mean(axis=1)
-            if len(apart := np.flatnonzero(between > (0.1 + 10 / n_draws) * within)):
-                names = listing(map(self.engine.coordinates.density.site_name, apart.tolist()), 4)
-                found.append(
-                    f"The chains disagree about {names}, so do not trust them. "
-                    "Ask for more `tune` and `draws`."
-                )
-        return found
+    def _spread_over_reference(self, start: Floats) -> float:
+        """How much the model's log density varies among draws from the reference, in nats."""
+        widths = self.prepared.schedule.widths[None]
+        first_rung = Ensemble(self.prepared, np.zeros(1), widths, start[None, None], self.rng)
+        log_densities = self._log_densities(first_rung.run(_SPREAD_DRAWS, 1, 1)[0, :, :-1])
+        if np.isfinite(log_densities).sum() < _SPREAD_DRAWS:
+            return _CONSTRAINED_SPREAD
+        return np.ptp(np.quantile(log_densities, _SPREAD_QUANTILES))
+
+    def _tune(self, scans: int, advance: Callable[[float], None]) -> int:
+        """Adapt for half of the scans, and run a pilot for the rest. Returns the scans for a draw."""
+        for halvings in range(int(math.log2(max(scans, 1) / _FIRST_ROUND)), 1, -1):
+            self._adapt(self._run(scans >> halvings, advance))
+        self._find_possible_states()
+        return 1 if scans < _SHORTEST_TUNING else self._choose_thinning(scans // 2, advance)
+
+    def _choose_thinning(self, length: int, advance: Callable[[float], None]) -> int:
+        """Run pilots, from ``length`` scans up, until one is long enough to judge."""
+        most = max(1, min(int(_WORK_PER_DRAW / self.ensemble.work_per_scan), _MAX_THINNING))
+        while True:
+            trace = self._run(length, advance)
+            wanted = self._wanted_thinning(trace, length)
+            if length * len(trace) > _PILOT_DRAWS * wanted or length > _LONGEST_PILOT * most:
+                break
+            if self.ensemble.rejection.max() > _BOTTLENECK:
+                self._adapt(trace)
+            length *= _PILOT_GROWTH
+        self._restart(self.ensemble.states)
+        cheap = min(_CHEAP_DRAW / self.ensemble.work_per_scan, _CHEAP_MARGIN * wanted)
+        return int(min(math.ceil(max(wanted, cheap)), most))
+
+    def _wanted_thinning(self, trace: Floats, scans: int) -> float:
+        """The formula at the top of this module, over every coordinate and the log density."""
+        log_densities = np.round(self._log_densities(trace), _DECIMALS)
+        series = np.concatenate([np.moveaxis(trace, -1, 0), log_densities[None]])
+        slowest = np.nan_to_num(autocorrelation_times(series), nan=1).max() * scans / trace.shape[1]
+        trip_rate = (self.ensemble.round_trips.sum() + 1) / self.ensemble.n_scans
+        return max(slowest / _WANTED_TIME, _TRIPS_PER_DRAW / trip_rate)
+
+    def _run(self, scans: int, advance: Callable[[float], None] | None = None) -> Floats:
+        """The trace of scans that only serve tuning."""
+        thin = math.ceil(scans / _LONGEST_TRACE)
+        rows = self.ensemble.run(
+            scans // thin, thin, self.n_jobs, advance and (lambda n: advance(n * thin))
+        )
+        if self.ensemble.interrupted:
+            raise KeyboardInterrupt
+        return rows[..., :-1]
+
+    def _adapt(self, trace: Floats) -> None:
+        """End a round: respace the rungs, which take their widths and states from the old nearby."""
+        old = self.ensemble
+        ladder, places = retuned(old.ladder, old.rejection, self.most_rungs)
+        below = np.minimum(places.astype(int), len(old.ladder) - 2)
+        share, log_widths = (places - below)[:, None], np.log(old.tuned_widths())
+        widths = np.exp(log_widths[below] + share * (log_widths[below + 1] - log_widths[below]))
+        self.prepared.schedule.rotate(trace.reshape(-1, trace.shape[-1]))
+        states = self._with_sound_last_rungs(old.states)[:, np.round(places).astype(int)]
+        if (self._log_densities(states[:, -1]) > -np.inf).all():
+            self.prepared.reference.cover(states[:, -1])
+        self.ensemble = Ensemble(self.prepared, ladder, widths, states, self.rng)
+
+    def _find_possible_states(self) -> None:
+        """Go on adapting until some rung of some chain has a state of positive probability."""
+        scans, spent, trace = _FIRST_SEARCH, 0.0, self.ensemble.states[:, -1:]
+        while self._log_densities(self.ensemble.states).max() == -np.inf:
+            if spent > _SEARCH_WORK:
+                tried = self.rng.choice(trace.reshape(-1, trace.shape[-1]), _STATES_BLAMED)
+                raise no_possible_state(self.prepared.coordinates, tried)
+            spent += scans * self.ensemble.work_per_scan
+            trace = self._run(scans)
+            self._adapt(trace)
+            scans *= 2
+        self._restart(self._with_sound_last_rungs(self.ensemble.states))
+
+    def _with_sound_last_rungs(self, states: Floats) -> Floats:
+        """Give a last rung that still violates a constraint one of the states that do not.
+
+        Until then it swaps freely with its neighbour, and hides the barrier from the tuning.
+        ``states`` are ``(chains, rungs, coordinates)``, and are changed in place.
+        """
+        log_densities = self._log_densities(states)
+        sound = log_densities > log_densities.max() + HUGE_PENALTY / 2
+        if sound.any():
+            for chain in np.flatnonzero(~sound[:, -1]):
+                states[chain, -1] = states[chain, log_densities[chain].argmax()]
+                if not sound[chain].any():
+                    states[chain, -1] = self.rng.choice(states[sound])
+        return states
+
+    def _restart(self, states: Floats) -> None:
+        """The same ladder with its tallies cleared."""
+        self.ensemble = Ensemble(
+            self.prepared, self.ensemble.ladder, self.ensemble.widths, states, self.rng
+        )
+
+    def _log_densities(self, states: Floats) -> LogValues:
+        """Of the untempered model, at ``(..., coordinates)``."""
+        points = states.reshape(-1, states.shape[-1]).T
+        return self.prepared.log_density(points).reshape(states.shape[:-1])

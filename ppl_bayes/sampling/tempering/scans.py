@@ -1,8 +1,16 @@
 """The compiled loop of non-reversible parallel tempering, for one chain.
 
-See Syed, Bouchard-Côté, Deligiannidis and Doucet (2022), "Non-reversible parallel tempering: a
-scalable highly parallel MCMC scheme". Neighbouring rungs swap on alternate scans, the even pairs
-and then the odd, so that a state keeps travelling the way it was going.
+A chain keeps one state x_n on each rung 0 = beta_0 < ... < beta_N = 1. A *scan* first explores:
+x_0 is drawn afresh from the reference, and the others get a sweep of local moves. Then neighbours
+swap states with probability
+
+    min(1, pi_n(x_{n+1}) pi_{n+1}(x_n) / (pi_n(x_n) pi_{n+1}(x_{n+1}))),
+
+the even pairs on one scan and the odd pairs on the next, so that a state keeps travelling the way
+it was going. ``ladder`` is ``(rungs,)`` and ``widths``, of the slices, is ``(rungs, moves)``.
+
+Syed, Bouchard-Côté, Deligiannidis and Doucet (2022), "Non-reversible parallel tempering: a
+scalable highly parallel MCMC scheme".
 """
 
 import math
@@ -11,40 +19,39 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Array, Floats, Indices, LogValues
 from ppl_bayes.compiling import entry_point, inlined
-from ppl_bayes.sampling.moves.kernel import (
-    Moves,
-    Replica,
-    Target,
-    load,
-    log_reference,
-    redraw,
-    score,
-    sweep,
-    tally,
-    uniform,
-)
+from ppl_bayes.sampling.moves.random_numbers import uniform
+from ppl_bayes.sampling.moves.reference_draws import redraw
+from ppl_bayes.sampling.moves.state import Moves, Replica, Target, load, whole_model
+from ppl_bayes.sampling.moves.sweep import sweep
+from ppl_bayes.sampling.moves.tempered_density import log_reference, score, sum_terms
+
+SCANS, ROUND_TRIPS, ZERO_DENSITY_HITS = range(3)  # the entries of Chain.counts
+_BELOW, _OWN, _ABOVE = range(3)  # the columns of Chain.log_densities
+_UP, _DOWN = 1, -1
 
 
 class Chain(NamedTuple):
-    """One row for each replica, where there are rows."""
+    """The replicas of one chain. A swap exchanges only their numbers in ``on_rung``."""
 
-    x: Array
-    values: Array
-    entry: Array
+    x: Floats  # (replicas, coordinates)
+    values: Floats  # (replicas, nodes)
+    entry: Indices  # (replicas, factors)
     random: Array
-    scratch: Array
-    on_rung: Array  # the replica that each rung holds
-    heading: Array  # 1 since it was on the first rung, -1 since it went on to the last
-    scores: Array  # (rungs, 3): of each rung's state on the rung below, its own, and the one above
-    counts: Array  # scans made, round trips, walls met, impossible terms on the last rung
+    scratch: Floats
+    on_rung: Indices  # (rungs,): the replica that each holds
+    heading: Array  # (replicas,): 0 until it is on the first rung, then up until it is on the last
+    log_densities: LogValues  # (rungs, 3): log pi_{n-1}(x_n), log pi_n(x_n) and log pi_{n+1}(x_n)
+    counts: Array
 
 
 class Tallies(NamedTuple):
-    rejection: Array  # summed over scans, for each pair of neighbours
-    stones: Array  # the log of the summed density ratios, for each pair
-    travel: Array  # (rungs, moves)
+    """Sums over scans, for tuning and for the evidence."""
+
+    rejection: Floats  # (rungs - 1,): of the probability that a pair would refuse a swap
+    log_ratio_sums: LogValues  # (rungs - 1,): the log of the sum of pi_{n+1}(x_n) / pi_n(x_n)
+    distance: Floats  # (rungs, moves): of the length of a slice's step
 
 
 @inlined
@@ -55,49 +62,58 @@ def _replica(chain: Chain, number: int) -> Replica:
 
 
 @entry_point
-def load_all(t: Target, chain: Chain, states: Array) -> None:
+def load_all(t: Target, chain: Chain, states: Floats) -> None:
+    """Put the replicas in ``(replicas, coordinates)`` states."""
     for number in range(len(states)):
         load(t, _replica(chain, number), states[number])
 
 
 @njit(inline="always")
 def _explore(
-    t: Target, m: Moves, chain: Chain, ladder: Array, widths: Array, travel: Array
+    t: Target, m: Moves, chain: Chain, ladder: Floats, widths: Floats, distance: Floats
 ) -> None:
+    """Move each rung's state, and score it on its own rung and on the two beside it."""
     last = len(ladder) - 1
     for rung in range(last + 1):
         r = _replica(chain, chain.on_rung[rung])
         if ladder[rung] == 0:
             redraw(t, r)
         else:
-            chain.counts[2] += sweep(t, m, r, ladder[rung], widths[rung], travel[rung])
-        counts, reference = tally(t, r, len(t.cone_range) - 1, True), 0.0
+            hits = sweep(t, m, r, ladder[rung], widths[rung], distance[rung])
+            chain.counts[ZERO_DENSITY_HITS] += hits
+        sums, reference = sum_terms(t, r, whole_model(t), True), 0.0
         for i in range(len(r.x)):
             reference += log_reference(t, i, r.x[i])
         for side in range(3):
-            beta = ladder[min(max(rung + side - 1, 0), last)]
-            chain.scores[rung, side] = score(counts, beta) + (1 - beta) * reference
-        chain.counts[3] = counts[3]
+            beta = ladder[min(max(rung + side - _OWN, 0), last)]
+            chain.log_densities[rung, side] = score(sums, beta) + (1 - beta) * reference
 
 
 @inlined
-def _communicate(chain: Chain, tallies: Tallies) -> None:
-    scores, on_rung = chain.scores, chain.on_rung
+def _swap(chain: Chain, tallies: Tallies) -> None:
+    """Tally every pair of neighbours, and offer a swap to those whose turn it is."""
+    log_densities, on_rung = chain.log_densities, chain.on_rung
     for low in range(len(on_rung) - 1):
-        rise = scores[low, 2] - scores[low, 1]
-        gain = rise + (scores[low + 1, 0] - scores[low + 1, 1])
-        acceptance = math.exp(min(gain, 0.0)) if gain == gain else 0.0
+        upward = log_densities[low, _ABOVE] - log_densities[low, _OWN]
+        downward = log_densities[low + 1, _BELOW] - log_densities[low + 1, _OWN]
+        log_ratio = upward + downward
+        acceptance = 0.0 if math.isnan(log_ratio) else math.exp(min(log_ratio, 0.0))
         tallies.rejection[low] += 1 - acceptance
-        if rise == rise:
-            tallies.stones[low] = np.logaddexp(tallies.stones[low], rise)
-        if low % 2 == chain.counts[0] % 2 and uniform(chain.random) < acceptance:
+        if not math.isnan(upward):
+            tallies.log_ratio_sums[low] = np.logaddexp(tallies.log_ratio_sums[low], upward)
+        if low % 2 == chain.counts[SCANS] % 2 and uniform(chain.random) < acceptance:
             on_rung[low], on_rung[low + 1] = on_rung[low + 1], on_rung[low]
-    first, last = on_rung[0], on_rung[len(on_rung) - 1]
-    chain.counts[0] += 1
-    chain.counts[1] += chain.heading[first] == -1
-    chain.heading[first] = 1
-    if chain.heading[last] == 1:
-        chain.heading[last] = -1
+
+
+@inlined
+def _count_scan(chain: Chain) -> None:
+    """A round trip ends when a replica is back on the first rung, having been on the last."""
+    first, last = chain.on_rung[0], chain.on_rung[len(chain.on_rung) - 1]
+    chain.counts[SCANS] += 1
+    chain.counts[ROUND_TRIPS] += chain.heading[first] == _DOWN
+    chain.heading[first] = _UP
+    if chain.heading[last] == _UP:
+        chain.heading[last] = _DOWN
 
 
 @entry_point
@@ -105,18 +121,19 @@ def advance(
     t: Target,
     m: Moves,
     chain: Chain,
-    ladder: Array,
-    widths: Array,
+    ladder: Floats,
+    widths: Floats,
     tallies: Tallies,
     scans_per_draw: int,
-    draws: Array,
+    draws: Floats,
 ) -> None:
     """Fill each row of ``draws`` with the last rung's state, then the round trips so far."""
     for draw in range(len(draws)):
         for _ in range(scans_per_draw):
-            _explore(t, m, chain, ladder, widths, tallies.travel)
+            _explore(t, m, chain, ladder, widths, tallies.distance)
             x = chain.x[chain.on_rung[len(ladder) - 1]]
             for i in range(len(x)):
                 draws[draw, i] = x[i]
-            _communicate(chain, tallies)
-        draws[draw, chain.x.shape[1]] = chain.counts[1]
+            _swap(chain, tallies)
+            _count_scan(chain)
+        draws[draw, chain.x.shape[1]] = chain.counts[ROUND_TRIPS]
