@@ -77,6 +77,14 @@ def encode(program: Program, callback: Callback) -> Code:
     return Code(steps, program.pool, callback.address)
 
 
+def costs(program: Program) -> Indices:
+    """Of evaluating each node that is not a constant, in additions."""
+    found = np.ones(program.n_variable, int)
+    for step in program.steps:
+        found[step.out] = max(COSTS[step.op], step.opaque.cost if step.opaque else 0)
+    return found
+
+
 @intrinsic
 def _apply(
     typing: Any, op: Any, a: Any, b: Any, c: Any, callback: Any, position: Any, values: Any
