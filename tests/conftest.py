@@ -3,6 +3,7 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from cases.sweeps import SEED
 from hypothesis import HealthCheck, settings
 
 matplotlib.use("Agg")
@@ -22,13 +23,7 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 @pytest.fixture(scope="session")
 def seed():
     """Statistical tests must hold for any seed: try others with SEED=n."""
-    return int(os.environ.get("SEED", "1"))
-
-
-@pytest.fixture(scope="session")
-def trials():
-    """How many random models a sweep tries: a few, or with DEEP=1 the many that it names."""
-    return lambda quick, deep: range(deep if os.environ.get("DEEP") else quick)
+    return SEED
 
 
 @pytest.fixture(scope="session")

@@ -94,7 +94,8 @@ def _likelihood_ceiling(coordinates: Unconstrained, low: Array, high: Array, nam
 
 _TAILS = (
     "Poisson", "NegativeBinomial", "Geometric", "Gamma", "Exponential", "Normal", "HalfNormal",
-    "LogNormal", "DiracDelta",
+    "LogNormal", "DiracDelta", "Bernoulli", "Binomial", "BetaBinomial", "DiscreteUniform",
+    "Categorical",
 )  # fmt: skip
 
 
@@ -123,6 +124,14 @@ def _cuts(
         [range_of(x) for x in (rv.owner.op.dist_params(rv.owner) if name in _TAILS else ())],
     ):
         case "DiracDelta", [(least, most)]:
+            return least, most
+        case "Bernoulli", _:
+            return 0.0, 1.0
+        case "Categorical", [(p, _)]:
+            return 0.0, p.shape[-1] - 1.0
+        case (("Binomial" | "BetaBinomial"), [(_, trials), *_]):
+            return 0.0, trials
+        case "DiscreteUniform", [(least, _), (_, most)]:
             return least, most
         case "Poisson", [(_, rate)]:
             return np.nan, np.ceil(_beyond(rate, lambda k: k - rate - xlogy(k, k / rate), depth))

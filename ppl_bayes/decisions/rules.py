@@ -168,6 +168,7 @@ class _Decider:
             return target.labels.array(self.name, values.reshape(target.shape))
 
         probabilities = None
+        quantiles: Callable[[Array], Array]
         if target.values is None:
             if loss is not None:
                 raise ValueError(f"`{self.name}` is real-valued, and `loss` is for classes.")
@@ -185,9 +186,7 @@ class _Decider:
             if len(states):
                 names = [target.labels.state(self.name, value) for value in values]
                 probabilities = probabilities.assign_coords(state=("value", names))
-
-            def quantiles(levels: Array) -> Array:
-                return np.array([of_atoms(values, row, levels) for row in chances]).T
+            quantiles = partial(_class_quantiles, values, chances)
 
         if rule == "gibbs":
             labels, tied = _gibbs(target, beliefs[0], rng), np.zeros(target.size, bool)
@@ -203,6 +202,10 @@ class _Decider:
             chosen,
             quantiles,
         )
+
+
+def _class_quantiles(values: Array, chances: Array, levels: Array) -> Array:
+    return np.array([of_atoms(values, row, levels) for row in chances]).T
 
 
 def _interval(target: Target, beliefs: list[Belief], levels: Array) -> Array:

@@ -1,13 +1,14 @@
 import numpy as np
 import pymc as pm
 import pytest
+from cases.sweeps import trials
 from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import ppl_bayes as pb
 
 
-def test_random_bounds_against_integration(trials, seed):
+def test_random_bounds_against_integration(seed):
     for number in trials(6, 200):
         rng = np.random.default_rng([seed, number])
         shape, least, factors = rng.uniform(2.5, 6), rng.uniform(0.5, 3), rng.uniform(0.5, 2, 4)

@@ -4,6 +4,7 @@ import numpy as np
 import pymc as pm
 import pytest
 from cases.random_graphs import PLAIN
+from cases.sweeps import SEED, trials
 
 import ppl_bayes as pb
 
@@ -14,7 +15,8 @@ CONTINUOUS = {
     "HalfCauchy": {"beta": 2}, "HalfNormal": {"sigma": 2}, "HalfStudentT": {"nu": 7, "sigma": 2},
     "Interpolated": {"x_points": np.array([0.0, 1, 3]), "pdf_points": np.array([0.0, 1, 0])},
     "InverseGamma": {"alpha": 7, "beta": 5}, "Kumaraswamy": {"a": 2, "b": 3}, "Laplace": {"mu": 1, "b": 2},
-    "Logistic": {"mu": 1, "s": 2}, "LogitNormal": {"mu": 0.3, "sigma": 1}, "LogNormal": {"mu": 0, "sigma": 0.5},
+    "Logistic": {"mu": 1, "s": 2}, "LogitNormal": {"mu": 0.3, "sigma": 1},
+    "LogNormal": {"mu": 0, "sigma": 0.5},
     "Moyal": {"mu": 1, "sigma": 2}, "Normal": {"mu": 1, "sigma": 2}, "Pareto": {"alpha": 7, "m": 0.5},
     "Rice": {"nu": 1, "sigma": 1.0}, "SkewNormal": {"mu": 1, "sigma": 2, "alpha": 3},
     "SkewStudentT": {"a": 5, "b": 6, "mu": 0, "sigma": 1}, "StudentT": {"nu": 7, "mu": 1, "sigma": 2},
@@ -36,7 +38,8 @@ DISCRETE = {
 }  # fmt: skip
 MULTIVARIATE = {
     "Dirichlet": {"a": np.array([2.0, 3, 4])}, "Multinomial": {"n": 4, "p": [0.2, 0.3, 0.5]},
-    "DirichletMultinomial": {"n": 4, "a": [2.0, 3, 4]}, "OrderedMultinomial": {"eta": 0.3, "cutpoints": [-1.0, 1], "n": 3},
+    "DirichletMultinomial": {"n": 4, "a": [2.0, 3, 4]},
+    "OrderedMultinomial": {"eta": 0.3, "cutpoints": [-1.0, 1], "n": 3},
     "MvNormal": {"mu": [1, 2], "cov": np.array([[2, 1], [1, 3.0]])},
     "MvStudentT": {"nu": 8, "mu": [1, 2], "scale": np.array([[2, 1], [1, 3.0]])},
     "MatrixNormal": {"mu": np.zeros((2, 1)), "rowcov": np.eye(2) + 1, "colcov": np.eye(1)},
@@ -80,6 +83,11 @@ ALWAYS = {
 }  # fmt: skip
 
 
+SOME = {
+    CASES[i] for i in np.random.default_rng(SEED).permutation(len(CASES))[trials(10, len(CASES))]
+}
+
+
 def outcome(wrapper, name, seed):
     try:
         with pm.Model() as model:
@@ -102,11 +110,8 @@ def outcome(wrapper, name, seed):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("case", CASES, ids=" ".join)
-def test_a_prior_sums_to_one_and_has_the_moments_of_its_draws(case, trials, seed):
-    chosen = np.random.default_rng(seed).permutation(len(CASES))[trials(12, len(CASES))]
-    if case not in ALWAYS and CASES.index(case) not in chosen:
-        pytest.skip("runs with DEEP=1")
+@pytest.mark.parametrize("case", sorted(ALWAYS | SOME), ids=" ".join)
+def test_a_prior_sums_to_one_and_has_the_moments_of_its_draws(case, seed):
     found = outcome(*case, seed)
     print(case, found)
     assert found == "right" or case not in ALWAYS

@@ -9,6 +9,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from cases.random_graphs import BINARY, DTYPES, PLAIN, TERNARY, UNARY, random_expression
+from cases.sweeps import trials
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -55,6 +56,8 @@ def test_both_forms_agree_and_keep_the_promised_range(op, ranges):
 
 def using(op, a, b):
     """An expression of two dice that the tape reads with this operation."""
+    if op == Op.CHECK:
+        return pt.exp(pm.logp(pm.Bernoulli.dist((a + b) / 8), 1))
     if op == Op.LOGADDEXP:
         return pt.logsumexp(pt.stack([a / 2, b / 3]))
     scalar = next(
@@ -73,16 +76,13 @@ def test_a_corrupted_operation_is_caught(op, monkeypatch):
     """In a Deterministic or a density, whichever is read first."""
     with pm.Model() as model:
         a, b = pm.DiscreteUniform("a", 0, 5), pm.DiscreteUniform("b", 0, 5)
-        if op == Op.CHECK:
-            pm.Bernoulli("y", (a + b) / 8, observed=1)
-        pm.Deterministic("d", a if op == Op.CHECK else using(op, a, b))
+        pm.Deterministic("d", using(op, a, b))
     pb.exact_posterior(model).mean("d")
     honest = OPERATIONS[op]
 
     def corrupt(*args):
-        if op == Op.CHECK:
-            return np.where(args[1] != 0, -np.inf, args[0] + 1)
-        return 1.0 + honest.numpy(*args) if op != Op.SWITCH else honest.numpy(*args[::-1])
+        value = honest.numpy(*args)
+        return ~value if value.dtype == bool else value + 1
 
     monkeypatch.setitem(OPERATIONS, op, replace(honest, numpy=corrupt))
     monkeypatch.setattr(
@@ -113,8 +113,11 @@ def traced_and_expected(inputs, output, grids):
     states = list(itertools.product(*grids))
     ours = Program(tape, as_nodes(tape, traced), range(len(inputs)))(np.array(states, float).T)[0]
     function = pytensor.function(inputs, output, mode=PLAIN, on_unused_input="ignore")
-    with np.errstate(all="ignore"):
-        return ours, np.array([function(*state) for state in states], float)
+    try:
+        with np.errstate(all="ignore"):
+            return ours, np.array([function(*state) for state in states], float)
+    except TypeError:  # PyTensor's own fails on some Booleans
+        return None
 
 
 EDGES = {
@@ -151,18 +154,21 @@ def is_ill_conditioned(inputs, output, grids):
     inside = [
         x for x in ancestors([output]) if x.owner and getattr(x, "dtype", "").startswith("float")
     ]
-    if any(x.dtype != "float64" for x in inside):
-        return True
+    if not inside or any(x.dtype != "float64" for x in inside):
+        return bool(inside)
     function = pytensor.function(inputs, inside, mode=PLAIN, on_unused_input="ignore")
     with np.errstate(all="ignore"):
         sizes = np.abs(
             np.hstack([np.ravel(x) for s in itertools.product(*grids) for x in function(*s)])
         )
-    return bool((np.isfinite(sizes) & ((sizes > 1e12) | ((sizes < 1e-12) & (sizes > 0)))).any())
+    extreme = np.isfinite(sizes) & ((sizes > 1e12) | ((sizes < 1e-12) & (sizes > 0)))
+    # The tape gives the limit of a softmax of infinite scores, where PyTensor gives NaN.
+    has_softmax = any(type(x.owner.op).__name__ == "Softmax" for x in inside)
+    return bool(extreme.any() or (has_softmax and np.isinf(sizes).any()))
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_random_graphs(trials, seed):
+def test_random_graphs(seed):
     outcomes = {"same": 0, "left to PyTensor": 0, "ill conditioned": 0}
     wrong = []
     for number in trials(150, 5000):
@@ -178,8 +184,12 @@ def test_random_graphs(trials, seed):
         elif is_ill_conditioned(inputs, output, grids):
             outcomes["ill conditioned"] += 1
         else:
-            wrong.append((number, pytensor.pprint(output), *found))
+            differ = ~np.isclose(*found, rtol=1e-6, atol=1e-9, equal_nan=True)
+            state = list(itertools.product(*grids))[differ.argmax()]
+            wrong.append(
+                f"{pytensor.printing.pprint(output)} at {state}: {np.array(found)[:, differ.argmax()]}"
+            )
     print(outcomes)
-    assert not wrong
+    assert not wrong, "\n".join(wrong)
     assert outcomes["same"] > 0.75 * sum(outcomes.values())
     assert outcomes["ill conditioned"] < 0.03 * sum(outcomes.values())

@@ -94,7 +94,10 @@ def _recognise(group: GroupRows) -> Update:
     def update(states: Floats) -> Conjugate:
         counts = count.values(states) * table.repeats
         whole = Shares(simplex, is_beta, *probability.linear(states), counts, table.is_prior)
-        return whole if top == 1 else CutBeta(*whole.site_law(0).args, top)
+        if top == 1:
+            return whole
+        a, b = whole.site_law(0).args
+        return CutBeta(a, b, top)
 
     return update
 

@@ -95,7 +95,7 @@ class Column:
             Program(tape, np.concatenate([np.zeros(0, int), *written]), slots),
             *(RowProgram(tape, x.nodes[place], slots, x.plate) for x in rows if x.plate),
         ]
-        self._programs = [getattr(part, "template", part) for part in self._parts]
+        self._programs = [x.template if isinstance(x, RowProgram) else x for x in self._parts]
 
     def __call__(self, states: Floats) -> Floats:
         return np.concatenate([part(states) for part in self._parts])
@@ -175,6 +175,8 @@ class RowFinder:
     def _by_group(self, owner: Variable) -> dict[Group, Rows]:
         """Leaves out a group if one of its rows uses a site that it is not conditioned on."""
         density = self._density
+        if owner in density.too_long:
+            return {}
         try:
             kind, parts = self._rows_of(Distribution(density, owner))
         except (NotConjugateError, NotScalarError):

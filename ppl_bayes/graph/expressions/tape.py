@@ -228,7 +228,7 @@ class Tape:
             return (low, high), np.array(True)
         if op == Op.SWITCH:
             return (low, high), finite[1] & finite[2]
-        overflows = np.isinf(high - low) & np.isfinite(sum(b - a for a, b in ends))
+        overflows = ~np.isfinite(high - low) & np.isfinite(sum(b - a for a, b in ends))
         return (low, high), np.logical_and.reduce(finite) & record.finite_on(*ends) & ~overflows
 
     def _table_range(self, starts: NodeIds, lengths: NodeIds) -> Range:

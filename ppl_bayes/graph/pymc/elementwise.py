@@ -10,6 +10,10 @@ from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
 from ppl_bayes.graph.expressions.tape import NotScalarError, Tape
 
 _ON_BOOLEANS = {Op.BITAND: Op.MIN, Op.BITOR: Op.MAX, Op.BITXOR: Op.NE}
+# The arguments in which a zero's sign shows in the result, or is passed on as a real number.
+_SIGNED_ZERO_MATTERS = {"TrueDiv": [1], "IntDiv": [1], "ArcTan2": [0, 1]} | {
+    name: [0] for name in ("Reciprocal", "Pow", "Trunc", "Floor", "Ceil", "RoundHalfToEven")
+}
 _VARIADIC = (Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.NE, *_ON_BOOLEANS)
 
 
@@ -23,18 +27,23 @@ def tape_op(tape: Tape, name: str, dtype: str, *args: NodeIds) -> Op:
     return Op.MAX if op == Op.ADD and dtype == "bool" else op
 
 
-def elementwise(tape: Tape, name: str, args: list[NodeIds], dtype: str, from_dtype: str) -> NodeIds:
+def elementwise(
+    tape: Tape, name: str, args: list[NodeIds], dtype: str, from_dtypes: list[str]
+) -> NodeIds:
     """Apply the PyTensor scalar operation called ``name``, whose result has type ``dtype``."""
+    for place in _SIGNED_ZERO_MATTERS.get(name, ()):
+        if dtype.startswith("float") and not from_dtypes[place].startswith("float"):
+            args[place] = _without_minus_zero(tape, args[place])
     apply, const, x = tape.apply, tape.const, args[0]
     is_whole = np.dtype(dtype).kind in "biu"
 
     def cast() -> NodeIds:
         if dtype == "bool":
             return apply(Op.NE, x, tape.zero)
-        if not (is_whole and from_dtype.startswith("float")):
+        if not (is_whole and from_dtypes[0].startswith("float")):
             return x
-        if not tape.finite[x].all() and np.isfinite(tape.high[x] - tape.low[x]).all():
-            raise NotScalarError  # what NaN becomes depends on the machine
+        if not tape.finite[x].all():
+            raise NotScalarError  # what NaN and infinity become depends on the machine
         return apply(Op.TRUNC, x)
 
     def clip() -> NodeIds:
@@ -70,6 +79,12 @@ def elementwise(tape: Tape, name: str, args: list[NodeIds], dtype: str, from_dty
     if is_whole and op in (Op.FLOORDIV, Op.MOD):
         return _integer_division(tape, op, *args)
     return apply(op, *args)
+
+
+def _without_minus_zero(tape: Tape, nodes: NodeIds) -> NodeIds:
+    """An integer has one zero, where the double that stands for it has two."""
+    may_be_zero = (tape.op[nodes] != Op.INPUT) & ~((tape.low[nodes] > 0) | (tape.high[nodes] < 0))
+    return np.where(may_be_zero, tape.apply(Op.SWITCH, nodes, nodes, tape.zero), nodes)
 
 
 def _integer_division(tape: Tape, op: Op, a: NodeIds, b: NodeIds) -> NodeIds:

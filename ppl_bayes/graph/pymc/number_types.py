@@ -62,7 +62,8 @@ class NumberTypes:
         limits, from_huge = np.iinfo(output.dtype), bool(self._huge.intersection(node.inputs))
         if from_huge and name in _USE_LOW_DIGITS:
             raise NotScalarError
-        if not np.isfinite(high - low) and limits.bits >= 32 and (limits.min < 0 or low >= 0):
+        is_count = not np.isfinite(high - low) and self._tape.finite[nodes].all()
+        if is_count and limits.bits >= 32 and (limits.min < 0 or low >= 0):
             if from_huge or name in ("Pow", "Sqr"):
                 self._huge.add(output)
         elif not (

@@ -77,11 +77,11 @@ class RowTracer(Tracer):
             return perform(node, [np.broadcast_to(0, full)])
         if name in UNCHANGED:
             return [first]
-        axis = _row_axis(node, values, templates)
+        rows_at = _row_axis(node, values, templates)
         (result,) = super()._apply(node, values)
         ids = as_nodes(self.tape, result)
-        if axis is not None:
-            return [Template(ids, axis)]
+        if rows_at is not None:
+            return [Template(ids, rows_at)]
         combine = tape_op(self.tape, type(op.scalar_op).__name__, node.outputs[0].dtype, ids)
         if combine not in (Op.ADD, Op.MIN, Op.MAX):
             raise NotScalarError

@@ -126,7 +126,9 @@ class Tracer:
         if isinstance(op, Elemwise):
             args = [nodes(place) for place in range(len(values))]
             scalar = type(op.scalar_op).__name__
-            return elementwise(tape, scalar, args, node.outputs[0].dtype, node.inputs[0].dtype)
+            return elementwise(
+                tape, scalar, args, node.outputs[0].dtype, [x.dtype for x in node.inputs]
+            )
         if isinstance(op, CAReduce):
             return self._reduce(op, nodes(0), node.outputs[0].dtype)
         if isinstance(op, CheckAndRaise):
@@ -169,13 +171,21 @@ class Tracer:
         return self.tape.reduce(combine, _gathered_last(nodes, op.axis), empty)
 
     def _normalise(self, name: str, axis: Any, nodes: NodeIds) -> NodeIds:
-        total = self.tape.reduce(Op.LOGADDEXP, _gathered_last(nodes, axis))
+        tape = self.tape
+
+        def over_axis(op: Op, each: NodeIds) -> NodeIds:
+            total = tape.reduce(op, _gathered_last(each, axis))
+            return total if axis is None or name == "LogSumExp" else np.expand_dims(total, axis)
+
         if name == "LogSumExp":
-            return total
-        kept = total if axis is None else np.expand_dims(total, axis)
-        logs = self.tape.apply(Op.SUB, nodes, kept)
-        logs = self.tape.apply(Op.MIN, logs, self.tape.zero)  # proves that it is a probability
-        return logs if name == "LogSoftmax" else self.tape.apply(Op.EXP, logs)
+            return over_axis(Op.LOGADDEXP, nodes)
+        if name == "Softmax" and np.isfinite(tape.high[nodes] - tape.low[nodes]).all():
+            # Discrete scores can tie, and then the shares must round as PyTensor's do.
+            weights = tape.apply(Op.EXP, tape.apply(Op.SUB, nodes, over_axis(Op.MAX, nodes)))
+            return tape.apply(Op.DIV, weights, over_axis(Op.ADD, weights))
+        logs = tape.apply(Op.SUB, nodes, over_axis(Op.LOGADDEXP, nodes))
+        logs = tape.apply(Op.MIN, logs, tape.zero)  # proves that it is a probability
+        return logs if name == "LogSoftmax" else tape.apply(Op.EXP, logs)
 
     def _accumulate(self, combine: Op, axis: int | None, nodes: NodeIds) -> NodeIds:
         running = nodes.flatten() if axis is None else np.moveaxis(nodes, axis, -1).copy()
