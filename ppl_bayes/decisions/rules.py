@@ -1,6 +1,6 @@
 """``predict``: each rule is a belief to average over, and a way to turn that into a label."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
