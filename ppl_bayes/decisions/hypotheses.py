@@ -10,12 +10,12 @@ from ppl_bayes.exact.queries.maximise import Search
 from ppl_bayes.exact.solution import Solution
 from ppl_bayes.graph.expressions.program import Program, add_logs
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
-from ppl_bayes.modes.newton import summit
+from ppl_bayes.modes.maxima import local_maximum
 from ppl_bayes.ties import ties_for_best
 
 MAX_TIES = 4096
 _STARTS = 3
-_MAX_CLIMBED = 150  # continuous dimensions: each step of the climb is quadratic in them
+_MAX_SEARCHED = 150  # continuous dimensions: each of Newton's steps is quadratic in them
 
 
 def exact_best(solution: Solution, names: Sequence[str], *, likelihood: bool) -> Array:
@@ -45,7 +45,7 @@ def most_frequent(states: Array, named: Array, ess_share: float) -> Array:
     return states[:, first[order[close]]]
 
 
-def climbed_best(
+def locally_best(
     coordinates: Unconstrained, states: Array, left_out: Array, *, likelihood: bool
 ) -> Array:
     """Improve the best draws by local search. ``left_out`` marks terms to ignore altogether."""
@@ -84,9 +84,9 @@ def climbed_best(
 def _improve(coordinates: Unconstrained, score: Callable[[Array], Array], state: Array) -> Array:
     density, point = coordinates.density, coordinates.from_natural(state)
     sites = np.flatnonzero(density.discrete)
-    if len(point) - len(sites) > _MAX_CLIMBED:
+    if len(point) - len(sites) > _MAX_SEARCHED:
         raise IntractableModelError(
-            f"The MAP and ML rules can climb in at most {_MAX_CLIMBED} continuous dimensions, and "
+            f"The MAP and ML rules can search in at most {_MAX_SEARCHED} continuous dimensions, and "
             f'this model has {len(point) - len(sites):,}. Use rule="optimal".'
         )
 
@@ -95,7 +95,7 @@ def _improve(coordinates: Unconstrained, score: Callable[[Array], Array], state:
 
     for _ in range(20):
         if len(point) > len(sites):
-            point[len(sites) :] = summit(given_the_discrete, point[len(sites) :]).point
+            point[len(sites) :] = local_maximum(given_the_discrete, point[len(sites) :]).point
         before = point.copy()
         for place, site in enumerate(sites):
             reach = (

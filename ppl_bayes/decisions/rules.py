@@ -143,7 +143,7 @@ class _Decider:
             left_out = np.array(
                 [(unborn & ~named)[list(scope)].any() for scope in density.scopes], bool
             )
-            return hypotheses.climbed_best(self.coordinates, flat, left_out, likelihood=likelihood)
+            return hypotheses.locally_best(self.coordinates, flat, left_out, likelihood=likelihood)
         if likelihood or not density.discrete[named].all():
             raise IntractableModelError(
                 "From draws, only the MAP of discrete variables can have the rest summed out. "

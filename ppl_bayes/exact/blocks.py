@@ -29,6 +29,7 @@ from ppl_bayes.runtime import count_text
 _NEGLIGIBLE = 32.0  # truncation aims to neglect less than exp(-this) of the posterior
 _FIRST_DEPTH = _NEGLIGIBLE + 8  # enough at once, unless the evidence is below exp(-8)
 _MAX_DEEPENINGS = 6
+_MAX_AUDITED_LINES = 32
 
 
 class BlockSolver:
@@ -99,6 +100,13 @@ class BlockSolver:
                 "use pb.sample."
             )
 
+    def _spare_audits(self, domains: Domains) -> None:
+        """In one dimension the scan leaves an audit little to find, and many audits take long."""
+        lines = [x for x in self.blocks if isinstance(x, Quadrature) and len(x.warped) == 1]
+        if sum(domains.count(block.group.scope) for block in lines) > _MAX_AUDITED_LINES:
+            for block in lines:
+                block.is_audited = False
+
     def _log_mass(self, number: int, values: Floats, domains: Domains) -> LogValues:
         group = self.blocks[number].group
         try:
@@ -134,6 +142,7 @@ class BlockSolver:
         with in_users_words(density, domains, "The exact posterior"):
             for block in self.blocks:
                 self._require_affordable(block, domains)
+            self._spare_audits(domains)
             tables = [table(number) for number in range(len(self.blocks))]
             solver = solve_product(density.tape, domains, terms, tables, self.limits, method)
         stored = [masses[number] for number in range(len(self.blocks))]

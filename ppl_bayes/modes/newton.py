@@ -1,113 +1,168 @@
-"""Local maximisation of a function that is cheap to evaluate at many points at once."""
+"""Newton's method from many starts at once, on a function that is cheap in batches.
+
+Each start keeps a *frame* F, whose columns are about one standard deviation of its peak. Slopes g
+and curvatures H are finite differences along that frame, so they stay accurate however narrow or
+tilted the peak is. With H = -V diag(c) V', the next frame is F V / sqrt|c|, and the step is
+F V (V'g / |c|), times the best of a few multiples. Taking |c| makes every step go uphill.
+
+Nocedal and Wright (2006), "Numerical Optimization", sections 3.4 and 8.1.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, Indices, LogValues, Mask, Points
+from ppl_bayes.modes.landscape import defined
 
-type Objective = Callable[[Array], Array]  # from (dimensions, lanes) to (lanes,)
+# From points, and the number of the start that each belongs to, to the function's values.
+type BatchObjective = Callable[[Points, Indices], LogValues]
 
-_STEP = 0.005  # of finite differences, in units of the peak's own width
+_DIFFERENCE = 0.005  # in frame units: rounding and the third derivative spoil it about equally
+_LEAST_CURVATURE = 1e-3  # so that a frame grows at most thirtyfold in one step
+_MULTIPLES = np.array([1 / 16, 1 / 4, 1, 3, 10])
+_MAX_STALLS = 8
+_SAME_PEAK = 0.3  # starts this near, in frame units, are on their way to one peak
 
 
 @dataclass(frozen=True)
 class Peak:
-    point: Array
+    point: Floats
     value: float
-    frame: Array  # columns are steps over which the function falls by about a half
+    frame: Floats  # columns are steps over which the function falls by about a half
     smooth: bool  # whether Newton's method converged there
 
-
-def _defined(objective: Objective, points: Array) -> Array:
-    values = objective(points)
-    return np.where(values < np.inf, values, -np.inf)
-
-
-def climb(objective: Objective, start: Array, iterations: int = 60) -> Peak:
-    """Newton's method, with differences taken in a frame that follows the curvature."""
-    size = len(start)
-    unit = np.eye(size)
-    first, second = np.triu_indices(size, 1)
-    diagonals = unit[:, first] + unit[:, second]
-    stencil = _STEP * np.hstack([unit, -unit, 2 * unit, -2 * unit, diagonals, -diagonals])
-    fractions = 2.0 ** np.arange(-24, 8)
-    point, frame = start.astype(float), 0.1 * unit
-    value = float(_defined(objective, point[:, None])[0])
-    stalls = 0
-    for _ in range(iterations if value > -np.inf else 0):
-        around = _defined(objective, point[:, None] + frame @ stencil) - value
-        if not np.isfinite(around).all():
-            frame, stalls = frame / 20, stalls + 1
-        else:
-            up, down, far_up, far_down = around[: 4 * size].reshape(4, size)
-            slope = (8 * (up - down) - (far_up - far_down)) / (12 * _STEP)
-            bend = np.diag(up + down)
-            across = around[4 * size :].reshape(2, -1).sum(axis=0)
-            bend[second, first] = (across - bend[first, first] - bend[second, second]) / 2
-            curvature, axes = np.linalg.eigh(-bend / _STEP**2)
-            width = 1 / np.sqrt(np.maximum(np.abs(curvature), 1e-3))
-            move = width * (axes.T @ slope)
-            frame = frame @ axes * width
-            if np.abs(move).max() < 1e-4 and (np.abs(np.log(width)) < 0.5).all():
-                point = point + frame @ move
-                value = float(_defined(objective, point[:, None])[0])
-                return Peak(point, value, frame, bool((curvature > 0).all() and value > -np.inf))
-            trials = point[:, None] + (frame @ move)[:, None] * fractions
-            values = _defined(objective, trials)
-            if values.max() > value:
-                point, value = trials[:, values.argmax()], float(values.max())
-            else:
-                stalls += 1
-        if stalls > 8:
-            break
-    return Peak(point, value, frame, False)
+    @property
+    def log_mass(self) -> float:
+        """Laplace's estimate, but for a constant."""
+        return self.value + float(np.linalg.slogdet(self.frame)[1])
 
 
-def summit(objective: Objective, start: Array) -> Peak:
-    """Climb, and go on without derivatives where the top is a kink, a cliff or a plateau."""
-    peak = climb(objective, start, 200)
-    if peak.smooth or peak.value == -np.inf or len(start) > 3:
-        return peak
-    result = optimize.minimize(
-        lambda point: min(-_defined(objective, point[:, None])[0], 1e300),
-        peak.point,
-        method="Nelder-Mead",
-        options={"xatol": 1e-11, "fatol": 1e-13, "maxfev": 600 * len(start)},
-    )
-    return Peak(result.x, -result.fun, np.diag(0.1 + 0.1 * np.abs(result.x)), False)
+class Newton:
+    """The state of every start; arrays have the starts along their first axis.
 
-
-def is_attained(objective: Objective, natural: Objective, peak: Peak, start: Array) -> bool:
-    """Whether the peak is a point, not a ridge, a plateau or a slope that rises for ever.
-
-    Far out along an unconstrained axis the ``natural`` point may have stopped at a bound.
+    Starts with equal ``teams`` climb the same function, and only the best of those that meet goes on.
     """
-    if not peak.smooth and _rises_to_a_pole(objective, natural, peak, start):
-        return False
-    size = len(start)
-    scaled = np.diag(1e-3 * (1 + np.abs(peak.point)))
-    steps = np.column_stack([peak.frame, scaled, peak.point, peak.point - start])
-    steps = steps[:, np.abs(steps).max(axis=0) > 0]
-    nearby = peak.point[:, None] + np.hstack([steps, -steps, np.zeros((size, 1))])
-    change = _defined(objective, nearby) - peak.value
-    points = natural(nearby)
-    with np.errstate(invalid="ignore"):
-        same = np.isclose(points, points[:, -1:], rtol=1e-7, atol=1e-7).all(axis=0)
-    # A short step from a smooth top changes nothing that can be measured.
-    long = np.tile(np.abs(np.linalg.pinv(peak.frame) @ steps).max(axis=0) > 0.01, 2)
-    level = (change[:-1] > -1e-11 * (1 + abs(peak.value))) & (long | (not peak.smooth))
-    return not ((level & ~same[:-1]).any() or (change > 1e-5).any())
 
+    def __init__(
+        self,
+        objective: BatchObjective,
+        starts: Points,
+        teams: Indices,
+        *,
+        ends: tuple[Floats, Floats] | None = None,
+        tolerance: float = 1e-4,
+    ) -> None:
+        self._objective, self._teams, self._ends, self._tolerance = (
+            objective,
+            teams,
+            ends,
+            tolerance,
+        )
+        size, count = starts.shape
+        self.points = starts.T.astype(float)
+        self.frames = np.eye(size) * np.maximum(0.1, 1e-6 * np.abs(self.points))[:, None, :]
+        self.values = self._at(self.points[:, :, None], np.arange(count))[:, 0]
+        self._strides, self._stalls = np.ones(count), np.zeros(count, int)
+        self.kept = self.values > -np.inf
+        self.smooth, self._active = np.zeros(count, bool), self.kept.copy()
 
-def _rises_to_a_pole(objective: Objective, natural: Objective, peak: Peak, start: Array) -> bool:
-    """Whether it was still rising where the natural point had all but stopped at a bound."""
-    path = np.linspace(start, peak.point, 200, axis=1)
-    points = natural(path)
-    with np.errstate(invalid="ignore"):
-        left = np.abs(points - points[:, -1:])
-        arrived = (left <= 1e-10 * left.max(axis=1, keepdims=True)).all(axis=0)
-    heights = _defined(objective, path[:, arrived])
-    return bool((heights[heights > -np.inf] < peak.value - 0.01).any())
+    def run(self, iterations: int) -> list[Peak]:
+        """The peaks reached, highest first."""
+        with np.errstate(all="ignore"):
+            for _ in range(iterations):
+                if not self._active.any():
+                    break
+                self._step(np.flatnonzero(self._active))
+                self._merge()
+        order = np.flatnonzero(self.kept)[np.argsort(-self.values[self.kept], kind="stable")]
+        return [
+            Peak(self.points[i], float(self.values[i]), self.frames[i], bool(self.smooth[i]))
+            for i in order
+        ]
+
+    def _at(self, points: Floats, which: Indices) -> LogValues:
+        """From ``(starts, dimensions, trials)`` to ``(starts, trials)``."""
+        flat = np.moveaxis(points, 1, 0).reshape(points.shape[1], -1)
+        values = self._objective(flat, np.repeat(which, points.shape[2]))
+        return defined(values).reshape(len(which), points.shape[2])
+
+    def _derivatives(self, which: Indices) -> tuple[Floats, Floats, Mask]:
+        """Slopes and curvatures along each frame, and whether the function is finite around it."""
+        size = self.points.shape[1]
+        unit, (first, second) = np.eye(size), np.triu_indices(size, 1)
+        diagonals = unit[:, first] + unit[:, second]
+        is_precise = self._tolerance < 1e-3
+        stencil = np.hstack(
+            [unit, -unit, diagonals, -diagonals, *[2 * unit, -2 * unit] * is_precise]
+        )
+        # Far from any peak the values are huge, and a short step is lost in their rounding.
+        step = np.maximum(_DIFFERENCE, 3e-6 * np.sqrt(np.abs(self.values[which])))[:, None]
+        around = self.points[which, :, None] + self.frames[which] @ stencil * step[..., None]
+        rises = self._at(around, which) - self.values[which, None]
+        up, down = rises[:, :size], rises[:, size : 2 * size]
+        slopes = (up - down) / (2 * step)
+        if is_precise:
+            slopes = (8 * (up - down) - rises[:, -2 * size : -size] + rises[:, -size:]) / (
+                12 * step
+            )
+        bends = unit * (up + down)[:, None, :]
+        across = (
+            rises[:, 2 * size : 2 * size + 2 * len(first)].reshape(len(which), 2, -1).sum(axis=1)
+        )
+        bends[:, second, first] = (across - bends[:, first, first] - bends[:, second, second]) / 2
+        curvatures = -bends / step[..., None] ** 2
+        return (
+            slopes,
+            curvatures,
+            np.isfinite(curvatures).all(axis=(1, 2)) & np.isfinite(slopes).all(1),
+        )
+
+    def _step(self, which: Indices) -> None:
+        slopes, curvatures, is_finite = self._derivatives(which)
+        self.frames[which[~is_finite]] /= 20  # the edge of the support is near
+        self._stalls[which[~is_finite]] += 1
+        which = which[is_finite]
+        if len(which):
+            curvature, axes = np.linalg.eigh(curvatures[is_finite])
+            widths = 1 / np.sqrt(np.maximum(np.abs(curvature), _LEAST_CURVATURE))
+            moves = widths * np.einsum("sij,si->sj", axes, slopes[is_finite])
+            self.frames[which] = self.frames[which] @ axes * widths[:, None, :]
+            arrived = (np.abs(moves) < self._tolerance) & (np.abs(np.log(widths)) < 0.5)
+            self._search_line(
+                which, np.einsum("sij,sj->si", self.frames[which], moves), arrived.all(1)
+            )
+            self.smooth[which] = (arrived & (curvature > 0)).all(axis=1)
+            self._active[which[arrived.all(axis=1)]] = False
+        self._active &= (self._stalls <= _MAX_STALLS) & np.isfinite(self.frames).all(axis=(1, 2))
+
+    def _search_line(self, which: Indices, steps: Floats, arrived: Mask) -> None:
+        multiples = np.where(arrived[:, None], 1, self._strides[which, None] * _MULTIPLES)
+        trials = self.points[which, :, None] + steps[..., None] * multiples[:, None, :]
+        if self._ends:
+            trials = np.clip(trials, self._ends[0][:, None], self._ends[1][:, None])
+        values = self._at(trials, which)
+        best, rows = values.argmax(axis=1), np.arange(len(which))
+        top = values[rows, best]
+        rose = (top > self.values[which]) | (arrived & (top > -np.inf))
+        self._stalls[which] += top < self.values[which] + 1e-9 * self._tolerance
+        self.points[which[rose]], self.values[which[rose]] = trials[rows, :, best][rose], top[rose]
+        # Next time, look around the multiple that worked, unless Newton's own step is in reach.
+        chosen = multiples[rows, best]
+        near = (chosen >= 1 / 4) & (chosen <= 3)
+        self._strides[which] = np.where(rose, np.where(near, 1, chosen), self._strides[which] / 256)
+
+    def _merge(self) -> None:
+        kept = np.flatnonzero(self.kept & np.isfinite(self.frames).all(axis=(1, 2)))
+        if len(kept) < 2:
+            return
+        gaps = self.points[kept] - self.points[kept, None]
+        inverses = np.linalg.pinv(self.frames[kept], rtol=1e-300)
+        near = np.abs(np.einsum("aij,abj->abi", inverses, gaps)).max(axis=2) < _SAME_PEAK
+        rank = np.argsort(np.lexsort((self.values[kept], self.smooth[kept])))
+        beaten = (
+            near & near.T & (rank > rank[:, None]) & (self._teams[kept] == self._teams[kept, None])
+        )
+        self.kept[kept[beaten.any(axis=1)]] = False
+        self._active &= self.kept

@@ -10,9 +10,9 @@ from pytensor.graph.basic import Variable
 
 from ppl_bayes.arrays import Floats, Indices, Mask, NodeIds
 from ppl_bayes.collapse.groups import Group, probe
-from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.plates import Plate, RowProgram
 from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.squares import weighted
 from ppl_bayes.graph.expressions.structure import degrees, exponents, scopes
 from ppl_bayes.graph.expressions.tape import NotScalarError, Tape
 from ppl_bayes.graph.pymc.density import Density
@@ -65,9 +65,7 @@ class Distribution:
         terms = density.terms[
             [t for t in mine if not density.discrete[list(density.scopes[t])].all()]
         ]
-        weighted = (tape.op[terms] == Op.MUL) & tape.is_const(tape.b[terms])
-        weights = np.where(weighted, tape.value[tape.b[terms]], 1)
-        return np.where(weighted, tape.a[terms], terms), weights
+        return weighted(tape, terms)
 
 
 @dataclass(frozen=True)

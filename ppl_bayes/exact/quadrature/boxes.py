@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.polynomial import legendre
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, Indices
 
 
 class Rule:
@@ -24,22 +24,22 @@ class Rule:
         index = np.indices(self.shape).reshape(dimensions, -1)
         self.grid, self.weights = self.nodes[index], self.line_weights[index].prod(axis=0)
 
-    def lines(self, values: Array, axis: int) -> Array:
+    def lines(self, values: Floats, axis: int) -> Floats:
         """Arrange ``(..., nodes)`` as ``(..., lines, nodes along this axis)``."""
         cube = values.reshape(*values.shape[:-1], *self.shape)
         moved = np.moveaxis(cube, axis - self.dimensions, -1)
         return moved.reshape(*values.shape[:-1], self.order ** (self.dimensions - 1), self.order)
 
     @property
-    def weights_of_lines(self) -> Array:
+    def weights_of_lines(self) -> Floats:
         return self.weights.reshape(-1, self.order).sum(axis=1)
 
-    def integrals_between(self, cuts: Array) -> Array:
+    def integrals_between(self, cuts: Floats) -> Floats:
         """From values at one line's nodes to their interpolant's integral between the cuts."""
         primitives = legendre.legval(2 * cuts - 1, legendre.legint(self.to_coefficients))
         return np.diff(primitives, axis=1) / 2
 
-    def misfit(self, values: Array) -> Array:
+    def misfit(self, values: Floats) -> Floats:
         """Along each axis, the size of the last two Legendre terms: ``(..., axes)``.
 
         That is the error of the interpolant; the integral itself is exact to twice the degree.
@@ -51,7 +51,7 @@ class Rule:
         earlier, last = sizes[..., :2].sum(axis=-1), sizes[..., 2:].sum(axis=-1)
         return last * np.clip(4 * last / np.maximum(earlier, 1e-300), 0.1, 1)
 
-    def roughness(self, values: Array) -> Array:
+    def roughness(self, values: Floats) -> Floats:
         """Along each axis, the furthest that a node lies from the chord of its neighbours."""
         cube = values.reshape(-1, *self.shape)
         share = np.diff(self.nodes)[:-1] / (self.nodes[2:] - self.nodes[:-2])
@@ -73,35 +73,37 @@ rule_for = cache(Rule)
 class Boxes:
     """Each array has one row for each box."""
 
-    low: Array
-    high: Array
-    log_density: Array  # at the nodes, times the box's volume
-    log_mass: Array
-    log_error: Array
-    axis: Array  # along which a cut would help most
+    low: Floats
+    high: Floats
+    log_density: Floats  # at the nodes, times the box's volume
+    log_mass: Floats
+    log_error: Floats
+    axis: Floats  # along which a cut would help most
 
     def __len__(self) -> int:
         return len(self.low)
 
-    def __getitem__(self, rows: Array | slice) -> Self:
+    def __getitem__(self, rows: Floats | slice) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
-    def halves(self, axis: Array) -> tuple[Array, Array]:
-        cut = np.arange(self.low.shape[1]) == axis[:, None]
-        middle = (self.low + self.high) / 2
-        low = np.vstack([self.low, np.where(cut, middle, self.low)])
-        return low, np.vstack([np.where(cut, middle, self.high), self.high])
-
-    def can_be_cut(self, axis: Array) -> Array:
+    def can_be_cut(self, axis: Floats) -> Floats:
         low, high = (end[np.arange(len(self)), axis] for end in (self.low, self.high))
         return high - low > 1e-14 * np.maximum(np.abs(low), 1e-20)
 
 
-def worst(errors: Array, allowed: float, most: int) -> Array:
+def halve(low: Floats, high: Floats, axis: Indices) -> tuple[Floats, Floats]:
+    """The corners of both halves of each box."""
+    cut, middle = np.arange(low.shape[1]) == axis[:, None], (low + high) / 2
+    return np.vstack([low, np.where(cut, middle, low)]), np.vstack(
+        [np.where(cut, middle, high), high]
+    )
+
+
+def worst(errors: Floats, allowed: float, most: int) -> Floats:
     """The boxes to cut next: the largest errors, until what is left is within ``allowed``."""
     order = np.argsort(-errors, kind="stable")
     left = np.cumsum(errors[order][::-1])[::-1]

@@ -1,55 +1,57 @@
 """Adaptive integration of an unnormalised density over all of R^1, R^2 or R^3.
 
 Boxes live in coordinates ``t``, with ``u = centre + frame @ sinh(t)``: a few of them cover a peak,
-and a few more cover every scale of its tails.
+and a few more cover every scale of its tails. The box with the largest error is halved next. The
+range check looks between the nodes, so that boxes find edges and narrow windows.
+
+Berntsen, Espelid and Genz (1991), "An adaptive algorithm for the approximate calculation of
+multiple integrals".
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
 
 import numpy as np
 from scipy.special import logsumexp
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.exact.quadrature.boxes import Boxes, rule_for, worst
+from ppl_bayes.arrays import Floats, LogValues, Mask, Points, Probabilities
+from ppl_bayes.exact.quadrature.boxes import Boxes, halve, rule_for, worst
+from ppl_bayes.exact.quadrature.integrand import Integrand
+from ppl_bayes.modes.newton import Peak
 from ppl_bayes.runtime import single_threaded_blas
 
+# The error that is aimed at, by the number of dimensions, and the most that is accepted.
 TARGETS = {1: 1e-10, 2: 1e-7, 3: 2e-5}
 MAX_ERROR = 1e-3
 GOOD_ENOUGH = 1e-4  # where a jump, or rounding in the density, puts the target out of reach
 # How far a transformed coordinate may go from the centre. Densities such as the Gamma's in its shape
 # are rounding noise beyond the first, so the second is used only if the tails need it.
 NEAR, FAR = 25.0, 300.0
-_EDGE = 45.0
-_MAX_WORK = 4e9
+_EDGE = 45.0  # in t: 10^19 widths
+_PEAK_WIDTHS = 6.0  # of a box whose nodes cannot all miss a peak
+_MAX_WORK = 4e9  # nodes of the tape
 _MAX_NODES = {1: 2**17, 2: 2**24, 3: 2**24}
 
 # From (dimensions, boxes, nodes) to values, and the least and most that they may be in each box.
-type Survey = Callable[[Array], tuple[Array, Array, Array]]
-
-
-class Integrand(Protocol):
-    cost: int
-    warped: Array
-
-    def log_density(self, points: Array) -> Array: ...
-
-    def survey(self, points: Array) -> tuple[Array, Array, Array]:
-        """The terms of the log density, as a :data:`Survey`."""
+type RangedFunction = Callable[[Points], tuple[Floats, Floats, Floats]]
 
 
 @dataclass(frozen=True)
 class Frame:
-    centre: Array
-    matrix: Array  # lower triangular
+    centre: Floats
+    matrix: Floats  # lower triangular
     reach: float
 
 
 class Cubature:
-    def __init__(self, integrand: Integrand, frame: Frame, effort: float = 1.0) -> None:
-        self.integrand, self.frame = integrand, frame
+    """``effort`` is its share of the permitted work. The first boxes are cut finely around ``peaks``."""
+
+    def __init__(
+        self, integrand: Integrand, frame: Frame, effort: float = 1.0, peaks: Sequence[Peak] = ()
+    ) -> None:
+        self.integrand, self.frame, self.peaks = integrand, frame, peaks
         size = len(frame.centre)
         self.rule, self.target = rule_for(size), TARGETS[size]
         self._most = int(
@@ -60,13 +62,13 @@ class Cubature:
         self._patience = np.clip(self._most / 12, 600 if size == 1 else 0, 5000)
         self._reach = np.where(integrand.warped, frame.reach, np.inf)
         self._limits = (
-            np.minimum(frame.centre, 0) - self._reach,
-            np.maximum(frame.centre, 0) + self._reach,
+            np.min([np.zeros(size), frame.centre, *(x.point for x in peaks)], 0) - self._reach,
+            np.max([np.zeros(size), frame.centre, *(x.point for x in peaks)], 0) + self._reach,
         )
         cuts = [0.0, 1.3, 2.6, _EDGE] if size > 1 else [*np.arange(0, 12, 0.5), 20, _EDGE]
         edges = np.unique(np.concatenate([cuts, np.negative(cuts)]))
         cells = np.array(list(itertools.product(itertools.pairwise(edges), repeat=size)))
-        self.boxes = self._refine(self._evaluate(cells[..., 0], cells[..., 1]))
+        self.boxes = self._refine(self._evaluate(*self._around_peaks(cells[..., 0], cells[..., 1])))
         self.log_mass = float(logsumexp(self.boxes.log_mass))
         self.tail, self.error = 0.0, 0.0
         if self.log_mass > -np.inf:
@@ -74,34 +76,78 @@ class Cubature:
             misfit = np.exp(min(logsumexp(self.boxes.log_error) - self.log_mass, 700))
             self.error = float(2 * misfit + 100 * self.tail + 1e-14 * (10 + abs(self.log_mass)))
 
-    def _nodes(self, low: Array, high: Array) -> Array:
+    def _t_of(self, points: Points) -> Floats:
+        return np.arcsinh(np.linalg.solve(self.frame.matrix, points - self.frame.centre[:, None]))
+
+    def _around_peaks(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """Halve the boxes that reach into a peak, until none is much wider than the peak."""
+        for peak in self.peaks:
+            centre = self._t_of(peak.point[:, None])[:, 0]
+            widths = np.linalg.norm(
+                np.linalg.solve(self.frame.matrix, peak.frame), axis=1
+            ) / np.cosh(centre)
+            while True:
+                excess = (high - low) / (_PEAK_WIDTHS * widths)
+                near = ((low < centre + 2 * widths) & (high > centre - 2 * widths)).all(axis=1)
+                if not (chosen := near & (excess.max(axis=1) > 1)).any() or len(low) > self._most:
+                    break
+                halves = halve(low[chosen], high[chosen], excess[chosen].argmax(axis=1))
+                low, high = (np.vstack([x[~chosen], y]) for x, y in zip((low, high), halves))
+        return low, high
+
+    def misses(self, points: Points, log_densities: LogValues) -> Mask:
+        """Which points stand far higher than any node of their box, and high enough to matter."""
+        t, boxes = self._t_of(points), self.boxes
+        box = np.array([((boxes.low <= x) & (x <= boxes.high)).all(axis=1).argmax() for x in t.T])
+        heights = log_densities + self._log_stretch(t, np.zeros(len(box)))
+        heights += np.log(boxes.high[box] - boxes.low[box]).sum(axis=1)
+        return heights > np.maximum(
+            boxes.log_density[box].max(axis=1) + 2, self.log_mass + np.log(self.error)
+        )
+
+    def is_ruled_out(self) -> bool:
+        """Whether some term rules out the whole of each box."""
+        corners = self.points(self.boxes)
+        return bool(
+            (self.integrand.ceilings(corners.min(axis=-1), corners.max(axis=-1)) == -np.inf).all()
+        )
+
+    @cached_property
+    def weighted_nodes(self) -> tuple[Points, Probabilities]:
+        boxes = self.boxes[self.boxes.log_mass > self.log_mass + np.log(self.target) - 10]
+        weights = (np.exp(boxes.log_density - self.log_mass) * self.rule.weights).ravel()
+        return self.points(boxes).reshape(self.rule.dimensions, -1)[:, weights > 0], weights[
+            weights > 0
+        ]
+
+    def _nodes(self, low: Floats, high: Floats) -> Floats:
         return low.T[:, :, None] + (high - low).T[:, :, None] * self.rule.grid[:, None, :]
 
-    def _map(self, t: Array) -> tuple[Array, Array]:
+    def _map(self, t: Floats) -> tuple[Floats, Floats]:
         """The points for ``t``, held within reach, and how far beyond it they were."""
         free = np.tensordot(self.frame.matrix, np.sinh(t), 1).T + self.frame.centre
         held = np.clip(free, *self._limits)
         return held.T, np.abs(free - held).sum(axis=-1).T
 
-    def _log_stretch(self, t: Array, beyond: Array) -> Array:
+    def _log_stretch(self, t: Floats, beyond: Floats) -> Floats:
         scale = np.log(np.abs(np.diag(self.frame.matrix))).sum()
         return np.log(np.cosh(t)).sum(axis=0) + scale - beyond
 
-    def points(self, boxes: Boxes) -> Array:
+    def points(self, boxes: Boxes) -> Floats:
         return self._map(self._nodes(boxes.low, boxes.high))[0]
 
-    def _is_outer(self, boxes: Boxes) -> Array:
+    def _is_outer(self, boxes: Boxes) -> Floats:
         t = self._nodes(boxes.low, boxes.high)
         return (self._map(t)[1] > 0) | (np.abs(t) > _EDGE - 1).any(axis=0)
 
-    def _weighted(self, boxes: Boxes, outputs: int = 1) -> Iterator[tuple[Boxes, Array]]:
+    def _weighted(self, boxes: Boxes, outputs: int = 1) -> Iterator[tuple[Boxes, Floats]]:
         """A few boxes at a time, with the posterior probability that each node stands for."""
         step = max(1, 2**19 // (len(self.rule.weights) * outputs))
         for start in range(0, len(boxes), step):
             part = boxes[start : start + step]
             yield part, np.exp(part.log_density - self.log_mass) * self.rule.weights
 
-    def _evaluate(self, low: Array, high: Array) -> Boxes:
+    def _evaluate(self, low: Floats, high: Floats) -> Boxes:
         step = max(1, 2**19 // (self.integrand.cost * len(self.rule.weights)))
         with np.errstate(all="ignore"), single_threaded_blas():
             parts = [
@@ -110,10 +156,11 @@ class Cubature:
             ]
         return Boxes.join(parts)
 
-    def _measure(self, low: Array, high: Array) -> Boxes:
+    def _measure(self, low: Floats, high: Floats) -> Boxes:
+        """Each box's mass, a cautious error, and the axis along which to cut it."""
         rule, t = self.rule, self._nodes(low, high)
         points, beyond = self._map(t)
-        terms, least, most = self.integrand.survey(points)
+        terms, least, most = self.integrand.ranged_terms(points)
         stretch = self._log_stretch(t, beyond) + np.log(high - low).sum(axis=1)[:, None]
         if not np.isfinite(terms).all():
             terms = np.where(terms < np.inf, terms, -np.inf)
@@ -148,10 +195,10 @@ class Cubature:
         log_error = np.where(doubtful, np.maximum(ceiling, log_error), log_error)
         return Boxes(low, high, log_density, log_mass, log_error, axis)
 
-    def _cut(self, boxes: Boxes, chosen: Array, axis: Array) -> tuple[Array, Boxes]:
+    def _cut(self, boxes: Boxes, chosen: Floats, axis: Floats) -> tuple[Floats, Boxes]:
         kept = np.ones(len(boxes), bool)
         kept[chosen] = False
-        return kept, self._evaluate(*boxes[chosen].halves(axis[chosen]))
+        return kept, self._evaluate(*halve(boxes.low[chosen], boxes.high[chosen], axis[chosen]))
 
     def _refine(self, boxes: Boxes) -> Boxes:
         spent = len(boxes)
@@ -170,10 +217,10 @@ class Cubature:
             boxes, spent = Boxes.join([boxes[kept], new]), spent + len(new)
         return boxes
 
-    def expect(self, function: Survey, outputs: int) -> tuple[Array, Array, Array]:
+    def expect(self, function: RangedFunction, outputs: int) -> tuple[Floats, Floats, Floats]:
         """Expectations of a function's outputs, their relative errors, and their tails' shares."""
 
-        def measure(boxes: Boxes) -> Array:
+        def measure(boxes: Boxes) -> Floats:
             found = []
             for part, weights in self._weighted(boxes, outputs):
                 values, least, most = function(self.points(part))
@@ -212,7 +259,7 @@ class Cubature:
                 boxes = Boxes.join([boxes[kept], new])
                 table = np.concatenate([table[:, kept], measure(new)], axis=1)
 
-    def segments(self, function: Callable[[Array], Array], budget: int) -> Array:
+    def segments(self, function: Callable[[Floats], Floats], budget: int) -> Floats:
         """The law of a function as uniform pieces: rows of lower ends, upper ends and masses.
 
         Each line of nodes along the axis where the function changes most is cut finely.
@@ -240,7 +287,7 @@ class Cubature:
             found.append(np.array([low, high, mass]).reshape(3, -1))
         return np.hstack(found)
 
-    def sample(self, count: int, rng: np.random.Generator) -> Array:
+    def sample(self, count: int, rng: np.random.Generator) -> Floats:
         """Independent draws, by rejection from a flat roof over each box."""
         boxes = self.boxes
         roof = boxes.log_density.max(axis=1) + 0.4

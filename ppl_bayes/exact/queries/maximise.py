@@ -20,6 +20,7 @@ from ppl_bayes.exact.solution import Solution, Table, block_table
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.quantities import Quantity, values_of
+from ppl_bayes.modes.maxima import SEARCH_ERROR
 from ppl_bayes.posterior import Hypothesis
 from ppl_bayes.ties import tie_margin, ties_for_best
 
@@ -110,7 +111,7 @@ class Search:
 
     def top(self, k: int) -> list[Hypothesis]:
         solution = self.solution
-        slack = 1e-9 * bool(self.blocks) + 2 * solution.quadrature_error * (not self.blocks)
+        slack = SEARCH_ERROR * bool(self.blocks) + 2 * solution.quadrature_error * (not self.blocks)
         with solution.explained("That maximum"):
             solver = self._solver()
             keep = tuple(site for site in solver.sites if self.named[site])

@@ -1,48 +1,51 @@
 """The law of nodes that no closed form covers, by quadrature over the sites that they use."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, Mask, NodeIds
 from ppl_bayes.collapse.conjugate.closed_form import ClosedForm
 from ppl_bayes.collapse.groups import merge
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact.quadrature.block import MAX_DIMENSIONS, Conditioned, Quadrature
-from ppl_bayes.exact.quadrature.cubature import FAR, MAX_ERROR, NEAR, Cubature, Frame, Survey
+from ppl_bayes.exact.quadrature.block import MAX_DIMENSIONS, Quadrature
+from ppl_bayes.exact.quadrature.integral import MAX_ERROR, Integral, RangedFunction
+from ppl_bayes.exact.quadrature.integrand import Conditioned, TapeIntegrand, Terms
 from ppl_bayes.exact.queries import quantiles
 from ppl_bayes.exact.queries.mixture import Mixture
 from ppl_bayes.exact.solution import Solution
+from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope
+from ppl_bayes.graph.expressions.tape import Tape
 
-_SEGMENTS = {1: 2**16, 2: 2**20, 3: 2**21}
-_NEGLIGIBLE = 1e-18
+_SEGMENTS = {1: 2**16, 2: 2**20, 3: 2**21}  # for quantiles whose levels are good to 1e-4
+_NEGLIGIBLE = (
+    1e-18  # the probability of a state that may be dropped, unless the nodes are huge there
+)
 _MAX_STATES = 2000  # of a mixture whose every component needs an integral of its own
 
 
-class _StandardNormal:
-    cost, warped = 1, np.array([True])
+@cache
+def _standard_normal() -> Integral:
+    tape = Tape()
+    score = tape.inputs(np.zeros(1, int), -np.inf, np.inf)
+    log_density = tape.apply(Op.MUL, tape.apply(Op.SQR, score), tape.const(-0.5))
+    terms = Terms(tape, log_density, score[:0], [0], np.array([True]))
+    integrand = TapeIntegrand(terms, np.zeros(0), lambda: np.linspace(-2, 2, 9)[None])
+    return Integral(integrand, "a normal score", audited=False)
 
-    def log_density(self, points: Array) -> Array:
-        return -(points[0] ** 2) / 2
 
-    def survey(self, points: Array) -> tuple[Array, Array, Array]:
-        terms = self.log_density(points)[None]
-        return terms, terms.min(axis=-1), terms.max(axis=-1)
-
-
-def _values_of(survey: Survey, points: Array) -> Array:
-    return survey(points[:, None])[0].ravel()
+def _values_of(ranged: RangedFunction, points: Floats) -> Floats:
+    return ranged(points[:, None])[0].ravel()
 
 
 class NumericLaw(Mixture):
     def __init__(
-        self, solution: Solution, nodes: Array, scope: Scope, states: Array, weights: Array
+        self, solution: Solution, nodes: NodeIds, scope: Scope, states: Floats, weights: Floats
     ) -> None:
         super().__init__(solution, nodes, scope, states, weights)
         used = Program(solution.density.tape, nodes).slots.tolist()
@@ -53,7 +56,7 @@ class NumericLaw(Mixture):
             matters = (weights > _NEGLIGIBLE) | self._is_large()
             self.states, self.weights = states[:, matters], weights[matters]
 
-    def _is_large(self) -> Array:
+    def _is_large(self) -> Mask:
         """Whether, by a few draws, some node is so large in a state that it outweighs its rarity."""
         sites = [site for block in self._blocks for site in block.group.sites]
         program = Program(self.solution.density.tape, self.nodes, [*self.scope, *sites])
@@ -66,7 +69,7 @@ class NumericLaw(Mixture):
             sizes > _NEGLIGIBLE**0.5 * sizes[:, self.weights > _NEGLIGIBLE].max(1)[:, None]
         ).any(0)
 
-    def _own_values(self, scope: Scope) -> Array:
+    def _own_values(self, scope: Scope) -> Floats:
         return self.states[np.searchsorted(self.scope, scope)]
 
     def _too_many(self) -> IntractableModelError:
@@ -76,7 +79,7 @@ class NumericLaw(Mixture):
         )
 
     @cached_property
-    def _components(self) -> list[tuple[Cubature, Survey]]:
+    def _components(self) -> list[tuple[Integral, RangedFunction]]:
         """For each discrete state, a distribution of points and the nodes as a function of them."""
         blocks = self._blocks
         if len(self._sites) == 1 and isinstance(blocks[0], ClosedForm):
@@ -96,55 +99,50 @@ class NumericLaw(Mixture):
         slots = [*self.scope, *group.coordinates]
         program = Program(coordinates.tape, coordinates.rewrite(self.nodes), slots)
         return [
-            (block.cubature(own), Conditioned(program, state, block.warped).survey)
+            (block.integral(own), Conditioned(program, state).ranged_terms)
             for own, state in zip(self._own_values(group.scope).T, self.states.T)
         ]
 
-    def _through_normal_scores(self, block: ClosedForm) -> list[tuple[Cubature, Survey]]:
+    def _through_normal_scores(self, block: ClosedForm) -> list[tuple[Integral, RangedFunction]]:
+        """One conjugate site is its own quantile function of Phi(score), for a Gaussian score."""
         if len(self.weights) > _MAX_STATES:
             raise self._too_many()
-        cubature = Cubature(_StandardNormal(), Frame(np.zeros(1), np.eye(1), NEAR))
+        integral = _standard_normal()
         program = Program(self.solution.density.tape, self.nodes, [*self.scope, *self._sites])
         site = block.group.sites.index(self._sites[0])
 
-        def function(law: Any, row: int, state: Array) -> Survey:
+        def function(law: Any, row: int, state: Floats) -> RangedFunction:
             args = [arg[row] for arg in law.args]
             keywords = {name: arg[row] for name, arg in law.kwds.items()}
 
-            def survey(scores: Array) -> tuple[Array, Array, Array]:
+            def ranged(scores: Floats) -> tuple[Floats, Floats, Floats]:
                 tail, upper = special.ndtr(-np.abs(scores)), scores > 0
                 points = np.empty(scores.shape)
                 points[upper] = law.dist.isf(tail[upper], *args, **keywords)
                 points[~upper] = law.dist.ppf(tail[~upper], *args, **keywords)
-                return Conditioned(program, state, np.array([True])).survey(points)
+                return Conditioned(program, state).ranged_terms(points)
 
-            return survey
+            return ranged
 
         found = []
         for part, posterior in block.batches(self._own_values(block.group.scope)):
             law = posterior.site_law(site)
             states = self.states[:, part].T
-            found += [(cubature, function(law, row, state)) for row, state in enumerate(states)]
+            found += [(integral, function(law, row, state)) for row, state in enumerate(states)]
         return found
 
-    def _expect(self, transform: Callable[[Array], Array]) -> Array:
+    def _expect(self, transform: Callable[[Floats], Floats]) -> Floats:
         found, count = [], len(self.nodes)
-        for cubature, survey in self._components:
+        for integral, ranged in self._components:
 
-            def function(points: Array, survey: Survey = survey) -> tuple[Array, Array, Array]:
-                values, least, most = survey(points)
+            def function(
+                points: Floats, ranged: RangedFunction = ranged
+            ) -> tuple[Floats, Floats, Floats]:
+                values, least, most = ranged(points)
                 values, ends = transform(values), transform(np.stack([least, most], axis=-1))
                 return values, ends.min(axis=-1), ends.max(axis=-1)
 
-            value, error, tail = cubature.expect(function, count)
-            if (
-                not (tail <= 1e-9).all()
-                and cubature.frame.reach < FAR
-                and cubature.integrand.warped.any()
-            ):
-                wider = Cubature(cubature.integrand, replace(cubature.frame, reach=FAR))
-                if wider.error < MAX_ERROR:
-                    value, error, tail = wider.expect(function, count)
+            value, error, tail = integral.expect(function, count)
             exists = (tail <= 1e-6) & np.isfinite(value)
             if not (error[exists] <= 10 * MAX_ERROR).all():
                 raise IntractableModelError(
@@ -154,23 +152,23 @@ class NumericLaw(Mixture):
             found.append(np.where(exists, value, np.nan))
         return np.array(found).T
 
-    def _means(self) -> Array:
+    def _means(self) -> Floats:
         return self._expect(lambda values: values)
 
-    def _squares(self, centre: Array) -> Array:
+    def _squares(self, centre: Floats) -> Floats:
         origin = np.nan_to_num(centre)[:, None, None]
         return self._expect(lambda values: (values - origin) ** 2) + 0 * centre[:, None]
 
-    def _quantiles(self, levels: Array) -> Array:
+    def _quantiles(self, levels: Floats) -> Floats:
         found = []
         shares = self.weights ** (1 / 3) / (self.weights ** (1 / 3)).sum()
         for output in range(len(self.nodes)):
             alone = self if len(self.nodes) == 1 else self._only(output)
             pieces = []
-            for weight, share, (cubature, survey) in zip(self.weights, shares, alone._components):
-                if weight > cubature.target / len(shares):
-                    budget = int(_SEGMENTS[cubature.rule.dimensions] * share)
-                    piece = cubature.segments(partial(_values_of, survey), budget)
+            for weight, share, (integral, ranged) in zip(self.weights, shares, alone._components):
+                if weight > integral.target / len(shares):
+                    budget = int(_SEGMENTS[integral.size] * share)
+                    piece = integral.segments(partial(_values_of, ranged), budget)
                     pieces.append(piece * [[1], [1], [weight]])
             found.append(quantiles.of_segments(np.hstack(pieces), levels))
         return np.array(found).T

@@ -1,5 +1,6 @@
 """The part of a tape that some outputs need, scheduled so that NumPy runs it on many states."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -99,8 +100,7 @@ class Program:
         width = max(1, 4 * _CACHED_VALUES // len(self.nodes))
         for start in range(0, lanes, width):
             part = slice(start, start + width)
-            with np.errstate(all="ignore"):
-                result[:, :, part] = self._bounds(low[:, part], high[:, part])[:, self.outputs]
+            result[:, :, part] = self.all_bounds(low[:, part], high[:, part])[:, self.outputs]
         return result[0], result[1]
 
     def _in_chunks(self, states: Floats, *, summed: bool) -> Floats:
@@ -141,7 +141,9 @@ class Program:
                 values[step.out] = function(*args)
         return values
 
-    def _bounds(self, low: Floats, high: Floats) -> Floats:
+    @np.errstate(all="ignore")
+    def all_bounds(self, low: Floats, high: Floats) -> Floats:
+        """The ends of every position, ``(2, positions, lanes)``."""
         ends = np.empty((2, len(self.nodes), low.shape[1]))
         ends[:, self.n_variable :] = self.value[self.n_variable :, None]
         ends[:, self.inputs] = low[self.input_rows], high[self.input_rows]
@@ -171,25 +173,39 @@ def add_logs(terms: LogValues) -> LogValues:
 def substitute(
     tape: Tape, outputs: NodeIds, slots: Sequence[int] | Indices, nodes: NodeIds
 ) -> NodeIds:
-    """Rebuild ``outputs`` with the inputs in ``slots`` replaced by ``nodes``."""
+    """Rebuild ``outputs`` with the inputs in ``slots`` replaced by ``nodes``.
+
+    If ``nodes`` is ``(slots, cases)``, the result has a last axis for the cases.
+    """
     program = Program(tape, outputs)
-    rebuilt = program.nodes.copy()
-    replacement = dict(zip(np.asarray(slots).tolist(), nodes.tolist()))
-    for position in program.inputs:
-        rebuilt[position] = replacement.get(int(program.value[position]), rebuilt[position])
+    place_of = {slot: place for place, slot in enumerate(np.asarray(slots).tolist())}
+    places = np.array(
+        [place_of.get(slot, -1) for slot in program.value[program.inputs].tolist()], int
+    )
+    rebuilt = rebuild(tape, program, program.inputs[places >= 0], nodes[places[places >= 0]])
+    return rebuilt.reshape(outputs.shape + nodes.shape[1:])
+
+
+def rebuild(tape: Tape, program: Program, positions: Indices, nodes: NodeIds) -> NodeIds:
+    """A program's outputs with ``nodes``, which may have an axis of cases, at some positions."""
+    rebuilt = np.repeat(program.nodes[:, None], math.prod(nodes.shape[1:]), axis=1)
+    rebuilt[positions] = nodes.reshape(len(nodes), rebuilt.shape[1])
+    is_given, changed = np.zeros((2, len(rebuilt)), bool)
+    is_given[positions] = changed[positions] = True
     for step in program.steps:
-        if all((rebuilt[arg] == program.nodes[arg]).all() for arg in step.args):
+        touched = np.logical_or.reduce([changed[arg] for arg in step.args]) & ~is_given[step.out]
+        if not touched.any():
             continue
+        places = step.out.start + np.flatnonzero(touched)
+        changed[places] = True
         if step.opaque:
-            elements = program.value[step.args[2]].astype(int)
-            arguments = rebuilt[step.opaque.arguments]
-            new = tape.opaque(replace(step.opaque, arguments=arguments), elements.max() + 1)[
-                elements
-            ]
+            elements = program.value[step.args[2][touched]].astype(int)
+            for case, arguments in enumerate(rebuilt[step.opaque.arguments].T):
+                record = replace(step.opaque, arguments=arguments)
+                rebuilt[places, case] = tape.opaque(record, elements.max() + 1)[elements]
         else:
-            new = tape.apply(step.op, *(rebuilt[arg] for arg in step.args))
-        rebuilt[step.out] = new
-    return rebuilt[program.outputs].reshape(outputs.shape)
+            rebuilt[places] = tape.apply(step.op, *(rebuilt[arg[touched]] for arg in step.args))
+    return rebuilt[program.outputs].reshape(len(program.outputs), *nodes.shape[1:])
 
 
 def _cone(tape: Tape, outputs: NodeIds) -> NodeIds:

@@ -1,8 +1,8 @@
-"""Looks between the points at which a program was evaluated, for what they may have missed."""
+"""The range check: looks between the points at which a program was evaluated, for what they may have missed."""
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats
 from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
 from ppl_bayes.graph.expressions.program import Program, Step
 
@@ -21,7 +21,7 @@ _MAY_HIDE = (
 )
 
 
-def survey(program: Program, states: Array) -> tuple[Array, Array, Array]:
+def check_ranges(program: Program, states: Floats) -> tuple[Floats, Floats, Floats]:
     """Evaluate on samples of boxes, ``(slots, boxes, samples)``, and look between the samples.
 
     Returns the outputs, and the least and greatest values that each may take in each box.
@@ -43,7 +43,8 @@ def survey(program: Program, states: Array) -> tuple[Array, Array, Array]:
     return outputs, ends[0, program.outputs], ends[1, program.outputs]
 
 
-def _widen(program: Program, step: Step, seen: Array, ends: Array) -> None:
+def _widen(program: Program, step: Step, seen: Floats, ends: Floats) -> None:
+    """Extend a step's ``ends`` beyond what was ``seen``, by what it or its arguments may hide."""
     hides = step.op in _MAY_HIDE
     if step.op == Op.MUL:
         hides = any(

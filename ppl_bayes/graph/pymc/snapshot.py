@@ -1,6 +1,6 @@
 """A model's variables, data and labels as they were when it was read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -139,10 +139,13 @@ class Snapshot:
     def shape(self, rv: Variable) -> tuple[int, ...]:
         return rv.type.shape if None not in rv.type.shape else self.typical_point[rv].shape
 
-    def prior_draw(self, rng: np.random.Generator) -> dict[Variable, Array]:
+    def prior_draw(
+        self, rng: np.random.Generator, only: Sequence[Variable] | None = None
+    ) -> dict[Variable, Array]:
         """A draw from the prior, with a value near the support point for what cannot be drawn."""
-        known = self.constants()
-        for rv in self.free:
+        known, needed = self.constants(), set(ancestors(only) if only else self.free)
+        free = [rv for rv in self.free if rv in needed]
+        for rv in free:
             try:
                 if rv not in self._undrawable:
                     evaluate([rv], known, rng)
@@ -154,7 +157,7 @@ class Snapshot:
                 value = self.typical_point[rv]
                 spread = 0 if self.is_discrete(rv) else rng.exponential(size=value.shape)
                 known[rv] = np.asarray(value + spread, rv.dtype)
-        return {rv: known[rv] for rv in self.free}
+        return {rv: known[rv] for rv in free}
 
 
 # Distributions whose density is a function of the value and the parameters alone.

@@ -1,5 +1,6 @@
 """Coordinates that range over the whole real line, for the continuous variables."""
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,8 @@ from ppl_bayes.graph.pymc.lanes import Lanes
 from ppl_bayes.graph.pymc.reader import Reader
 from ppl_bayes.graph.pymc.sites import FreeVariable
 from ppl_bayes.graph.pymc.verify import agrees, lanes_of, mismatch
+
+_PRIOR_DRAWS = 24  # enough to place a prior; each takes the interpreter about a millisecond
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Unconstrained:
         self.coordinates: dict[str, Indices] = {}
         self.restricted: set[str] = set()
         self._forward: dict[str, Variable] = {}
+        self._prior_draws: dict[tuple[str, ...], Points] = {}
         self._maps: list[_Map] = []
         self.n_slots = density.n_sites
         self.warped = np.zeros(density.n_sites, bool)
@@ -183,6 +187,25 @@ class Unconstrained:
             inner = np.fmax(np.nextafter(low, np.inf), low + 1e-300), np.nextafter(high, -np.inf)
         inside = np.fmin(np.fmax(states, inner[0][:, None]), inner[1][:, None])
         return np.where(self.density.discrete[:, None], states, inside)
+
+    def prior_points(self, sites: Sequence[int], slots: Sequence[int]) -> Points:
+        """A few draws from the prior of these coordinates of these sites; NaN under a flat prior."""
+        variables = {x.name: x for x in self.density.variable_of[list(sites)]}
+        key = tuple(variables)
+        if key not in self._prior_draws:
+            rng, rvs = np.random.default_rng(0), [x.rv for x in variables.values()]
+            graphs, draws = [self._forward[name] for name in key], []
+            for _ in range(_PRIOR_DRAWS):
+                known = self._reader.constants | self.density.snapshot.prior_draw(rng, rvs)
+                draws.append(np.concatenate([np.ravel(x) for x in evaluate(graphs, known)]))
+            sizes = [len(self.coordinates[name]) for name in key]
+            is_flat = np.repeat(
+                [x.family in ("Flat", "HalfFlat") for x in variables.values()], sizes
+            )
+            self._prior_draws[key] = np.where(is_flat[:, None], np.nan, np.transpose(draws))
+        return self._prior_draws[key][
+            np.searchsorted(np.concatenate([self.coordinates[x] for x in key]), slots)
+        ]
 
     def from_natural(self, state: Floats) -> Floats:
         """One state in the order of ``slots``; not finite where a transform rules it out."""

@@ -1,0 +1,82 @@
+"""What the search for peaks needs to know of a density, and where it looks first."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from ppl_bayes.arrays import Floats, Indices, LogValues, Mask, Points
+
+# A transformed coordinate is a logarithm or a logit. Beyond this, differences of log-gammas are
+# rounding noise, so a search goes there only if the prior does.
+TRANSFORMED_REACH = 25.0
+_FURTHEST_PRIOR_DRAW = 40.0  # a Gamma(.001, .001) prior spans more magnitudes than a double
+
+
+class Landscape(Protocol):
+    """An unnormalised log density over all of R^d.
+
+    Attributes
+    ----------
+    warped : for each coordinate, whether a transform lies between it and its variable
+    cost : of one evaluation, in nodes of the tape
+    prior_points : draws from the prior; not finite where it has none
+    n_components : how many alternatives the density adds up, such as the parts of a mixture or the
+        states of a switch. One of them may have a peak that the others hide.
+    """
+
+    warped: Mask
+    cost: int
+    n_components: int
+
+    @property
+    def prior_points(self) -> Points: ...
+
+    def log_density(self, points: Points) -> LogValues: ...
+
+    def log_component(self, points: Points, components: Indices) -> LogValues:
+        """The density with, in each lane, one of its alternatives alone."""
+
+    def cycles(self, low: Floats, high: Floats) -> Floats:
+        """For each coordinate, how many times a periodic term repeats between these ends."""
+
+
+def defined(values: LogValues) -> LogValues:
+    """NaN and +inf count as impossible."""
+    return np.where(values < np.inf, values, -np.inf)
+
+
+@dataclass(frozen=True)
+class Region:
+    """Where the prior lies: ``centre + scale * sinh(v)``, with ``v`` about standard normal.
+
+    ``low`` and ``high`` hold the searches in.
+    """
+
+    centre: Floats
+    scale: Floats
+    low: Floats
+    high: Floats
+    draws: Points
+
+    @classmethod
+    def of(cls, landscape: Landscape) -> "Region":
+        draws, warped = landscape.prior_points, landscape.warped
+        furthest = np.where(warped, _FURTHEST_PRIOR_DRAW, 1e100)[:, None]
+        is_known = np.isfinite(draws).any(axis=1)
+        draws = np.clip(np.where(np.isnan(draws), 0, draws), -furthest, furthest)
+        lower, centre, upper = np.quantile(draws, [0.1, 0.5, 0.9], axis=1)
+        scale = np.where(
+            is_known & (upper > lower), (upper - lower) / 2.5, np.where(warped, 3, 100)
+        )
+        low = np.minimum(draws.min(axis=1) - 5, -TRANSFORMED_REACH)
+        high = np.maximum(draws.max(axis=1) + 5, TRANSFORMED_REACH)
+        return cls(
+            centre, scale, np.where(warped, low, -np.inf), np.where(warped, high, np.inf), draws
+        )
+
+    def points(self, v: Floats) -> Points:
+        return self.centre[:, None] + self.scale[:, None] * np.sinh(v)
+
+    def holds(self, points: Points) -> Mask:
+        return ((points >= self.low[:, None]) & (points <= self.high[:, None])).all(axis=0)
