@@ -1,10 +1,18 @@
-"""Explains data of probability zero, by a smallest set of observations that contradict each other."""
+"""Explains data of probability zero, by a minimal set of observations that contradict each other.
+
+A set S of observations is *possible* if
+
+    sum over discrete states x of p(x) * product over i in S of p(y_i | x) > 0
+
+Terms that use a continuous site are left out, so a conflict can be missed. Observations are
+numbered by *place*: the elements of the observed variables and Potentials, end to end.
+"""
 
 import time
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import NodeIds
 from ppl_bayes.collapse.discrete.products import solve_product
 from ppl_bayes.collapse.discrete.solver import Limits, TooLargeError, UndefinedDensityError
 from ppl_bayes.conflicts import smallest_conflict
@@ -15,12 +23,13 @@ from ppl_bayes.graph.factors import Domains, group_by_scope
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.runtime import listing
 
-_SECONDS = 5
+_SECONDS = 5  # the search only improves an error message, so it must not hold that up for long
 
 
 def impossible_data(
     density: Density, domains: Domains | None, limits: Limits
 ) -> ImpossibleDataError:
+    """The error to raise: it names a bad prior, the observations at fault, or else all data."""
     opening = "The data have probability zero under this model"
     owners = density.owner_list[len(density.variables) :]
     for variable in density.variables.values():
@@ -49,7 +58,8 @@ def impossible_data(
     )
 
 
-def _conflict(density: Density, domains: Domains, limits: Limits, nodes: Array) -> list[int]:
+def _conflict(density: Density, domains: Domains, limits: Limits, nodes: NodeIds) -> list[int]:
+    """The places of observations that are impossible together; none if no conflict shows."""
     deadline = time.monotonic() + _SECONDS
 
     def is_possible(chosen: list[int]) -> bool:
@@ -68,6 +78,7 @@ def _conflict(density: Density, domains: Domains, limits: Limits, nodes: Array) 
 
 
 def _describe(density: Density, place: int) -> str:
+    """The name of the observation at this place, with its value if it has one."""
     for owner in density.owner_list[len(density.variables) :]:
         shape = density.elementwise[owner].shape
         if place < density.elementwise[owner].size:

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Array, Floats
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.quantities import shape_of, values_of
 from ppl_bayes.runtime import plural
 
-_MAX_VALUES = 2**28
+_MAX_VALUES = 2**28  # 2 GB of doubles
+_MAX_LOG_LIKELIHOODS = _MAX_VALUES // 16  # 128 MB: less, since the group is optional
 
 
 def require_room(density: Density, count: int) -> None:
@@ -30,7 +31,7 @@ def require_room(density: Density, count: int) -> None:
 
 def to_datatree(
     density: Density,
-    states: Array,
+    states: Floats,
     attrs: Mapping[str, Any],
     sample_stats: Mapping[str, Array] | None = None,
 ) -> xr.DataTree:
@@ -69,11 +70,14 @@ def to_datatree(
     return tree
 
 
-def add_log_likelihood(tree: xr.DataTree, density: Density, states: Array) -> None:
-    """Add the group that ``az.loo`` needs, unless it is large or some term is a black box."""
+def add_log_likelihood(tree: xr.DataTree, density: Density, states: Floats) -> None:
+    """Add the group that ``az.loo`` needs, unless it is large or some term is a black box.
+
+    It holds log p(observation | draw). ``states`` is ``(sites, chains, draws)``.
+    """
     tape, observed = density.tape, density.snapshot.observed
     nodes = [density.elementwise[rv] for rv in observed]
-    if not 0 < sum(each.size for each in nodes) * states[0].size <= _MAX_VALUES // 16:
+    if not 0 < sum(each.size for each in nodes) * states[0].size <= _MAX_LOG_LIKELIHOODS:
         return
     if any((tape.op[each] == Op.OPAQUE).any() for each in nodes):
         return
@@ -87,6 +91,7 @@ def add_log_likelihood(tree: xr.DataTree, density: Density, states: Array) -> No
 
 
 def posterior_group(draws: Any) -> xr.Dataset:
+    """The posterior draws, from a whole tree, from that group of it, or from a dataset."""
     if isinstance(draws, xr.DataTree):
         if "posterior" not in draws.children and "draw" not in draws.dims:
             raise ValueError("The draws have no `posterior` group.")
@@ -98,7 +103,7 @@ def posterior_group(draws: Any) -> xr.Dataset:
     return draws
 
 
-def read_draws(density: Density, draws: xr.Dataset, name: str) -> Array:
+def read_draws(density: Density, draws: xr.Dataset, name: str) -> Floats:
     """A quantity's draws as ``(elements, chains, draws)``, matched to the model by label."""
     if name not in draws:
         raise ValueError(f"The draws have no variable `{name}`, which the model has.")
@@ -124,6 +129,6 @@ def aligned(array: xr.DataArray, coords: Mapping[Any, Any]) -> xr.DataArray:
     return array.transpose(..., "chain", "draw")
 
 
-def read_states(density: Density, draws: xr.Dataset) -> Array:
+def read_states(density: Density, draws: xr.Dataset) -> Floats:
     """All free variables' draws, as ``(sites, chains, draws)``."""
     return np.concatenate([read_draws(density, draws, name) for name in density.variables])

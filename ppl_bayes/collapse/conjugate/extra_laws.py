@@ -1,4 +1,10 @@
-"""Two laws that SciPy lacks: a Beta on part of its range, and a multiple of a Gamma's logarithm."""
+"""Two laws that SciPy lacks: a Beta on part of its range, and a multiple of a Gamma's logarithm.
+
+    log_gamma   density exp(a y - exp(y)) / Gamma(a) at y = sign * x, where sign is 1 or -1
+    cut_beta    P(X <= x) = I(x; a, b) / I(top; a, b) for 0 <= x <= top
+
+I is the regularised incomplete beta function. Arguments broadcast, as in SciPy.
+"""
 
 from typing import Any
 

@@ -1,4 +1,15 @@
-"""The one site that scales every row of a Gaussian group, in terms of the precision that it sets."""
+"""The one site that scales every row of a Gaussian group, in terms of the precision that it sets.
+
+With precision t ~ Gamma(a, rate b) and power p, the site is t^(1/p), which is generalised Gamma,
+or else log(t) / p. The power is 1 for a precision, -1 for a variance and -2 for an SD.
+
+    E[t^r] = Gamma(a + r) / (Gamma(a) b^r), if a + r > 0
+    E[log t] = digamma(a) - log b,   Var[log t] = trigamma(a)
+
+``shape`` (a) and ``rate`` (b) have one entry for each discrete state.
+
+Stacy (1962), "A generalization of the gamma distribution", Ann. Math. Statist. 33.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -25,12 +36,14 @@ class Scale:
     pull: float = 0.0  # the power of the precision that Potentials add, which ml() must count
 
     def value(self, precision: Floats) -> Floats:
+        """The site's value at this precision."""
         return np.log(precision) / self.power if self.is_log else precision ** (1 / self.power)
 
     def precision(self, value: Floats) -> Floats:
         return np.exp(self.power * value) if self.is_log else value**self.power
 
     def law(self) -> Any:
+        """The site's frozen SciPy distribution, with parameters of shape ``(states, 1)``."""
         shape, unit = self.shape[:, None], self.value(1 / self.rate)[:, None]
         if self.is_log:
             same = np.ones_like(shape)

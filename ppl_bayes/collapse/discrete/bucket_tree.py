@@ -1,7 +1,14 @@
 """Lays out an elimination order as flat arrays, and passes messages along it in compiled loops.
 
-Bucket ``c`` eliminates one site. Its table has an axis for each site of its separator, and a last
-axis for its own. Evidence only fixes some axes, so one layout serves every query.
+A bucket eliminates one site x. Its table has an axis for each site of its separator s, and a last
+axis for x. Evidence only fixes some axes, so one layout serves every query. With score(x, s) the
+sum of the bucket's log factors and its children's messages:
+
+    collect      message(s) = log sum over x of exp(score(x, s))
+                 P(x | s) = exp(score(x, s) - message(s))
+    distribute   P(x, s) = P(s) P(x | s), whose margins are P(x) and each child's P(s)
+
+Dechter (1999), "Bucket elimination: a unifying framework for reasoning", Artif. Intell. 113.
 """
 
 import math
@@ -10,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, Indices, LogValues, Probabilities
 from ppl_bayes.collapse.discrete.ordering import Order
 from ppl_bayes.compiling import allocating, inlined
 from ppl_bayes.graph.factors import Factor
@@ -20,21 +27,22 @@ from ppl_bayes.ties import ROUNDING
 class Layout(NamedTuple):
     """Arrays that end in ``_at`` give where each bucket's part of another array starts."""
 
-    size: Array  # of each bucket's own site
-    axes: Array  # the buckets whose sites form each table's axes
-    axes_at: Array
-    inputs_at: Array  # a bucket reads factors, then its children's messages
-    children_at: Array
-    offset: Array  # of each input, in ``tables`` or in the messages
-    strides: Array  # of each input along each axis of the reading bucket
-    strides_at: Array
-    message_at: Array
-    belief_at: Array
-    marginal_at: Array
-    tables: Array
+    size: Indices  # of each bucket's own site
+    axes: Indices  # the buckets whose sites form each table's axes
+    axes_at: Indices
+    inputs_at: Indices  # a bucket reads factors, then its children's messages
+    children_at: Indices
+    offset: Indices  # of each input, in ``tables`` or in the messages
+    strides: Indices  # of each input along each axis of the reading bucket
+    strides_at: Indices
+    message_at: Indices
+    belief_at: Indices
+    marginal_at: Indices
+    tables: LogValues  # all factors, end to end
 
 
 def lay_out(factors: Sequence[Factor], order: Order, sizes: Mapping[int, int]) -> Layout:
+    """Give each factor and message to the bucket of its first site to be eliminated."""
     bucket_of = {site: number for number, (site, _) in enumerate(order)}
     message_at = np.cumsum([0, *(math.prod(sizes[s] for s in rest) for _, rest in order)])
     table_at = np.cumsum([0, *(factor.table.size for factor in factors)])
@@ -73,7 +81,7 @@ def lay_out(factors: Sequence[Factor], order: Order, sizes: Mapping[int, int]) -
 
 
 @allocating
-def _walk(tree: Layout, bucket: int, fixed: Array) -> tuple[Array, Array, Array, Array]:
+def _walk(tree: Layout, bucket: int, fixed: Indices) -> tuple[Indices, Indices, Indices, Indices]:
     """Prepare to visit a bucket's separator states that agree with the evidence.
 
     Returns the position of the first in each input and, last, in the bucket's own message; each
@@ -106,7 +114,8 @@ def _walk(tree: Layout, bucket: int, fixed: Array) -> tuple[Array, Array, Array,
 
 
 @inlined
-def _advance(at: Array, counter: Array, lengths: Array, jumps: Array) -> bool:
+def _advance(at: Indices, counter: Indices, lengths: Indices, jumps: Indices) -> bool:
+    """Step to the next separator state, like an odometer; False after the last."""
     for axis in range(len(lengths)):
         counter[axis] += 1
         if counter[axis] < lengths[axis]:
@@ -119,8 +128,8 @@ def _advance(at: Array, counter: Array, lengths: Array, jumps: Array) -> bool:
 
 @allocating
 def collect(
-    tree: Layout, fixed: Array, n_summed: int, slack: float, beliefs: Array, ties: Array
-) -> Array:
+    tree: Layout, fixed: Indices, n_summed: int, slack: float, beliefs: Floats, ties: Floats
+) -> LogValues:
     """Send log messages to the roots: sums from the first ``n_summed`` buckets, then maxima.
 
     ``beliefs`` gets P(site | separator) in a summed bucket, and in the others the log score lost
@@ -176,7 +185,9 @@ def collect(
 
 
 @allocating
-def distribute(tree: Layout, fixed: Array, beliefs: Array) -> tuple[Array, Array]:
+def distribute(
+    tree: Layout, fixed: Indices, beliefs: Probabilities
+) -> tuple[Probabilities, Probabilities]:
     """Return every site's marginal and every separator's, from the conditionals in ``beliefs``."""
     marginals, separators = np.zeros(tree.marginal_at[-1]), np.zeros(tree.message_at[-1])
     for bucket in range(len(tree.size) - 1, -1, -1):

@@ -1,4 +1,15 @@
-"""Variable elimination: sums and maxima over a product of small tables, one site at a time."""
+"""Variable elimination: sums and maxima over a product of small tables, one site at a time.
+
+The *bucket* of site x multiplies the factors and messages in which x is the first site to be
+eliminated. Their other sites are its *separator* s. With b(x, s) that product,
+
+    message(s) = sum over x of b(x, s),   P(x | s) = b(x, s) / message(s)
+
+Z is the product of the messages with empty separators, and the joint law is the product of the
+P(x | s). Maxima in place of sums give the best state. ``bucket_tree`` holds the loops.
+
+Dechter (1999), "Bucket elimination: a unifying framework for reasoning", Artif. Intell. 113.
+"""
 
 import heapq
 import itertools
@@ -9,7 +20,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, Indices, LogValues, Probabilities
 from ppl_bayes.collapse.discrete import bucket_tree
 from ppl_bayes.collapse.discrete.ordering import Order, plan
 from ppl_bayes.collapse.discrete.solver import (
@@ -22,6 +33,8 @@ from ppl_bayes.collapse.discrete.solver import (
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.factors import Factor
 
+_MAX_GATHERED = 2**22  # conditional probabilities held at once while sampling: 32 MB
+
 
 class Tree:
     """Factors placed in the buckets of one order."""
@@ -33,13 +46,14 @@ class Tree:
         self.constant = math.fsum(float(f.table) for f in factors if not f.scope)
         self.roots = self.layout.message_at[:-1][np.diff(self.layout.axes_at) == 1]
 
-    def fixed(self, evidence: Mapping[int, int]) -> Array:
+    def fixed(self, evidence: Mapping[int, int]) -> Indices:
+        """Each bucket's value index under the evidence; -1 where it is free."""
         fixed = np.full(len(self.order), -1)
         for site, value in evidence.items():
             fixed[self.bucket_of[site]] = value
         return fixed
 
-    def rows(self, beliefs: Array, bucket: int, state: Array) -> Array:
+    def rows(self, beliefs: Floats, bucket: int, state: Indices) -> Floats:
         """A bucket's beliefs about its site, given a ``state`` of the later buckets' sites."""
         layout, position = self.layout, np.zeros(state.shape[1:], int)
         for other in layout.axes[layout.axes_at[bucket] : layout.axes_at[bucket + 1] - 1]:
@@ -49,6 +63,8 @@ class Tree:
 
 
 class Elimination:
+    """A ``DiscreteSolver``. ``log_total`` is log Z over the states that match the evidence."""
+
     method = "elimination"
 
     def __init__(self, tree: Tree, limits: Limits, evidence: Mapping[int, int]) -> None:
@@ -96,17 +112,19 @@ class Elimination:
         return [factor for factor in restricted if isinstance(factor, Factor)]
 
     @cached_property
-    def _calibrated(self) -> tuple[Array, Array]:
+    def _calibrated(self) -> tuple[Probabilities, Probabilities]:
+        """The marginals of all sites and of all separators, each set as one flat array."""
         return bucket_tree.distribute(self._tree.layout, self._fixed, self._beliefs)
 
-    def marginal(self, site: int) -> Array:
+    def marginal(self, site: int) -> Probabilities:
         bucket, at = self._tree.bucket_of[site], self._tree.layout.marginal_at
         return self._calibrated[0][at[bucket] : at[bucket + 1]]
 
-    def joints(self, scopes: Sequence[Scope]) -> Iterator[Array]:
+    def joints(self, scopes: Sequence[Scope]) -> Iterator[Probabilities]:
         return map(self._joint, scopes)
 
-    def _joint(self, scope: Scope) -> Array:
+    def _joint(self, scope: Scope) -> Probabilities:
+        """P(s) P(x | s) from a bucket that covers the scope, eliminating anew if need be."""
         if not scope:
             return np.ones(())
         tree, layout = self._tree, self._tree.layout
@@ -125,11 +143,12 @@ class Elimination:
         )
         return np.einsum(joint, list(range(len(axes))), [axes.index(site) for site in scope])
 
-    def sample(self, count: int, rng: np.random.Generator) -> Array:
+    def sample(self, count: int, rng: np.random.Generator) -> Indices:
+        """Ancestral sampling from P(x | s), last bucket first."""
         tree = self._tree
         state = np.empty((len(tree.order), count), np.int32)
         for bucket in reversed(range(len(tree.order))):
-            width = max(1, 2**22 // tree.layout.size[bucket])
+            width = max(1, _MAX_GATHERED // tree.layout.size[bucket])
             for start in range(0, count, width):
                 part = state[:, start : start + width]
                 part[bucket] = pick(tree.rows(self._beliefs, bucket, part), rng)
@@ -139,6 +158,7 @@ class Elimination:
         return Elimination(self._tree, self._limits, {**self._evidence, **evidence})
 
     def best(self, count: int, keep: Scope, slack: float) -> Ranking:
+        """Sum out the other sites first, then maximise over ``keep``; the two do not commute."""
         if not keep:
             return Ranking(np.array([self.log_total]), np.zeros((0, 1), int), 1)
         tree, fixed, n_summed = self._tree, self._fixed, len(self.sites) - len(keep)
@@ -156,7 +176,9 @@ class Elimination:
         return Ranking(top - np.array(lost), np.array(states).T[kept], int(n_best))
 
 
-def _in_order(tree: Tree, losses: Array, n_summed: int, most: int) -> Iterator[tuple[float, Array]]:
+def _in_order(
+    tree: Tree, losses: LogValues, n_summed: int, most: int
+) -> Iterator[tuple[float, Indices]]:
     """Yield states from the best down. Each departs once from an earlier one, then chooses best."""
     counter = itertools.count()
     n_buckets = len(tree.order)

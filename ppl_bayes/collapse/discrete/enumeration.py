@@ -1,4 +1,11 @@
-"""Brute force: the sum over every state, streamed in blocks."""
+"""Brute force: the sum over every state, streamed in blocks.
+
+    Z = sum over states x of exp(w(x)),   w(x) = sum over factors f of log f(x),
+    P(x) = exp(w(x)) / Z
+
+The log weights w form a ``(rows, columns)`` matrix, in C order over the sorted sites. A *block* is
+some of its rows. Each block is exponentiated after subtracting its maximum, so Z cannot underflow.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, Indices, LogValues, Probabilities
 from ppl_bayes.collapse.discrete.solver import (
     MAX_TABLE,
     AnyFactor,
@@ -21,14 +28,18 @@ from ppl_bayes.graph.factors import Factor, digits
 from ppl_bayes.runtime import in_threads, on_workers, progress
 from ppl_bayes.ties import tie_margin
 
-_ROW = 2**12
-_BLOCK = 2**17
+_ROW = 2**12  # most columns; a block then holds at least 32 rows
+_BLOCK = 2**17  # log weights in one block: 1 MB, to stay in cache
 _SHARD = 16  # blocks in one task
-_KEPT = 2**22  # up to this many log weights are stored instead of recomputed
+_KEPT = 2**22  # up to this many log weights are stored instead of recomputed: 32 MB
+_LOWEST = -1e308  # stands for a maximum of -inf, since -inf minus -inf is NaN
 
 
 class Enumeration:
-    """States form a matrix: the first sites choose its row, and the last its column."""
+    """A ``DiscreteSolver``. The first sites choose a state's row, and the last its column.
+
+    ``dense`` gives the log weights of all states, if they are already known.
+    """
 
     method = "enumeration"
 
@@ -37,7 +48,7 @@ class Enumeration:
         factors: Sequence[AnyFactor],
         sizes: Mapping[int, int],
         limits: Limits,
-        dense: Array | None = None,
+        dense: LogValues | None = None,
     ) -> None:
         self.factors, self._limits = factors, limits
         self.sites = tuple(sorted(sizes))
@@ -52,10 +63,10 @@ class Enumeration:
         self._add_up()
 
     @cached_property
-    def _column_digits(self) -> Array:
+    def _column_digits(self) -> Indices:
         return digits(np.arange(self._columns), self._shape[self._split :])
 
-    def _positions(self, scope: Scope, rows: Array) -> tuple[Array, Array, int]:
+    def _positions(self, scope: Scope, rows: Indices) -> tuple[Indices, Indices, int]:
         """Where each row and each column falls in a table over ``scope``, and that table's width."""
         values = [*digits(rows, self._shape[: self._split]), *self._column_digits]
         position, width = [np.zeros(len(rows), np.intp), np.zeros(self._columns, np.intp)], 1
@@ -66,7 +77,7 @@ class Enumeration:
         return position[0], position[1], width
 
     @cached_property
-    def _tables(self) -> list[tuple[Array, Array, Array, Array]]:
+    def _tables(self) -> list[tuple[LogValues, Indices, Indices, Indices]]:
         """Each table as a matrix, with the strides of its row sites and its column for each of ours."""
         found = []
         for factor in self.factors:
@@ -78,12 +89,13 @@ class Enumeration:
                 found.append((factor.table.reshape(-1, width), axes, strides[: len(axes)], columns))
         return found
 
-    def _block(self, rows: Array) -> Array:
+    def _block(self, rows: Indices) -> LogValues:
+        """Log weights, ``(rows, columns)``. A factor of zero overrides one that is undefined."""
         if self._dense is not None:
             return self._dense[rows]
         row_digits = digits(rows, self._shape[: self._split])
 
-        def parts() -> Iterator[Array]:
+        def parts() -> Iterator[LogValues]:
             for table, axes, strides, columns in self._tables:
                 part = table[strides @ row_digits[axes]]
                 yield part if table.shape[1] == 1 else part.take(columns, axis=1)
@@ -109,8 +121,9 @@ class Enumeration:
         return total
 
     def _each_block[R](
-        self, work: Callable[[Array, Array], R], rows: Array | None = None
+        self, work: Callable[[Indices, LogValues], R], rows: Indices | None = None
     ) -> Iterator[R]:
+        """``work(rows, log weights)`` for each block of these rows (default: all), in order."""
         chosen = np.arange(self._rows) if rows is None else rows
         if len(chosen) <= self._height:
             yield work(chosen, self._block(chosen))
@@ -129,13 +142,15 @@ class Enumeration:
                 yield from results
 
     def _add_up(self) -> None:
-        def work(_: Array, block: Array) -> tuple[float, Array, Array, Array]:
+        """One pass for log Z, each row's maximum, and the probability of each row and column."""
+
+        def work(_: Indices, block: LogValues) -> tuple[float, LogValues, Floats, Floats]:
             row_max = block.max(axis=1)
-            peak = max(row_max.max(), -1e308)
+            peak = max(row_max.max(), _LOWEST)
             weights = np.exp(block - peak)
             return peak, row_max, weights.sum(axis=1), weights.sum(axis=0)
 
-        top, column_mass, blocks = -1e308, np.zeros(self._columns), []
+        top, column_mass, blocks = _LOWEST, np.zeros(self._columns), []
         for peak, row_max, row_mass, columns in self._each_block(work):
             highest = max(top, peak)
             column_mass = column_mass * math.exp(top - highest) + columns * math.exp(peak - highest)
@@ -148,13 +163,13 @@ class Enumeration:
         self._mass = row_mass / (total or 1), column_mass / (total or 1)
         self._top, self._scale = top, total or 1
 
-    def marginal(self, site: int) -> Array:
+    def marginal(self, site: int) -> Probabilities:
         axis = self.sites.index(site)
         side = int(axis >= self._split)
         before = math.prod(self._shape[self._split * side : axis])
         return self._mass[side].reshape(before, self._shape[axis], -1).sum(axis=(0, 2))
 
-    def joints(self, scopes: Sequence[Scope]) -> Iterator[Array]:
+    def joints(self, scopes: Sequence[Scope]) -> Iterator[Probabilities]:
         pending: list[Scope] = []
         held = 0
         for scope in scopes:
@@ -168,7 +183,7 @@ class Enumeration:
             held += entries
         yield from self._joints_in_one_pass(pending)
 
-    def _joints_in_one_pass(self, scopes: Sequence[Scope]) -> list[Array]:
+    def _joints_in_one_pass(self, scopes: Sequence[Scope]) -> list[Probabilities]:
         tables = [np.zeros([self._sizes[site] for site in scope]) for scope in scopes]
         if not scopes:
             return tables
@@ -183,7 +198,8 @@ class Enumeration:
                 )
         return tables
 
-    def sample(self, count: int, rng: np.random.Generator) -> Array:
+    def sample(self, count: int, rng: np.random.Generator) -> Indices:
+        """Draw a row by its probability, then a column by inverting the CDF within that row."""
         drawn = rng.choice(self._rows, count, p=self._mass[0] / self._mass[0].sum())
         uniform, flat = rng.random(count), drawn * self._columns
         if self._columns > 1:
@@ -208,6 +224,7 @@ class Enumeration:
         return Enumeration(factors, sizes, self._limits, dense)
 
     def best(self, count: int, keep: Scope, slack: float) -> Ranking:
+        """Only rows whose maximum could rank, or tie for first, are visited again."""
         if keep != self.sites:
             with np.errstate(divide="ignore"):
                 summed = np.log(next(self.joints([keep]))) + self.log_total
@@ -216,7 +233,7 @@ class Enumeration:
         level = self._top - tie_margin(self._top, slack)
         cut = min(level, np.sort(self._row_max)[-min(count, self._rows)])
 
-        def work(rows: Array, block: Array) -> tuple[Array, Array, int]:
+        def work(rows: Indices, block: LogValues) -> tuple[LogValues, Indices, int]:
             flat = block.ravel()
             least = np.partition(flat, -min(count, len(flat)))[-min(count, len(flat))]
             chosen = np.append(np.flatnonzero(flat > least), np.flatnonzero(flat == least)[:count])

@@ -1,4 +1,14 @@
-"""Chooses the order in which to eliminate sites, with NetworkX's treewidth heuristics."""
+"""Chooses the order in which to eliminate sites, with NetworkX's treewidth heuristics.
+
+Sites are neighbours if they share a factor. Eliminating one takes a table over it and its
+neighbours, and makes those neighbours of each other. The cost of an order is
+
+    sum over sites x of size(x) * product over x's neighbours y at that time of size(y)
+
+The best order is NP-hard to find, so the greedy minimum-degree and minimum-fill rules are tried:
+Koller and Friedman (2009), "Probabilistic Graphical Models", chapter 9. The order affects only
+the cost, not the answer.
+"""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -20,13 +30,14 @@ _MIN_FILL_SITES = 1500  # that heuristic is quadratic
 
 
 def entries(order: Order, sizes: Mapping[int, int]) -> int:
+    """The cost of an order: the entries of all its tables."""
     return sum(math.prod(sizes[site] for site in (first, *rest)) for first, rest in order)
 
 
 def plan(
     scopes: Sequence[Scope], sizes: Mapping[int, int], limits: Limits, last: Scope = ()
 ) -> Order:
-    """Find an order, or raise before any table is made."""
+    """Find an order that ends with the sites ``last``, or raise before any table is made."""
     order = _order(scopes, sizes, limits.max_table, set(last))
     total = entries(order, sizes) + sum(math.prod(sizes[s] for s in scope) for scope in scopes)
     if total > limits.max_states:
@@ -57,6 +68,7 @@ def _order(
 
 def _cheapest(graph: Graph, sizes: Mapping[int, int], limit: int) -> Order:
     # Imported here because small models never need it, and it takes a while.
+    """The minimum-degree order, or the minimum-fill one if that is worth trying and cheaper."""
     from networkx.algorithms.approximation.treewidth import (
         MinDegreeHeuristic,
         min_fill_in_heuristic,
@@ -93,6 +105,7 @@ def _greedy(
 
 
 def _eliminate(graph: Graph, site: int, sizes: Mapping[int, int], limit: int) -> tuple[int, Scope]:
+    """Remove the site from the graph in place, and join its neighbours to each other."""
     neighbours = graph.pop(site)
     if (size := sizes[site] * math.prod(sizes[other] for other in neighbours)) > limit:
         raise TooLargeError(sorted({site, *neighbours}), size, limit, size <= MAX_TABLE)

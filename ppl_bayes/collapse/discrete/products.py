@@ -1,10 +1,14 @@
-"""Builds the cheaper solver for a product of discrete terms and tables."""
+"""Builds the cheaper solver for a product of discrete terms and tables.
+
+Both give Z = sum over states x of the product over factors f of f(x). Enumeration takes time in
+proportion to the number of states, and elimination to the entries of its tables.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import NodeIds
 from ppl_bayes.collapse.discrete.enumeration import Enumeration
 from ppl_bayes.collapse.discrete.ordering import entries, plan
 from ppl_bayes.collapse.discrete.solver import (
@@ -19,19 +23,24 @@ from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.graph.factors import Domains, Factor, lazy_factor, tabulate
 
 _ALWAYS_ENUMERATED = 2**16  # quicker than loading the compiled elimination
-_STORED = 2**23  # entries that an enumeration may keep in tables
+_STORED = 2**23  # entries that an enumeration may keep in tables: 64 MB
 _WORK_PER_STATE = 3000  # scalar operations, at max_states
+_STATES_PER_ENTRY = 8  # roughly, the states enumerated for the cost of one entry eliminated
 
 
 def solve_product(
     tape: Tape,
     domains: Domains,
-    terms: Mapping[Scope, Array],
+    terms: Mapping[Scope, NodeIds],
     tables: Sequence[tuple[Scope, Callable[[], Factor]]],
     limits: Limits,
     method: str = "auto",
 ) -> DiscreteSolver:
-    """Nothing is tabulated, and no table asked for, until the whole is known to fit."""
+    """Nothing is tabulated, and no table asked for, until the whole is known to fit.
+
+    ``terms`` are nodes of the log density, by the sites that they use. Each of ``tables`` is a
+    scope, and a function that makes the factor over it.
+    """
     sizes = {site: size for site, size in domains.sizes.items() if size > 1}
     n_states = domains.count(sizes)
     fits, is_practical = n_states <= limits.max_states, n_states <= MAX_PRACTICAL_STATES
@@ -47,7 +56,11 @@ def solve_product(
                 failure.can_be_raised |= method == "auto" and is_practical
                 raise
         else:
-            if method == "elimination" or not fits or n_states > 8 * entries(order, sizes):
+            if (
+                method == "elimination"
+                or not fits
+                or n_states > _STATES_PER_ENTRY * entries(order, sizes)
+            ):
                 from ppl_bayes.collapse.discrete.elimination import (
                     Elimination,  # numba is slow to import
                 )

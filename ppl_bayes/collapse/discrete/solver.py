@@ -1,4 +1,9 @@
-"""What the two solvers of a product of discrete factors have in common."""
+"""What the two solvers of a product of discrete factors have in common.
+
+    P(x) = product over factors f of f(x[scope of f]) / Z
+
+A factor holds log f, with one axis for each site of its scope. ``log_total`` is log Z.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,7 +11,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, Indices, LogValues, Probabilities
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.factors import Factor, LazyFactor
 
@@ -34,8 +39,8 @@ class Limits:
 class Ranking:
     """The best states in order, as ``(sites, states)`` value indices, and how many tie for first."""
 
-    scores: Array
-    states: Array
+    scores: LogValues  # not normalised
+    states: Indices
     n_best: int
 
 
@@ -73,19 +78,27 @@ class DiscreteSolver(Protocol):
     @property
     def factors(self) -> Sequence[AnyFactor]: ...
 
-    def marginal(self, site: int) -> Array: ...
+    def marginal(self, site: int) -> Probabilities:
+        """P(site = value), for each value."""
 
-    def joints(self, scopes: Sequence[Scope]) -> Iterator[Array]: ...
+    def joints(self, scopes: Sequence[Scope]) -> Iterator[Probabilities]:
+        """Each scope's joint law, with one axis for each of its sites."""
 
-    def sample(self, count: int, rng: np.random.Generator) -> Array: ...
+    def sample(self, count: int, rng: np.random.Generator) -> Indices:
+        """Independent draws, as ``(sites, count)``."""
 
-    def given(self, evidence: Mapping[int, int]) -> "DiscreteSolver": ...
+    def given(self, evidence: Mapping[int, int]) -> "DiscreteSolver":
+        """Fix some sites. The new ``log_total`` is log(Z P(evidence))."""
 
     def best(self, count: int, keep: Scope, slack: float) -> Ranking:
-        """Rank the states of ``keep``, with the other sites summed out."""
+        """Rank the states of ``keep``, with the other sites summed out.
+
+        Log scores tie if they differ by no more than rounding plus ``slack``.
+        """
 
 
 def restrict(factor: AnyFactor, evidence: Mapping[int, int]) -> AnyFactor:
+    """The factor over its other sites, with those in ``evidence`` fixed."""
     scope = tuple(site for site in factor.scope if site not in evidence)
     if scope == factor.scope:
         return factor
@@ -93,7 +106,7 @@ def restrict(factor: AnyFactor, evidence: Mapping[int, int]) -> AnyFactor:
         index = tuple(evidence.get(site, slice(None)) for site in factor.scope)
         return Factor(scope, np.asarray(factor.table[index]))
 
-    def function(indices: Array) -> Array:
+    def function(indices: Indices) -> LogValues:
         rows = dict(zip(scope, indices))
         full = [rows.get(s, np.full(indices.shape[1], evidence.get(s))) for s in factor.scope]
         return factor.function(np.array(full))
@@ -101,7 +114,7 @@ def restrict(factor: AnyFactor, evidence: Mapping[int, int]) -> AnyFactor:
     return LazyFactor(scope, function, factor.cost)
 
 
-def pick(weights: Array, rng: np.random.Generator) -> Array:
+def pick(weights: Floats, rng: np.random.Generator) -> Indices:
     """One column index from each row, in proportion to its weights."""
     cumulative = weights.cumsum(axis=1)
     return (cumulative <= rng.random((len(weights), 1)) * cumulative[:, -1:]).sum(axis=1)

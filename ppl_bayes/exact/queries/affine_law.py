@@ -1,4 +1,13 @@
-"""The law of nodes that are, in each discrete state, a weighted sum of sites with closed forms."""
+"""The law of nodes that are, in each discrete state, a weighted sum of sites with closed forms.
+
+In state s, which has posterior weight w(s), a node is y = offset(s) + slopes(s) . x. So
+
+    E[y] = sum over s of w(s) m(s),   m(s) = offset(s) + slopes(s) . E[x | s]
+    E[(y - c)^2] = sum over s of w(s) ((m(s) - c)^2 + Var[slopes(s) . x | s])
+
+Given s, the blocks of x are independent, so their variances add. ``offset`` is
+``(states, nodes)``, and the slopes are ``(states, nodes, sites)``.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,7 +16,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, Indices, NodeIds, Probabilities, States
 from ppl_bayes.collapse.conjugate.closed_form import ClosedForm
 from ppl_bayes.collapse.conjugate.family import Conjugate, weighted_sum
 from ppl_bayes.collapse.conjugate.normal_posterior import Gaussian
@@ -19,10 +28,18 @@ from ppl_bayes.exact.solution import Solution
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope
 
+# Weights of states; centres and signed scales, ``(states, nodes)``; the SciPy law that they scale.
+type Component = tuple[Probabilities, Floats, Floats, Any]
+
 
 class Affine(Mixture):
     def __init__(
-        self, solution: Solution, nodes: Array, scope: Scope, states: Array, weights: Array
+        self,
+        solution: Solution,
+        nodes: NodeIds,
+        scope: Scope,
+        states: States,
+        weights: Probabilities,
     ) -> None:
         super().__init__(solution, nodes, scope, states, weights)
         tape = solution.density.tape
@@ -31,7 +48,7 @@ class Affine(Mixture):
         count = len(self._sites)
         self.offset, self._slopes = probe(program, states, np.zeros(count), np.arange(count))
 
-    def _parts(self) -> Iterator[tuple[slice, Conjugate, Array, Array]]:
+    def _parts(self) -> Iterator[tuple[slice, Conjugate, Indices, Floats]]:
         """For each block and run of states: the posterior, its sites in use, and their slopes."""
         columns = defaultdict(list)
         for column, site in enumerate(self._sites):
@@ -43,20 +60,22 @@ class Affine(Mixture):
             for part, posterior in block.batches(values):
                 yield part, posterior, sites, self._slopes[part][..., used]
 
-    def _means(self) -> Array:
+    def _means(self) -> Floats:
+        """m(s), as ``(nodes, states)``."""
         means = self.offset.copy()
         for part, posterior, sites, slopes in self._parts():
             means[part] += weighted_sum(slopes, posterior.mean()[:, sites])
         return means.T
 
-    def _squares(self, centre: Array) -> Array:
+    def _squares(self, centre: Floats) -> Floats:
+        """E[(y - centre)^2 | s], as ``(nodes, states)``."""
         variances = (self._means().T - centre) ** 2
         for part, posterior, sites, slopes in self._parts():
             variances[part] += posterior.variance(sites, slopes)
         return variances.T
 
-    def components(self) -> list[tuple[Array, Array, Array, Any]] | None:
-        """Weights, centres and signed scales, with the law of the variable that they scale."""
+    def components(self) -> list[Component] | None:
+        """The law as a mixture of ``centre + scale * variable``; None if no such form is known."""
         parts = list(self._parts())
         laws = [x.sum_law(sites) if isinstance(x, Gaussian) else None for _, x, sites, _ in parts]
         if all(law is not None and law.dist.name == "norm" for law in laws):
@@ -80,7 +99,7 @@ class Affine(Mixture):
                 return None
         return found
 
-    def _quantiles(self, levels: Array) -> Array:
+    def _quantiles(self, levels: Probabilities) -> Floats:
         components = self.components()
         if components is not None:
             return np.array([mixture_quantile(components, level) for level in levels])
@@ -92,7 +111,8 @@ class Affine(Mixture):
         )
 
 
-def mixture_quantile(components: list[tuple[Array, Array, Array, Any]], level: float) -> Array:
+def mixture_quantile(components: list[Component], level: float) -> Floats:
+    """Each node's quantile, by bisection between the quantiles of its components."""
     with np.errstate(divide="ignore", invalid="ignore"):
         each = np.vstack([
             centres + np.where(scales == 0, 0, scales * np.where(scales > 0, law.ppf(level), law.isf(level)))
@@ -101,7 +121,7 @@ def mixture_quantile(components: list[tuple[Array, Array, Array, Any]], level: f
         if len(each) == 1 or level in (0, 1):
             return each.max(axis=0) if level == 1 else each.min(axis=0)
 
-        def cdf(x: Array) -> Array:
+        def cdf(x: Floats) -> Probabilities:
             total = np.zeros(len(x))
             for weights, centres, scales, law in components:
                 below = law.cdf((x - centres) / scales)

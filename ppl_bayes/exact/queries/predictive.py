@@ -1,9 +1,18 @@
-"""Quantiles of a new Normal observation, with its mean and SD drawn from the posterior."""
+"""Quantiles of a new Normal observation, with its mean and SD drawn from the posterior.
+
+    F(x) = E[Phi((x - centre) / noise) | data],   solved for F(x) = level
+
+``centre`` and ``noise`` have one node for each instance. If the centre is affine in the weights of
+a conjugate regression, F is in each discrete state a Gaussian or a Student-t, whose squared scale
+is the centre's plus the noise's. Otherwise Newton's method solves it, within a bracket.
+
+Gelman et al. (2013), "Bayesian Data Analysis", 3rd edition, chapter 14.
+"""
 
 import numpy as np
 from scipy import special
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, NodeIds, Probabilities
 from ppl_bayes.collapse.conjugate.closed_form import ClosedForm
 from ppl_bayes.collapse.conjugate.normal_posterior import Gaussian
 from ppl_bayes.exact.queries import laws, quantiles
@@ -13,14 +22,25 @@ from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import degrees, exponents
 
+_DRAWS = 2000  # they give only the start, bracket and slope; F itself is not sampled
+_REACH = 40  # SDs, beyond which a Normal's tail probability underflows
+_MAX_STEPS = 40  # even if all are bisections, the bracket shrinks 10^12-fold
+_TOLERANCE = 1e-9  # in probability; a tenth of the quadrature's own error is added
+_TINY = 1e-300  # keeps a slope that underflows from dividing by zero
 
-def normal_quantiles(solution: Solution, centre: Array, noise: Array, levels: Array) -> Array:
+
+def normal_quantiles(
+    solution: Solution, centre: NodeIds, noise: NodeIds, levels: Probabilities
+) -> Floats:
     """``(levels, instances)``: Gaussian or Student-t in closed form, and otherwise by quadrature."""
     found = _in_closed_form(solution, centre, noise, levels)
     return _by_newton(solution, centre, noise, levels) if found is None else found
 
 
-def _in_closed_form(solution: Solution, centre: Array, noise: Array, levels: Array) -> Array | None:
+def _in_closed_form(
+    solution: Solution, centre: NodeIds, noise: NodeIds, levels: Probabilities
+) -> Floats | None:
+    """None unless the mean is affine in one Gaussian group, whose scale (if any) sets the SD."""
     tape = solution.density.tape
     means, spreads = Program(tape, centre), Program(tape, noise)
     used = {*means.slots.tolist(), *spreads.slots.tolist()}
@@ -60,21 +80,24 @@ def _in_closed_form(solution: Solution, centre: Array, noise: Array, levels: Arr
     return np.array([mixture_quantile(widened, level) for level in levels])
 
 
-def _by_newton(solution: Solution, centre: Array, noise: Array, levels: Array) -> Array:
+def _by_newton(
+    solution: Solution, centre: NodeIds, noise: NodeIds, levels: Probabilities
+) -> Floats:
     """Solve E[Phi((x - centre) / noise)] = level, from a start that a few draws suggest."""
     tape, rng = solution.density.tape, np.random.default_rng(0)
     program = Program(tape, np.append(centre, noise))
-    means, spreads = np.split(program(solution.sample(2000, rng)[program.slots]), 2)
-    ends = means + 40 * spreads * np.array([-1, 1])[:, None, None]
+    means, spreads = np.split(program(solution.sample(_DRAWS, rng)[program.slots]), 2)
+    ends = means + _REACH * spreads * np.array([-1, 1])[:, None, None]
 
-    def rough(x: Array) -> Array:
+    def rough(x: Floats) -> Probabilities:
+        """F, averaged over the draws."""
         return special.ndtr((x[..., None] - means) / spreads).mean(axis=-1)
 
     low, high = (
         np.tile(end, (len(levels), 1)) for end in (ends[0].min(axis=1), ends[1].max(axis=1))
     )
     x = quantiles.by_bisection(rough, levels[:, None], low, high)
-    for _ in range(40):
+    for _ in range(_MAX_STEPS):
         branch = solution.branch()
         tape = branch.density.tape
         z = tape.apply(Op.DIV, tape.apply(Op.SUB, centre, tape.const(x)), noise)
@@ -82,8 +105,8 @@ def _by_newton(solution: Solution, centre: Array, noise: Array, levels: Array) -
         miss = laws.mean(branch, twice_below) / 2 - levels[:, None]
         low, high = np.where(miss < 0, x, low), np.where(miss > 0, x, high)
         density = np.mean(np.exp(-(((x[..., None] - means) / spreads) ** 2) / 2) / spreads, axis=-1)
-        step = x - miss * np.sqrt(2 * np.pi) / np.maximum(density, 1e-300)
-        if np.abs(miss).max() < 1e-9 + solution.quadrature_error / 10:
+        step = x - miss * np.sqrt(2 * np.pi) / np.maximum(density, _TINY)
+        if np.abs(miss).max() < _TOLERANCE + solution.quadrature_error / 10:
             break
         x = np.where((low <= step) & (step <= high), step, (low + high) / 2)
     return x

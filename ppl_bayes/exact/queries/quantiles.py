@@ -1,37 +1,49 @@
-"""Quantiles of mixtures: of points, of uniform pieces, and of distributions with a known CDF."""
+"""Quantiles of mixtures: of points, of uniform pieces, and of distributions with a known CDF.
+
+    Q(level) = the least x with F(x) >= level,   F = sum over components k of weight_k F_k
+
+A mixture's quantile lies between the least and the greatest of its components' quantiles.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Array, Floats, Probabilities
+
+# A level that equals a cumulative probability must not slip past it by rounding.
+_ROUNDING = 1e-12
+_HUGE = 1e300  # stands for an infinite end, with room for a CDF to shift and scale it
 
 
-def of_atoms(values: Array, weights: Array, levels: Array) -> Array:
+def of_atoms(values: Floats, weights: Floats, levels: Probabilities) -> Floats:
+    """Quantiles of point masses at ``values``. The weights need not add up to one."""
     order = np.argsort(values)
     order = order[weights[order] > 0]
     cumulative = np.cumsum(weights[order])
-    # A level that equals a cumulative probability must not slip past it by rounding.
-    place = np.searchsorted(cumulative / cumulative[-1], levels * (1 - 1e-12))
+    place = np.searchsorted(cumulative / cumulative[-1], levels * (1 - _ROUNDING))
     return values[order][np.where(levels == 1, -1, place)]
 
 
-def _rank(x: Array) -> Array:
+def _rank(x: Floats) -> Array:
     """Neighbouring doubles have neighbouring ranks."""
     return np.abs(x, dtype=float).view(np.int64) * np.where(x < 0, -1, 1)
 
 
-def _double(rank: Array) -> Array:
+def _double(rank: Array) -> Floats:
+    """The inverse of ``_rank``."""
     return np.copysign(np.abs(rank).view(float), rank)
 
 
-def by_bisection(cdf: Callable[[Array], Array], levels: Array, low: Array, high: Array) -> Array:
+def by_bisection(
+    cdf: Callable[[Floats], Probabilities], levels: Probabilities, low: Floats, high: Floats
+) -> Floats:
     """The least x in each bracket where a rising ``cdf`` reaches the level.
 
     It halves the doubles that are left, not their range, so 1e-200 is found as exactly as 1.
     """
     unknown = np.isnan(low) | np.isnan(high)
-    low, high = (_rank(np.clip(np.nan_to_num(end), -1e300, 1e300)) for end in (low, high))
+    low, high = (_rank(np.clip(np.nan_to_num(end), -_HUGE, _HUGE)) for end in (low, high))
     while (low < high).any():
         middle = (low >> 1) + (high >> 1) + (low & high & 1)
         reached = cdf(_double(middle)) >= levels
@@ -39,8 +51,11 @@ def by_bisection(cdf: Callable[[Array], Array], levels: Array, low: Array, high:
     return np.where(unknown, np.nan, _double(high))
 
 
-def of_segments(segments: Array, levels: Array) -> Array:
-    """``segments`` has rows of lower ends, upper ends and masses."""
+def of_segments(segments: Floats, levels: Probabilities) -> Floats:
+    """Quantiles of uniform pieces, which may overlap or have no width.
+
+    ``segments`` is ``(3, pieces)``: lower ends, upper ends and masses.
+    """
     low, high, mass = segments[:, segments[2] > 0]
     mass = mass / mass.sum()
     found = []
@@ -50,7 +65,9 @@ def of_segments(segments: Array, levels: Array) -> Array:
         near = (high >= least) & (low <= most)
         below, start, stop, share = mass[high < least].sum(), low[near], high[near], mass[near]
 
-        def cdf(x: Array, start: Array = start, stop: Array = stop, share: Array = share) -> Array:
+        def cdf(
+            x: Floats, start: Floats = start, stop: Floats = stop, share: Floats = share
+        ) -> Floats:
             with np.errstate(divide="ignore", invalid="ignore"):
                 return share @ np.where(x >= stop, 1, np.fmax((x - start) / (stop - start), 0))
 

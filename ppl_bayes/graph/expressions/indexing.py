@@ -1,10 +1,15 @@
-"""Reading and writing array elements, also at positions that depend on free variables."""
+"""Reading and writing array elements, also at positions that depend on free variables.
+
+As in NumPy, an index i into an axis of length n is valid if -n <= i < n, and a negative one means
+i + n. Several variable indices are merged into one, in C order. It then looks up a table of
+numbers, or chooses among nodes by switches.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Indices, NodeIds
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.tape import MAX_NODES, NotScalarError, Tape
 
@@ -12,16 +17,17 @@ from ppl_bayes.graph.expressions.tape import MAX_NODES, NotScalarError, Tape
 class Nodes:
     """An array of tape nodes, as distinct from an array of numbers."""
 
-    def __init__(self, ids: Array) -> None:
+    def __init__(self, ids: NodeIds) -> None:
         self.ids = np.asarray(ids)
         self.shape = self.ids.shape
 
 
-def as_nodes(tape: Tape, value: Any) -> Array:
+def as_nodes(tape: Tape, value: Any) -> NodeIds:
+    """The value's nodes; numbers become constants on the tape."""
     return value.ids if isinstance(value, Nodes) else tape.const(value)
 
 
-def gather(tape: Tape, source: Any, indices: tuple[Any, ...]) -> tuple[Array, list[Array]]:
+def gather(tape: Tape, source: Any, indices: tuple[Any, ...]) -> tuple[NodeIds, list[NodeIds]]:
     """Return ``source[indices]``, and for each variable index whether it lies inside the array."""
     array = source.ids if isinstance(source, Nodes) else np.asarray(source)
     axes = [axis for axis, index in enumerate(indices) if isinstance(index, Nodes)]
@@ -35,7 +41,7 @@ def gather(tape: Tape, source: Any, indices: tuple[Any, ...]) -> tuple[Array, li
 
     # Indexing arrays of the same layout tells, for each element of the result, which row of
     # candidates it reads and which element of each variable index chooses among them.
-    def at_origin(layout: Array, replaced: dict[int, Array]) -> Array:
+    def at_origin(layout: Indices, replaced: dict[int, Indices]) -> Indices:
         fixed = [np.zeros(x.shape, int) if isinstance(x, Nodes) else x for x in indices]
         return layout[tuple(replaced.get(axis, x) for axis, x in enumerate(fixed))]
 
@@ -62,8 +68,8 @@ def gather(tape: Tape, source: Any, indices: tuple[Any, ...]) -> tuple[Array, li
     return tape.look_up(table, row, choice), inside
 
 
-def _select(tape: Tape, table: Array, row: Array, choice: Array) -> Array:
-    """Pick among nodes by a balanced tree of switches."""
+def _select(tape: Tape, table: NodeIds, row: Indices, choice: NodeIds) -> NodeIds:
+    """The nodes ``table[row, choice]``, by a balanced tree of switches on ``choice``."""
     if row.size * table.shape[1] > MAX_NODES:
         raise NotScalarError
     candidates, width = table[row], 1
@@ -77,7 +83,9 @@ def _select(tape: Tape, table: Array, row: Array, choice: Array) -> Array:
     return candidates[..., 0]
 
 
-def scatter(tape: Tape, target: Array, new: Array, indices: tuple[Any, ...], *, add: bool) -> Array:
+def scatter(
+    tape: Tape, target: NodeIds, new: NodeIds, indices: tuple[Any, ...], *, add: bool
+) -> NodeIds:
     """Return ``target`` with ``new`` set at, or added to, constant ``indices``."""
     places = np.arange(target.size).reshape(target.shape)[indices]
     new, places = np.broadcast_to(new, places.shape).ravel(), np.ravel(places)

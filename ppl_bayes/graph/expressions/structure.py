@@ -1,10 +1,15 @@
-"""What the graph proves about its outputs: which inputs they use, and in what algebraic form."""
+"""What the graph proves about its outputs: which inputs they use, and in what algebraic form.
+
+A property is carried from inputs to outputs by one rule for each operation, such as
+degree(a * b) = degree(a) + degree(b). No value is tried, so what is found holds at every state.
+The rules can miss a form: x * x - x * x is not seen to be affine. A *slot* numbers an input.
+"""
 
 from collections.abc import Iterable
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Array, Floats, Indices, NodeIds
 from ppl_bayes.graph.expressions.operations import COMPARISONS, Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.tape import Tape
@@ -40,7 +45,8 @@ def scopes(program: Program) -> list[Scope]:
     return [ordered[each] for each in found]
 
 
-def _chosen_inputs(program: Program, slots: Iterable[int]) -> Array:
+def _chosen_inputs(program: Program, slots: Iterable[int]) -> Indices:
+    """Where these slots' inputs are among the program's nodes."""
     return program.inputs[np.isin(program.value[program.inputs], list(slots))]
 
 
@@ -64,7 +70,7 @@ def degrees(program: Program, slots: Iterable[int]) -> Array:
     return degree[program.outputs]
 
 
-def exponents(program: Program, slot: int, *, is_log: bool = False) -> Array:
+def exponents(program: Program, slot: int, *, is_log: bool = False) -> Floats:
     """For each output, the k such that it is proportional to (a positive slot)^k; else NaN.
 
     The constant zero is proportional to every power, and gets infinity. With ``is_log``, the
@@ -76,7 +82,8 @@ def exponents(program: Program, slot: int, *, is_log: bool = False) -> Array:
     slope = np.full(len(program.nodes), np.nan)  # where a node is a constant times the logarithm
     slope[_chosen_inputs(program, [slot] * is_log)] = 1
 
-    def common(a: Array, b: Array) -> Array:
+    def common(a: Floats, b: Floats) -> Floats:
+        """The power that both have, where a zero fits any; else NaN."""
         return np.where((a == b) | np.isinf(b), a, np.where(np.isinf(a), b, np.nan))
 
     for step in program.steps:
@@ -109,7 +116,7 @@ def exponents(program: Program, slot: int, *, is_log: bool = False) -> Array:
     return power[program.outputs]
 
 
-def summands(tape: Tape, nodes: Array, *, split_sums: bool = True) -> tuple[Array, Array]:
+def summands(tape: Tape, nodes: NodeIds, *, split_sums: bool = True) -> tuple[NodeIds, NodeIds]:
     """Split a sum into as many terms as the graph allows.
 
     Returns the terms, and apart from them the tests of parameters that PyMC wraps around a whole
@@ -150,7 +157,8 @@ def summands(tape: Tape, nodes: Array, *, split_sums: bool = True) -> tuple[Arra
     return np.concatenate(terms), _each_required(tape, np.concatenate(checked))
 
 
-def _each_required(tape: Tape, conditions: Array) -> Array:
+def _each_required(tape: Tape, conditions: NodeIds) -> NodeIds:
+    """Split conjunctions into their parts, each as a term: 0 if it holds, else -inf."""
     found = [conditions[:0]]
     while len(conditions):
         conditions = np.unique(conditions)

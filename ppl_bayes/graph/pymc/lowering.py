@@ -1,4 +1,8 @@
-"""Rewrites a model that uses ``pymc.dims`` as the same model over plain tensors."""
+"""Rewrites a model that uses ``pymc.dims`` as the same model over plain tensors.
+
+Names, dims, coords and the joint density are kept. Variables are rebuilt in the order in which
+they were defined, and ``rebuilt`` maps each old one to its replacement.
+"""
 
 from typing import Any
 
@@ -24,7 +28,7 @@ def _has_dims(variable: Variable) -> bool:
 
 
 def lowered(model: pm.Model) -> pm.Model:
-    """The model itself, if it has no such variable."""
+    """The plain model; the model itself, if it has no ``pymc.dims`` variable."""
     if not any(map(_has_dims, model.named_vars.values())):
         return model
     rebuilt: dict[Variable, Variable] = {}
@@ -63,6 +67,7 @@ def _as_tensor(output: Variable, rebuilt: dict[Variable, Variable]) -> Variable:
 def _random_variable(
     model: pm.Model, plain: pm.Model, old: Variable, rebuilt: dict[Variable, Variable]
 ) -> Variable:
+    """Register ``old`` in ``plain``, or refuse it if its density might change on the way."""
     rv, transform = _without_transpose(_as_tensor(old, rebuilt)), model.rvs_to_transforms[old]
     options: dict[str, Any] = {"dims": model.named_vars_to_dims.get(old.name)}
     if old in model.observed_RVs:
@@ -96,7 +101,7 @@ def _without_transpose(rv: Variable) -> Variable:
 
 
 def _is_default(transform: Any, rv: Variable) -> bool:
-    """Another transform may cut the support."""
+    """Whether the transform is the distribution's default. Another may cut the support."""
     default = _default_transform(rv.owner.op, rv)
     if transform.name != getattr(default, "name", None):
         return False
