@@ -140,7 +140,7 @@ class Posterior(ABC):
     @property
     @abstractmethod
     def method(self) -> str:
-        """One of "enumeration", "elimination", "closed_form", "quadrature" and "mixed"."""
+        """One of "enumeration", "elimination", "closed_form", "quadrature", "mixed" and "nested"."""
 
     @property
     @abstractmethod

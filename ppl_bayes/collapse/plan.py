@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ppl_bayes.collapse.groups import Block
+from ppl_bayes.collapse.groups import Group
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.factors import Domains
 from ppl_bayes.graph.pymc.sites import Sites
@@ -41,12 +41,12 @@ class Plan:
         return (self.sites.variable_of[site].name for site in sites)
 
 
-def integration_steps(sites: Sites, blocks: Iterable[Block]) -> list[Step]:
-    """One step for all the blocks that take the same variables by the same method."""
+def integration_steps(sites: Sites, methods: Iterable[tuple[str, Group]]) -> list[Step]:
+    """One step for all the groups that take the same variables by the same method."""
     alike = defaultdict(list)
-    for block in blocks:
-        names = frozenset(sites.variable_of[site].name for site in block.group.sites)
-        alike[names, block.method].append(block.group)
+    for method, group in methods:
+        names = frozenset(sites.variable_of[site].name for site in group.sites)
+        alike[names, method].append(group)
     return [
         Step(
             _union(group.sites for group in groups),

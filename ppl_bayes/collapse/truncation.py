@@ -1,7 +1,9 @@
 """Cuts unbounded counts off, with a proven bound on the posterior mass that this neglects.
 
 The neglected part of the evidence is at most the prior probability that some count passes its cut,
-times the largest value that the likelihood can take anywhere.
+times the largest value that the likelihood can take anywhere. The tails are bounded as in
+Chernoff (1952), "A measure of asymptotic efficiency for tests of a hypothesis based on the sum of
+observations":  P(X >= k) <= min over t of E[exp(t (X - k))].
 """
 
 from collections.abc import Callable
@@ -13,7 +15,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from scipy.special import xlogy
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, Mask, NodeIds
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.distributions import (
@@ -22,6 +24,7 @@ from ppl_bayes.graph.pymc.distributions import (
     mixture_components,
     truncated_from_below,
 )
+from ppl_bayes.graph.pymc.sites import FreeVariable
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 
 _WAY_OUT = (
@@ -31,48 +34,85 @@ _WAY_OUT = (
 
 @dataclass(frozen=True)
 class Truncation:
-    low: Array
-    high: Array
+    low: Floats
+    high: Floats
     log_neglected: float  # a bound on the evidence left out
 
 
-def truncate(coordinates: Unconstrained, counts: Array, depth: float) -> Truncation:
+def truncate(coordinates: Unconstrained, counts: Mask, depth: float) -> Truncation:
     """Cut the ``counts``, and what they depend on, where the prior's tail is below ``exp(-depth)``."""
-    density, tape = coordinates.density, coordinates.tape
-    low = np.where(density.discrete, density.low, np.fmax(tape.low[coordinates.natural], -np.inf))
-    high = np.where(density.discrete, density.high, np.fmin(tape.high[coordinates.natural], np.inf))
-    ceiling = _likelihood_ceiling(coordinates, low, high, density.names(np.flatnonzero(counts)))
-    n_cuts = 0
+    low, high = _supports(coordinates)
+    names = coordinates.density.names(np.flatnonzero(counts))
+    ceiling = _likelihood_ceiling(coordinates, low, high, names)
+    low, high, n_cuts = _cut_priors(coordinates, counts, depth, low, high)
+    return Truncation(low, np.maximum(low, high), ceiling + np.log(n_cuts) - depth)
+
+
+def prior_cuts(
+    coordinates: Unconstrained,
+    counts: Mask,
+    depth: float,
+    held: list[int],
+    least: Floats,
+    most: Floats,
+) -> Floats:
+    """The upper ends of such cuts, while the ``held`` sites lie between the least and the most."""
+    low, high = _supports(coordinates)
+    low[held], high[held] = least, most
+    return _cut_priors(coordinates, counts, depth, low, high)[1]
+
+
+def _supports(coordinates: Unconstrained) -> tuple[Floats, Floats]:
+    density, tape, natural = coordinates.density, coordinates.tape, coordinates.natural
+    low = np.where(density.discrete, density.low, np.fmax(tape.low[natural], -np.inf))
+    return low, np.where(density.discrete, density.high, np.fmin(tape.high[natural], np.inf))
+
+
+def _cut_priors(
+    coordinates: Unconstrained, counts: Mask, depth: float, low: Floats, high: Floats
+) -> tuple[Floats, Floats, int]:
+    """Parents first, since a child's tail is heaviest at the ends of its parents' ranges."""
+    density, n_cuts = coordinates.density, 0
     for variable in density.variables.values():
         sites = variable.sites.ravel()
-        if variable.discrete and np.isinf(high - low)[sites].any():
-            low, high = density.narrowed(low, high)
         if not (np.isinf(high - low) | counts)[sites].any():
             continue
-
-        def range_of(x: Variable, low: Array = low, high: Array = high) -> list[Array]:
-            return _range(coordinates, density.reader.nodes(x), low, high)
-
-        with np.errstate(all="ignore"):
-            ends = _cuts(variable.rv, range_of, depth, is_count=variable.discrete)
-        floor, cut = (np.broadcast_to(end, variable.sites.shape).ravel() for end in ends)
-        low[sites], high[sites] = np.fmax(low[sites], floor), np.fmin(high[sites], cut)
+        ends = _cuts_of(coordinates, variable, depth, low, high)
+        if (
+            variable.discrete
+            and np.isinf(high - low)[sites].any()
+            and not np.isfinite(ends[1]).all()
+        ):
+            low, high = density.narrowed(low, high)  # a parent's cut may be what bounds it
+        low[sites], high[sites] = np.fmax(low[sites], ends[0]), np.fmin(high[sites], ends[1])
         n_cuts += 2 * len(sites)
         if variable.discrete and np.isinf(high - low)[sites].any():
             raise IntractableModelError(
                 f"`{variable.name}` has infinitely many values, and no bound is known on the prior "
                 f"probability of the large ones. {_WAY_OUT}"
             )
-    return Truncation(low, np.maximum(low, high), ceiling + np.log(n_cuts) - depth)
+    return low, high, n_cuts
 
 
-def _range(coordinates: Unconstrained, nodes: Array, low: Array, high: Array) -> list[Array]:
+def _cuts_of(
+    coordinates: Unconstrained, variable: FreeVariable, depth: float, low: Floats, high: Floats
+) -> list[Floats]:
+    def range_of(x: Variable) -> list[Floats]:
+        return _range(coordinates, coordinates.density.reader.nodes(x), low, high)
+
+    with np.errstate(all="ignore"):
+        ends = _cuts(variable.rv, range_of, depth, is_count=variable.discrete)
+    return [np.broadcast_to(end, variable.sites.shape).ravel() for end in ends]
+
+
+def _range(coordinates: Unconstrained, nodes: NodeIds, low: Floats, high: Floats) -> list[Floats]:
     program = Program(coordinates.tape, nodes)
     ends = program.bounds(low[program.slots, None], high[program.slots, None])
     return [end.reshape(nodes.shape) for end in ends]
 
 
-def _likelihood_ceiling(coordinates: Unconstrained, low: Array, high: Array, names: str) -> float:
+def _likelihood_ceiling(coordinates: Unconstrained, low: Floats, high: Floats, names: str) -> float:
+    """A bound on the log likelihood. A discrete observation has a probability of at most 1."""
     density, total = coordinates.density, 0.0
     for owner, nodes in density.elementwise.items():
         if owner in density.snapshot.free:
@@ -101,7 +141,7 @@ _TAILS = (
 
 def _cuts(
     rv: Variable,
-    range_of: Callable[[Variable], list[Array]],
+    range_of: Callable[[Variable], list[Floats]],
     depth: float,
     *,
     is_count: bool = True,
@@ -139,7 +179,7 @@ def _cuts(
             n = successes[0][1] if successes else 1.0
             n = np.maximum(n, 1) if given_floor else n  # below 1 it is not log-concave
 
-            def log_tail(k: Array) -> Array:
+            def log_tail(k: Floats) -> Floats:
                 return xlogy(n, p * (n + k) / n) + xlogy(k, (1 - p) * (n + k) / k)
 
             mean = np.where(p > 0, n * (1 - p) / p, np.nan)
@@ -154,7 +194,7 @@ def _cuts(
     return np.nan, np.nan
 
 
-def _beyond(mean: Array, log_tail: Callable[[Array], Array], depth: float) -> Array:
+def _beyond(mean: Floats, log_tail: Callable[[Floats], Floats], depth: float) -> Floats:
     """A point above the mean where the bound on the tail has fallen to ``exp(-depth)``."""
     candidates = np.add.outer(1.05 ** np.arange(750), np.maximum(mean, 0))
     found = np.where(log_tail(candidates) <= -depth, candidates, np.inf).min(axis=0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ppl_bayes.arrays import Array
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact.queries.maximise import Search
+from ppl_bayes.exact.queries.best import best_states
 from ppl_bayes.exact.solution import Solution
 from ppl_bayes.graph.expressions.program import Program, add_logs
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
@@ -20,14 +20,14 @@ _MAX_SEARCHED = 150  # continuous dimensions: each of Newton's steps is quadrati
 
 def exact_best(solution: Solution, names: Sequence[str], *, likelihood: bool) -> Array:
     """All the best states, ``(sites, ties)``. Only the named sites mean anything."""
-    search = Search(solution, names, likelihood=likelihood)
-    count = search.top(1)[0].n_ties or 1
+    first = best_states(solution, names, 1, likelihood=likelihood)
+    count = first[0].n_ties or 1
     if count > MAX_TIES:
         raise IntractableModelError(
             f"{count:,} hypotheses tie for first place, and the rule can compare at most "
             f'{MAX_TIES:,}. Use rule="optimal", which averages over all of them.'
         )
-    ties = search.top(count)
+    ties = best_states(solution, names, count, likelihood=likelihood) if count > 1 else first
     states = np.zeros((solution.density.n_sites, len(ties)))
     for name in names:
         sites = solution.density.variables[name].sites.ravel()

@@ -21,7 +21,7 @@ from ppl_bayes.collapse.groups import Block, Group, find_groups
 from ppl_bayes.collapse.truncation import truncate
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.quadrature.block import MAX_DIMENSIONS, Quadrature
-from ppl_bayes.exact.solution import Solution, Table, block_table, in_users_words
+from ppl_bayes.exact.solution import Solution, Table, TooMuchWorkError, block_table, in_users_words
 from ppl_bayes.graph.factors import Domains, group_by_scope
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.runtime import count_text
@@ -30,6 +30,8 @@ _NEGLIGIBLE = 32.0  # truncation aims to neglect less than exp(-this) of the pos
 _FIRST_DEPTH = _NEGLIGIBLE + 8  # enough at once, unless the evidence is below exp(-8)
 _MAX_DEEPENINGS = 6
 _MAX_AUDITED_LINES = 32
+_TYPICAL_COUNT = 50  # values of a count that has yet to be cut
+_SLOW_SHARE = 0.05  # of the limit of work: about three seconds
 
 
 class BlockSolver:
@@ -44,6 +46,18 @@ class BlockSolver:
             (method != "quadrature" and finder.find(group)) or self._quadrature(group)
             for group in groups
         ]
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether it would repeat quadrature for more than a few seconds."""
+        density = self.density
+        high = np.where(
+            density.is_count, np.minimum(density.high, density.low + _TYPICAL_COUNT), density.high
+        )
+        sizes = np.nan_to_num(high - density.low + 1, posinf=_TYPICAL_COUNT)
+        numeric = [block for block in self.blocks if isinstance(block, Quadrature)]
+        with np.errstate(over="ignore"):
+            return sum(x.cost(sizes[list(x.group.scope)].prod()) for x in numeric) > _SLOW_SHARE
 
     def solve(self) -> Solution:
         density = self.density
@@ -68,7 +82,7 @@ class BlockSolver:
             )
         if size > MAX_DIMENSIONS:
             unless = "" if self.method == "quadrature" else " with no known closed form"
-            raise IntractableModelError(
+            raise TooMuchWorkError(
                 f"{names} form {size:,} linked continuous dimensions{unless}, above the limit of "
                 f"{MAX_DIMENSIONS} for quadrature. Fix some of them, or use pb.sample, which needs "
                 "no exact reference."
@@ -95,7 +109,7 @@ class BlockSolver:
                 else f"over {self.density.count_rows(block.group.terms):,} terms, which takes "
                 f"{block.cost(1):.2g} times the limit of work"
             )
-            raise IntractableModelError(
+            raise TooMuchWorkError(
                 f"{names} would have to be integrated {each}. Use fewer states or less data, or "
                 "use pb.sample."
             )

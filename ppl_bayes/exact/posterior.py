@@ -12,7 +12,7 @@ from ppl_bayes.arrays import Array
 from ppl_bayes.errors import ImpossibleDataError, IntractableModelError
 from ppl_bayes.exact.quadrature.block import Quadrature
 from ppl_bayes.exact.queries import events, laws
-from ppl_bayes.exact.queries.maximise import Search, top_of_quantities
+from ppl_bayes.exact.queries.best import best_states
 from ppl_bayes.exact.solution import Solution
 from ppl_bayes.graph.draws import require_room, to_datatree
 from ppl_bayes.graph.pymc.quantities import Quantity
@@ -162,24 +162,16 @@ class ExactPosterior(Posterior):
         solution, names = self.solution.branch(), as_names(var_names or self._density.variables)
         quantities = [events.defined_quantity(solution, name) for name in names]
         nodes = np.concatenate([quantity.nodes.ravel() for quantity in quantities])
-        low, high = laws.quantile(solution, nodes, _INTERVAL)
-        columns = {"mean": laws.mean(solution, nodes), "sd": laws.sd(solution, nodes)}
+        table = laws.summary(solution, nodes, _INTERVAL).T
         labels = self._density.labels
         index = [row for each in quantities for row in labels.elements(each.name, each.nodes.shape)]
-        return pd.DataFrame(columns | {"eti89_lb": low, "eti89_ub": high}, index)
+        return pd.DataFrame(table, index, ["mean", "sd", "eti89_lb", "eti89_ub"])
 
     def _search(
         self, var_names: str | Sequence[str] | None, k: int, *, likelihood: bool
     ) -> list[Hypothesis]:
         names = as_names(var_names or self._density.variables)
-        derived = [name for name in names if name not in self._density.variables]
-        if not derived:
-            return Search(self.solution, names, likelihood=likelihood).top(k)
-        solution = self.solution.branch()
-        quantities = [events.defined_quantity(solution, name) for name in names]
-        if likelihood:
-            raise ValueError(f"ml() maximises over free variables, and `{derived[0]}` is not one.")
-        return top_of_quantities(solution, quantities, k)
+        return best_states(self.solution, names, k, likelihood=likelihood)
 
     def top(self, k: int, *, var_names: str | Sequence[str] | None = None) -> list[Hypothesis]:
         require_count("k", k)

@@ -5,12 +5,14 @@ from contextlib import AbstractContextManager, contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Array, Floats, LogValues, NodeIds, Probabilities, States
 from ppl_bayes.collapse.discrete.products import solve_product
 from ppl_bayes.collapse.discrete.solver import (
+    DiscreteLaw,
     DiscreteSolver,
     Limits,
     TooLargeError,
@@ -31,13 +33,17 @@ _VANISHING = 1e-12
 type Table = tuple[Scope, Callable[[], Factor]]
 
 
+class TooMuchWorkError(IntractableModelError):
+    """The model is too large for one method, which is no fault of its density."""
+
+
 @contextmanager
 def in_users_words(density: Density, domains: Domains, doing: str) -> Iterator[None]:
     """Turn the solvers' failures, which know only site numbers, into errors that name variables."""
     try:
         yield
     except TooLargeError as failure:
-        raise IntractableModelError(
+        raise TooMuchWorkError(
             f"{doing} needs {count_text(failure.entries)} states or table entries, above the limit "
             f"of {failure.limit:,}. The largest factor joins {len(failure.scope):,} element(s) of "
             f"{density.names(failure.scope)}, and has {count_text(domains.count(failure.scope))} "
@@ -55,7 +61,7 @@ def in_users_words(density: Density, domains: Domains, doing: str) -> Iterator[N
         ) from None
 
 
-def block_table(block: Block, domains: Domains, scores: Callable[[Array], Array]) -> Table:
+def block_table(block: Block, domains: Domains, scores: Callable[[Floats], LogValues]) -> Table:
     scope = domains.varying(block.group.scope)
     return scope, lambda: Factor(
         scope, scores(domains.grid(block.group.scope)).reshape(domains.shape(scope))
@@ -69,9 +75,11 @@ class Solution:
     coordinates: Unconstrained
     domains: Domains
     blocks: Sequence[Block]
-    solver: DiscreteSolver
+    solver: DiscreteLaw
     limits: Limits
-    tables: Sequence[Array]  # each block's log mass, for every state of its scope when first solved
+    tables: Sequence[
+        LogValues
+    ]  # each block's log mass, for every state of its scope when first solved
     first_domains: Domains
     log_neglected: float = -np.inf
     learned: tuple[int, ...] = ()  # terms that hold given Deterministics at their values
@@ -81,6 +89,11 @@ class Solution:
     def density(self) -> Density:
         return self.coordinates.density
 
+    @property
+    def product(self) -> DiscreteSolver:
+        """The solver, for what only a product of known factors can do."""
+        return cast(DiscreteSolver, self.solver)
+
     def branch(self) -> "Solution":
         """The same solution, on a branch of the tape."""
         other = copy(self)  # unlike `replace`, this keeps what has been worked out
@@ -89,7 +102,7 @@ class Solution:
 
     @property
     def plan(self) -> Plan:
-        steps = integration_steps(self.density, self.blocks)
+        steps = integration_steps(self.density, [(x.method, x.group) for x in self.blocks])
         steps += summation_steps(self.first_domains, self.solver.method, self.truncated_sites)
         return Plan(self.density, tuple(steps))
 
@@ -134,7 +147,7 @@ class Solution:
     def mass_table(self, number: int) -> Table:
         block, first = self.blocks[number], self.first_domains
 
-        def stored(values: Array) -> Array:
+        def stored(values: Floats) -> LogValues:
             position = np.zeros(values.shape[1], int)
             for site, row in zip(block.group.scope, values):
                 position = position * first.sizes[site] + (row - first.low[site]).astype(int)
@@ -142,7 +155,7 @@ class Solution:
 
         return block_table(block, self.domains, stored)
 
-    def solver_for(self, nodes: Array, tables: Sequence[Table]) -> DiscreteSolver:
+    def solver_for(self, nodes: NodeIds, tables: Sequence[Table]) -> DiscreteSolver:
         """Solve another product over the same sites; what has been learned still holds."""
         tape = self.density.tape
         nodes = np.append(nodes, self.learned).astype(int)
@@ -158,7 +171,7 @@ class Solution:
             domains=self.domains.fixed(evidence),
             learned=(*self.learned, *terms),
             given_sites=self.given_sites.union(indices),
-            solver=self.solver if terms else self.solver.given(evidence),
+            solver=self.solver if terms else self.product.given(evidence),
         )
         if not terms:
             return learned
@@ -167,11 +180,11 @@ class Solution:
             solver = learned.solver_for(self.density.terms[self.discrete_terms], tables)
         return replace(learned, solver=solver)
 
-    def marginal(self, site: int) -> Array:
+    def marginal(self, site: int) -> Probabilities:
         """Over the site's current domain."""
         return self.solver.marginal(site) if self.domains.sizes[site] > 1 else np.ones(1)
 
-    def states(self, wanted: Sequence[Scope]) -> Iterator[tuple[Array, Array]]:
+    def states(self, wanted: Sequence[Scope]) -> Iterator[tuple[Array, Probabilities]]:
         """For each scope, its possible states as ``(scope, states)`` values, and their weights."""
         varying = [self.domains.varying(scope) for scope in wanted]
         joints = self.solver.joints([scope for scope in varying if len(scope) > 1])
@@ -196,10 +209,10 @@ class Solution:
             )
         return values
 
-    def sample(self, count: int, rng: np.random.Generator) -> Array:
+    def sample(self, count: int, rng: np.random.Generator) -> States:
         """Independent states, ``(sites, count)``."""
         states = np.repeat(self.domains.low[:, None], count, axis=1)
-        states[list(self.solver.sites)] += self.solver.sample(count, rng)
+        states[list(self.solver.sites)] += self.product.sample(count, rng)
         for block in self.blocks:
             states[list(block.group.sites)] = block.sample(states[list(block.group.scope)], rng)
         return states

@@ -8,13 +8,15 @@ from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.blocks import BlockSolver
 from ppl_bayes.exact.impossible import impossible_data
 from ppl_bayes.exact.posterior import ExactPosterior
+from ppl_bayes.exact.solution import Solution, TooMuchWorkError
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.graph.pymc.tracer import MAX_ROWS
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.posterior import Posterior
 from ppl_bayes.runtime import require_choice, require_count, require_jobs
 
-METHODS = ("auto", "enumeration", "elimination", "closed_form", "quadrature", "mixed")
+METHODS = ("auto", "enumeration", "elimination", "closed_form", "quadrature", "mixed", "nested")
 
 
 def exact_posterior(
@@ -31,15 +33,16 @@ def exact_posterior(
     ----------
     model : pm.Model, optional
         By default, the model in context. It is not changed.
-    method : {"auto", "enumeration", "elimination", "closed_form", "quadrature", "mixed"}
-        "auto" takes the cheapest that applies. Any other is used or refused.
+    method : {"auto", "enumeration", "elimination", "closed_form", "quadrature", "mixed", "nested"}
+        "auto" takes the cheapest that applies. Any other is used or refused. "nested"
+        integrates over up to three outer variables, with the rest summed or integrated out inside.
     max_states : int
         The most states to enumerate, or table entries to hold in an elimination.
     n_jobs : int
         Workers for enumeration; -1 is all. They follow ``joblib.parallel_config``, and by default
         are threads. The result depends on neither.
     progressbar : bool
-        Whether a long enumeration shows its progress.
+        Whether long work shows its progress.
 
     Raises
     ------
@@ -68,13 +71,45 @@ def exact_posterior(
     if density.tape.is_const(density.terms, -np.inf).any():
         raise impossible_data(density, None, limits)
     try:
-        solution = BlockSolver(coordinates, limits, method).solve()
+        solution = _solve(coordinates, limits, method)
     except IntractableModelError:
         _refuse_long_data(density)
         raise
     if solution.solver.log_total == -np.inf:
         raise impossible_data(density, solution.domains, limits)
     return ExactPosterior(solution)
+
+
+def _solve(coordinates: Unconstrained, limits: Limits, method: str) -> Solution:
+    """Without nesting if that is quick, since it leaves more questions exact; else either way."""
+    if method == "nested":
+        return _solve_nested(coordinates, limits)
+    if method != "auto" or coordinates.density.discrete.all():
+        return BlockSolver(coordinates, limits, method).solve()
+    nested_failure = None
+    try:
+        blocks = BlockSolver(coordinates, limits, method)
+        if blocks.is_slow:
+            try:
+                return _solve_nested(coordinates, limits)
+            except IntractableModelError as failure:
+                nested_failure = failure
+        return blocks.solve()
+    except IntractableModelError as failure:
+        try:
+            if nested_failure is None:
+                return _solve_nested(coordinates, limits)
+        except IntractableModelError as second_failure:
+            nested_failure = second_failure
+        raise (nested_failure if isinstance(failure, TooMuchWorkError) else failure) from None
+
+
+def _solve_nested(coordinates: Unconstrained, limits: Limits) -> Solution:
+    from ppl_bayes.exact.nested import solve_nested  # numba is slow to import
+
+    if coordinates.density.too_long:
+        raise IntractableModelError("The data are too long to read.")
+    return solve_nested(coordinates, limits)
 
 
 def _refuse_long_data(density: Density) -> None:

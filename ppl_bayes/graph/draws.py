@@ -79,7 +79,7 @@ def add_log_likelihood(tree: xr.DataTree, density: Density, states: Floats) -> N
     nodes = [density.elementwise[rv] for rv in observed]
     if not 0 < sum(each.size for each in nodes) * states[0].size <= _MAX_LOG_LIKELIHOODS:
         return
-    if any((tape.op[each] == Op.OPAQUE).any() for each in nodes):
+    if density.by_rows or any((tape.op[each] == Op.OPAQUE).any() for each in nodes):
         return
     arrays = {}
     for rv, each in zip(observed, nodes):

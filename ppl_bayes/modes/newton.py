@@ -19,7 +19,7 @@ from ppl_bayes.modes.landscape import defined
 # From points, and the number of the start that each belongs to, to the function's values.
 type BatchObjective = Callable[[Points, Indices], LogValues]
 
-_DIFFERENCE = 0.005  # in frame units: rounding and the third derivative spoil it about equally
+_DIFFERENCE = 0.004  # in frame units: rounding and the third derivative spoil it about equally
 _LEAST_CURVATURE = 1e-3  # so that a frame grows at most thirtyfold in one step
 _MULTIPLES = np.array([1 / 16, 1 / 4, 1, 3, 10])
 _MAX_STALLS = 8
@@ -42,7 +42,7 @@ class Peak:
 class Newton:
     """The state of every start; arrays have the starts along their first axis.
 
-    Starts with equal ``teams`` climb the same function, and only the best of those that meet goes on.
+    Starts with equal ``teams`` are on the same function, and only the best of those that meet goes on.
     """
 
     def __init__(
@@ -98,7 +98,9 @@ class Newton:
             [unit, -unit, diagonals, -diagonals, *[2 * unit, -2 * unit] * is_precise]
         )
         # Far from any peak the values are huge, and a short step is lost in their rounding.
-        step = np.maximum(_DIFFERENCE, 3e-6 * np.sqrt(np.abs(self.values[which])))[:, None]
+        step = np.maximum(
+            _DIFFERENCE * (1 if is_precise else 10), 3e-6 * np.sqrt(np.abs(self.values[which]))
+        )[:, None]
         around = self.points[which, :, None] + self.frames[which] @ stencil * step[..., None]
         rises = self._at(around, which) - self.values[which, None]
         up, down = rises[:, :size], rises[:, size : 2 * size]

@@ -22,7 +22,7 @@ from ppl_bayes.modes.landscape import Landscape, Region, defined
 from ppl_bayes.modes.newton import Newton, Peak
 
 _SCAN_WORK, _LEAST_SCAN, _MOST_SCAN = 4e7, 128, 2048  # nodes; points
-_CLIMB_WORK = 4e8  # nodes, for the starts of one round
+_NEWTON_WORK = 4e8  # nodes, for the starts of one round
 _EVALUATIONS_PER_START = 60  # for each dimension
 _MAX_PERIODIC_WORK, _MAX_PERIODIC_SCAN = 8e9, 2**21
 _POINTS_PER_CYCLE = 5  # along each axis, so that some point lands on the main lobe of each peak
@@ -43,19 +43,19 @@ class PeakSearch:
         self.landscape, self.region = landscape, Region.of(landscape)
         self.peaks: list[Peak] = []
         self._size = size = len(landscape.warped)
-        affordable = _CLIMB_WORK / (landscape.cost * _EVALUATIONS_PER_START * size)
-        self._n_starts = int(np.clip(affordable, 4 + 4 * size, 16 * size))
+        self._affordable = _NEWTON_WORK / (landscape.cost * _EVALUATIONS_PER_START * size)
+        self._n_starts = int(np.clip(self._affordable, 4 + 4 * size, 16 * size))
         starts = [self._from_scan(), self._from_components(), self._from_cycles()]
-        self.climb_from(np.hstack(starts))
+        self.search_from(np.hstack(starts))
 
-    def climb_from(self, starts: Points) -> None:
+    def search_from(self, starts: Points) -> None:
         """Add the peaks above these points, and above the relabellings of those."""
-        found = self._climb(starts)
+        found = self._ascend(starts)
         top = max((peak.value for peak in self.peaks), default=0.0)
         sources = [peak for peak in found if peak.value > top - _WORTH_RELABELLING][:4]
         if sources:
             images = np.hstack([(_relabellings(self._size) @ peak.point).T for peak in sources])
-            self._climb(self._best(images, self._at(images), self._n_starts // 2))
+            self._ascend(self._best(images, self._at(images), self._n_starts // 2))
 
     def _at(self, points: Points) -> LogValues:
         inside, values = self.region.holds(points), np.full(points.shape[1], -np.inf)
@@ -67,7 +67,7 @@ class PeakSearch:
         order = np.argsort(-values, kind="stable")[:count]
         return points[:, order[values[order] > -np.inf]]
 
-    def _climb(self, starts: Points) -> list[Peak]:
+    def _ascend(self, starts: Points) -> list[Peak]:
         """Returns the peaks that are new."""
         if not starts.shape[1]:
             return []
@@ -108,9 +108,10 @@ class PeakSearch:
         return self._best(points[:, chosen], values[chosen], count)
 
     def _from_components(self) -> Points:
-        landscape, each = self.landscape, 3
+        landscape = self.landscape
         if not landscape.n_components:
             return np.zeros((self._size, 0))
+        each = int(np.clip(self._affordable / landscape.n_components, 1, 3))
         components = np.repeat(np.arange(landscape.n_components), each)
         starts = np.column_stack([self.region.centre, self.region.draws[:, : each - 1]])
         newton = Newton(
@@ -120,7 +121,11 @@ class PeakSearch:
             ends=(self.region.low, self.region.high),
             tolerance=_ROUGH,
         )
-        return np.reshape([peak.point for peak in newton.run(_ITERATIONS)], (-1, self._size)).T
+        distinct: list[Peak] = []
+        for peak in newton.run(_ITERATIONS):
+            if np.isfinite(peak.log_mass) and not any(_are_one(peak, x) for x in distinct):
+                distinct.append(peak)
+        return np.reshape([peak.point for peak in distinct], (-1, self._size)).T
 
     def _from_cycles(self) -> Points:
         """A periodic likelihood has a peak for every cycle, and each must have a point on it."""

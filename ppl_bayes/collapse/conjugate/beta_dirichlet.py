@@ -8,6 +8,7 @@ contributes ``probability ** count``; a prior's row holds its concentration, whi
 Gelman et al. (2013), "Bayesian Data Analysis", third edition, sections 2.4 and 3.4.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from ppl_bayes.collapse.conjugate.rows import Distribution, GroupRows, NotConjug
 from ppl_bayes.graph.expressions.indexing import Nodes, gather
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.tape import Tape
+from ppl_bayes.graph.pymc.density import Density
+from ppl_bayes.graph.pymc.sites import FreeVariable
 
 
 def _rows_of(each: Distribution) -> RowParts:
@@ -68,25 +71,26 @@ def _one_constant(tape: Tape, nodes: NodeIds) -> float:
     return float(values[0]) if len(values) == 1 else np.nan
 
 
-def simplexes(group: GroupRows) -> Indices:
-    """For each site, the first site of its simplex."""
-    first = group.sites.copy()
-    for place in np.flatnonzero(group.priors == "Dirichlet"):
-        own = group.variables[place].sites
-        first[place] -= (first[place] - own.flat[0]) % own.shape[-1]
-    return first
+def simplexes(sites: Indices, variables: Iterable[FreeVariable]) -> Indices:
+    """For each site, given its variable, the first site of its simplex."""
+    places = [
+        (site - x.sites.flat[0]) % x.sites.shape[-1] if x.family == "Dirichlet" else 0
+        for site, x in zip(sites, variables)
+    ]
+    return sites - places
 
 
-def upper_end(group: GroupRows) -> float:
+def upper_end(density: Density, variables: Iterable[FreeVariable]) -> float:
     """1, unless a Uniform prior ends below that."""
     uniform = [
-        Distribution(group.density, x.rv) for x in group.variables[group.priors == "Uniform"]
+        Distribution(density, rv) for rv in {x.rv for x in variables if x.family == "Uniform"}
     ]
     return min([1, *(_one_constant(each.tape, each.parameters[1]) for each in uniform)])
 
 
 def _recognise(group: GroupRows) -> Update:
-    table, simplex, top = group.table(), simplexes(group), upper_end(group)
+    table, top = group.table(), upper_end(group.density, group.variables)
+    simplex = simplexes(group.sites, group.variables)
     (probability, count), is_beta = table.columns, group.priors != "Dirichlet"
     if top < 1 and len(simplex) > 1:
         raise NotConjugateError

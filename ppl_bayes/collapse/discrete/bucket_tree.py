@@ -212,3 +212,73 @@ def distribute(
             if not _advance(at, counter, lengths, jumps):
                 break
     return marginals, separators
+
+
+@allocating
+def collect_lanes(
+    tree: Layout, rows: Indices, values: LogValues, beliefs: Probabilities
+) -> LogValues:
+    """The sums of ``collect``, where table entry k is ``values[rows[k]]``, with one value a lane.
+
+    ``beliefs`` is filled unless it is empty.
+    """
+    lanes, free = values.shape[1], np.full(len(tree.size), -1)
+    messages, scores = np.empty((tree.message_at[-1], lanes)), np.empty((tree.size.max(), lanes))
+    peak, total = np.empty(lanes), np.empty(lanes)
+    for bucket in range(len(tree.size)):
+        at, along, lengths, jumps = _walk(tree, bucket, free)
+        n_factors, n_inputs = tree.children_at[bucket] - tree.inputs_at[bucket], len(along)
+        size, counter = tree.size[bucket], np.zeros(len(lengths), np.int64)
+        while True:
+            peak[:], total[:] = -np.inf, 0.0
+            for x in range(size):
+                score = scores[x]
+                score[:] = 0.0
+                for i in range(n_inputs):
+                    place = at[i] + x * along[i]
+                    source = values[rows[place]] if i < n_factors else messages[place]
+                    for lane in range(lanes):
+                        score[lane] += source[lane]
+                for lane in range(lanes):
+                    peak[lane] = max(peak[lane], score[lane])
+            for x in range(size):
+                for lane in range(lanes):
+                    gap = scores[x, lane] - peak[lane]
+                    scores[x, lane] = 1.0 if gap == 0 else math.exp(gap) if gap > -700 else 0.0
+                    total[lane] += scores[x, lane]
+            own = at[n_inputs]
+            for lane in range(lanes):
+                messages[tree.message_at[bucket] + own, lane] = peak[lane] + np.log(total[lane])
+            for x in range(size if len(beliefs) else 0):
+                for lane in range(lanes):
+                    beliefs[tree.belief_at[bucket] + own * size + x, lane] = scores[x, lane] / max(
+                        total[lane], 1
+                    )
+            if not _advance(at, counter, lengths, jumps):
+                break
+    return messages
+
+
+@allocating
+def distribute_lanes(tree: Layout, beliefs: Probabilities) -> None:
+    """Turn each bucket's P(site | separator) into P(separator, site), in place."""
+    lanes, free = beliefs.shape[1], np.full(len(tree.size), -1)
+    separators = np.zeros((tree.message_at[-1], lanes))
+    for bucket in range(len(tree.size) - 1, -1, -1):
+        at, along, lengths, jumps = _walk(tree, bucket, free)
+        n_factors, n_inputs = tree.children_at[bucket] - tree.inputs_at[bucket], len(along)
+        size, counter = tree.size[bucket], np.zeros(len(lengths), np.int64)
+        if tree.axes_at[bucket + 1] - tree.axes_at[bucket] == 1:
+            separators[tree.message_at[bucket]] = 1.0
+        while True:
+            mass = separators[tree.message_at[bucket] + at[n_inputs]]
+            for x in range(size):
+                joint = beliefs[tree.belief_at[bucket] + at[n_inputs] * size + x]
+                for lane in range(lanes):
+                    joint[lane] *= mass[lane]
+                for i in range(n_factors, n_inputs):
+                    child = separators[at[i] + x * along[i]]
+                    for lane in range(lanes):
+                        child[lane] += joint[lane]
+            if not _advance(at, counter, lengths, jumps):
+                break

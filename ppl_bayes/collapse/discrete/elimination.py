@@ -22,6 +22,7 @@ import numpy as np
 
 from ppl_bayes.arrays import Floats, Indices, LogValues, Probabilities
 from ppl_bayes.collapse.discrete import bucket_tree
+from ppl_bayes.collapse.discrete.convolution import law_of_sum
 from ppl_bayes.collapse.discrete.ordering import Order, plan
 from ppl_bayes.collapse.discrete.solver import (
     Limits,
@@ -30,6 +31,7 @@ from ppl_bayes.collapse.discrete.solver import (
     pick,
     restrict,
 )
+from ppl_bayes.collapse.discrete.sums import WholeSum
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.factors import Factor
 
@@ -142,6 +144,10 @@ class Elimination:
             [tree.sizes[s] for s in axes]
         )
         return np.einsum(joint, list(range(len(axes))), [axes.index(site) for site in scope])
+
+    def law_of_sum(self, total: WholeSum) -> Probabilities:
+        tree = self._tree
+        return law_of_sum(tree.order, tree.sizes, self._beliefs[:, None], [total.values])[:, 0]
 
     def sample(self, count: int, rng: np.random.Generator) -> Indices:
         """Ancestral sampling from P(x | s), last bucket first."""

@@ -5,6 +5,7 @@ proportion to the number of states, and elimination to the entries of its tables
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -53,6 +54,11 @@ def solve_product(
             order = plan([*terms, *(scope for scope, _ in tables)], sizes, limits)
         except TooLargeError as failure:
             if method == "elimination" or not fits:
+                from ppl_bayes.collapse.discrete.with_sums import eliminate_with_sums
+
+                with suppress(TooLargeError):
+                    if found := eliminate_with_sums(tape, domains, terms, tables, limits):
+                        return found
                 failure.can_be_raised |= method == "auto" and is_practical
                 raise
         else:

@@ -66,23 +66,27 @@ class UndefinedDensityError(Exception):
         self.state = state
 
 
-class DiscreteSolver(Protocol):
-    """Values are given and returned as indices from each site's lowest value."""
+class DiscreteLaw(Protocol):
+    """The law of the discrete sites. Values are indices from each site's lowest value."""
 
-    method: str
-    log_total: float
+    @property
+    def method(self) -> str: ...
+
+    @property
+    def log_total(self) -> float: ...
 
     @property
     def sites(self) -> Scope: ...
-
-    @property
-    def factors(self) -> Sequence[AnyFactor]: ...
 
     def marginal(self, site: int) -> Probabilities:
         """P(site = value), for each value."""
 
     def joints(self, scopes: Sequence[Scope]) -> Iterator[Probabilities]:
         """Each scope's joint law, with one axis for each of its sites."""
+
+
+class DiscreteSolver(DiscreteLaw, Protocol):
+    """One that is a product of known factors."""
 
     def sample(self, count: int, rng: np.random.Generator) -> Indices:
         """Independent draws, as ``(sites, count)``."""

@@ -99,7 +99,7 @@ def maximum_over(
     nowhere = np.full_like(natural(np.zeros((integral.size, 1))), np.nan)
     if integral.log_mass == -np.inf:
         return -np.inf, nowhere
-    _, (points, weights) = [rule for rule, _ in zip(integral.rules(), range(2))]
+    points, weights = integral.nodes
     centre = points[:, weights.argmax()]
     starts = [
         centre,

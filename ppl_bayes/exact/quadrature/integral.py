@@ -70,7 +70,7 @@ class Integral:
             strays = self._strays(particles)
             if not strays.size and particles.log_mass < self.log_mass + _AUDIT_MARGIN:
                 return
-            search.climb_from(
+            search.search_from(
                 np.unique(strays if strays.size else particles.points, axis=1)[:, :32]
             )
         raise IntractableModelError(
@@ -195,6 +195,23 @@ class Integral:
                 lattices.append(self._finer(lattices[-1]))
                 yield lattices[-1].points, lattices[-1].weights
 
+    @property
+    def nodes(self) -> Rule:
+        """Those of the rule whose error is ``error``."""
+        last = self._lattices[-1] if self._lattices else None
+        return (last.points, last.weights) if last else self.boxes.weighted_nodes
+
+    def typical_points(self, count: int) -> Points:
+        """Nodes at evenly spaced shares of the mass."""
+        points, weights = self.nodes
+        return points[:, np.searchsorted(np.cumsum(weights[:-1]), (np.arange(count) + 0.5) / count)]
+
+    def central_points(self, tail: float) -> Points:
+        """All nodes but the lightest, which together hold this share of the mass."""
+        points, weights = self.nodes
+        order = np.argsort(weights)
+        return points[:, order[np.cumsum(weights[order]) >= tail]]
+
     def expect(self, function: RangedFunction, outputs: int) -> tuple[Floats, Floats, Floats]:
         """Expectations of a function's outputs, their relative errors, and their tails' shares."""
         if self._lattices:
@@ -239,8 +256,9 @@ class Integral:
             if is_hidden.any() or np.isnan(tail).any():
                 raise LatticeError
             error = np.abs(value - rough) / np.maximum(size, 1e-300)
-            if ((error <= wanted) | (tail > 1e-6)).all():
-                return value, error, tail
+            is_cut = tail > wanted / 10
+            if ((error <= wanted) | is_cut).all():
+                return value, error + tail, np.where(is_cut, tail, 0)
             if (error > 30 * MAX_ERROR**2 * 10**self.size).any() and self.size == 3:
                 return self._expect_along_lines(function, outputs)
             rough, fine = value, self._finer(fine)
@@ -264,7 +282,8 @@ class Integral:
         error = np.abs(value - rough) / np.maximum(found[1, 1], 1e-300)
         if not (error <= MAX_ERROR).all():
             raise LatticeError
-        return value, error, _averages(self._lattices[-1], function)[2]
+        tail = _averages(self._lattices[-1], function)[2]
+        return value, error, np.where(tail > MAX_ERROR, tail, 0)
 
     def segments(self, function: Callable[[Points], Floats], budget: int) -> Floats:
         """The law of a function as uniform pieces: rows of lower ends, upper ends and masses."""

@@ -20,7 +20,9 @@ _MAX_COMPONENTS = 27
 
 
 class Integrand(Landscape, Protocol):
-    """Attributes
+    """A landscape that a rule can integrate.
+
+    Attributes
     ----------
     is_smooth : whether it surely has no jump and no kink
     may_hide_windows : whether it tests for a narrow range of values, which no node need fall in
@@ -80,6 +82,7 @@ class TapeIntegrand(Conditioned):
     def __init__(self, terms: Terms, state: Floats, prior_points: Callable[[], Points]) -> None:
         super().__init__(terms.program, state)
         self._terms, self._prior_points = terms, prior_points
+        self._moving = terms.program.slots[len(state) :]
         self.warped, self.cost, self.n_components = (
             terms.warped,
             terms.program.cost,
@@ -94,9 +97,8 @@ class TapeIntegrand(Conditioned):
         return self._terms.components.total(np.vstack([self.with_state(points), components]))
 
     def cycles(self, low: Floats, high: Floats) -> Floats:
-        return features.cycles(self.program, *self.with_state(np.column_stack([low, high])).T)[
-            len(self.state) :
-        ]
+        ends = self.with_state(np.column_stack([low, high]))
+        return features.cycles(self.program, ends[:, 0], ends[:, 1], self._moving)
 
     def ceilings(self, low: Points, high: Points) -> LogValues:
         return self.program.bounds(self.with_state(low), self.with_state(high))[1].min(axis=0)
@@ -104,7 +106,9 @@ class TapeIntegrand(Conditioned):
     @cached_property
     def _roughness(self) -> features.Roughness:
         ends = features.widest_ends(self.warped)
-        return features.roughness(self._terms.without_checks, *self.with_state(ends).T)
+        return features.roughness(
+            self._terms.without_checks, *self.with_state(ends).T, self._moving
+        )
 
     @property
     def is_smooth(self) -> bool:

@@ -130,6 +130,17 @@ def probability(solution: Solution, values: Mapping[str, Any]) -> float:
         nodes = np.concatenate([event.nodes.ravel() for event in events])
         if not _is_of_discrete_sites(solution, nodes):
             return _probability_by_integration(solution, nodes, values)
+    if (
+        solution.solver.method == "nested"
+        and len(events) == 1
+        and events[0].nodes.ndim == 0
+        and events[0].discrete
+    ):
+        # Reading it off the marginal is far quicker than integrating again.
+        listed, chances = table(solution, events[0])
+        value = solution.density.labels.value(events[0].name, *values.values())
+        if value.ndim == 0:
+            return float(chances[0, listed == value].sum())
     learned = conditioned(solution, values)
     if learned is None:
         return 0.0

@@ -7,11 +7,13 @@ A moment that does not exist is NaN here; the public layer raises.
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import Any, Protocol, cast
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, Indices, NodeIds
 from ppl_bayes.collapse.conjugate.closed_form import ClosedForm
+from ppl_bayes.collapse.discrete.sums import find_sums
 from ppl_bayes.collapse.groups import Block
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.queries import quantiles
@@ -24,27 +26,77 @@ from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope, degrees, scopes, summands
 
 _VALUES = 2**23  # held at once
+_MANY_STATES = 2**10  # of a sum's sites, from which convolving is quicker than listing
 
 
 class Atoms(Mixture):
     """Nodes that depend on discrete sites alone."""
 
     @cached_property
-    def values(self) -> Array:
+    def values(self) -> Floats:
         return Program(self.solution.density.tape, self.nodes, self.scope)(self.states)
 
-    def _means(self) -> Array:
+    def _means(self) -> Floats:
         return self.values
 
-    def _squares(self, centre: Array) -> Array:
+    def _squares(self, centre: Floats) -> Floats:
         return (self.values - centre[:, None]) ** 2
 
-    def _quantiles(self, levels: Array) -> Array:
+    def _quantiles(self, levels: Floats) -> Floats:
         return np.array([quantiles.of_atoms(row, self.weights, levels) for row in self.values]).T
 
 
-def laws(solution: Solution, nodes: Array) -> Iterator[tuple[Array, Mixture]]:
+class Law(Protocol):
+    """Of some nodes, with the nodes along the last axis."""
+
+    def mean(self) -> Floats: ...
+
+    def sd(self) -> Floats: ...
+
+    def quantiles(self, levels: Floats) -> Floats: ...
+
+
+def laws(solution: Solution, nodes: NodeIds) -> Iterator[tuple[Indices, Law]]:
     """Yield positions among the flat ``nodes``, each time with their law."""
+    density, domains = solution.density, solution.domains
+    used = scopes(Program(density.tape, nodes))
+    is_discrete = np.array([density.discrete[list(scope)].all() for scope in used], bool)
+    rest = np.ones(len(nodes), bool)
+    for place in np.flatnonzero(is_discrete & hasattr(solution.solver, "law_of_sum")).tolist():
+        if domains.count(used[place]) > _MANY_STATES and (
+            law := _by_convolution(solution, nodes[place])
+        ):
+            rest[place] = False
+            yield np.array([place]), law
+    if solution.solver.method == "nested":
+        from ppl_bayes.exact.queries.nested_laws import nested_laws  # numba is slow to import
+
+        places, rest = np.flatnonzero(~is_discrete), rest & is_discrete
+        yield from (
+            (places[x], each) for x, each in nested_laws(cast(Any, solution), nodes[places])
+        )
+    places = np.flatnonzero(rest)
+    yield from ((places[x], each) for x, each in _mixtures(solution, nodes[places]))
+
+
+def _by_convolution(solution: Solution, node: int) -> Atoms | None:
+    """For a function of one long sum, whose sites have too many joint states to list."""
+    tape, nodes = solution.density.tape, np.array([node])
+    found = find_sums(tape, nodes, solution.domains)
+    if len(found) != 1:
+        return None
+    function = Program(tape.with_inputs(np.array([found[0].node])), nodes)
+    if len(function.inputs) != 1:
+        return None
+    with solution.explained("That sum"):
+        weights = cast(Any, solution.solver).law_of_sum(found[0])
+    possible = np.flatnonzero(weights)
+    law = Atoms(solution, nodes, (), np.zeros((0, len(possible))), weights[possible])
+    law.values = function(found[0].base + found[0].step * possible[None])
+    return law
+
+
+def _mixtures(solution: Solution, nodes: NodeIds) -> Iterator[tuple[Indices, Mixture]]:
     density, tape = solution.density, solution.density.tape
     program = Program(tape, nodes)
     degree = degrees(program, solution.block_of)
@@ -68,8 +120,8 @@ def laws(solution: Solution, nodes: Array) -> Iterator[tuple[Array, Mixture]]:
 
 
 def _gather(
-    solution: Solution, nodes: Array, ask: Callable[[Mixture], Array], *extra: int
-) -> Array:
+    solution: Solution, nodes: NodeIds, ask: Callable[[Law], Floats], *extra: int
+) -> Floats:
     distinct, inverse = np.unique(nodes, return_inverse=True)
     result = np.empty((*extra, len(distinct)))
     for places, law in laws(solution.branch(), distinct):
@@ -77,7 +129,7 @@ def _gather(
     return result[..., inverse.ravel()].reshape((*extra, *nodes.shape))
 
 
-def _site_moments(solution: Solution, nodes: Array) -> tuple[Array, Array] | None:
+def _site_moments(solution: Solution, nodes: NodeIds) -> tuple[Floats, Floats] | None:
     """Discrete sites' means and variances, straight from their marginals."""
     density, tape = solution.density, solution.density.tape
     if not (tape.op[nodes] == Op.INPUT).all():
@@ -94,7 +146,7 @@ def _site_moments(solution: Solution, nodes: Array) -> tuple[Array, Array] | Non
     return solution.domains.low[sites] + means.reshape(sites.shape), variances.reshape(sites.shape)
 
 
-def mean(solution: Solution, nodes: Array) -> Array:
+def mean(solution: Solution, nodes: NodeIds) -> Floats:
     if moments := _site_moments(solution, nodes):
         return moments[0]
     try:
@@ -109,11 +161,20 @@ def mean(solution: Solution, nodes: Array) -> Array:
         return np.add.reduceat(means, np.cumsum([0, *map(len, parts[:-1])])).reshape(nodes.shape)
 
 
-def sd(solution: Solution, nodes: Array) -> Array:
+def sd(solution: Solution, nodes: NodeIds) -> Floats:
     if moments := _site_moments(solution, nodes):
         return np.sqrt(moments[1])
     return _gather(solution, nodes, lambda law: law.sd())
 
 
-def quantile(solution: Solution, nodes: Array, levels: Array) -> Array:
+def summary(solution: Solution, nodes: NodeIds, levels: Floats) -> Floats:
+    """Rows of means, SDs and quantiles, with each law made only once."""
+
+    def ask(law: Law) -> Floats:
+        return np.vstack([law.mean(), law.sd(), law.quantiles(levels)])
+
+    return _gather(solution, nodes, ask, 2 + len(levels))
+
+
+def quantile(solution: Solution, nodes: NodeIds, levels: Floats) -> Floats:
     return _gather(solution, nodes, lambda law: law.quantiles(levels), len(levels))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Array, Floats
 from ppl_bayes.collapse.discrete.solver import (
     MAX_LISTED_TIES,
     MAX_TABLE,
@@ -23,6 +23,13 @@ from ppl_bayes.graph.pymc.quantities import Quantity, values_of
 from ppl_bayes.modes.maxima import SEARCH_ERROR
 from ppl_bayes.posterior import Hypothesis
 from ppl_bayes.ties import tie_margin, ties_for_best
+
+
+def no_maximum(names: str, *, likelihood: bool) -> IntractableModelError:
+    return IntractableModelError(
+        f"The {'likelihood' if likelihood else 'posterior density'} has no single maximum over {names}: "
+        "it is level along some direction, or rises without end, as when classes are separable."
+    )
 
 
 class Search:
@@ -73,7 +80,7 @@ class Search:
                     f"ml() can maximise {density.names(block.group.sites)} only together."
                 )
 
-    def _maxima(self, block: Block, values: Array) -> Maxima:
+    def _maxima(self, block: Block, values: Floats) -> Maxima:
         terms = block.group.terms
         likelihood = self.density.terms[terms[~self.dropped[terms]]] if self.likelihood else None
         return block.maximum(values, self.named[list(block.group.sites)], likelihood)
@@ -83,7 +90,7 @@ class Search:
         if block not in self.blocks:
             return self.solution.mass_table(number)
 
-        def scores(values: Array) -> Array:
+        def scores(values: Floats) -> Floats:
             found = self._maxima(block, values).scores
             if not (found < np.inf).all():
                 raise self._no_maximum(block)
@@ -92,16 +99,12 @@ class Search:
         return block_table(block, self.solution.domains, scores)
 
     def _no_maximum(self, block: Block) -> IntractableModelError:
-        what = "likelihood" if self.likelihood else "posterior density"
-        return IntractableModelError(
-            f"The {what} has no single maximum over {self.density.names(block.group.sites)}: it is "
-            "level along some direction, or rises without end, as when classes are separable."
-        )
+        return no_maximum(self.density.names(block.group.sites), likelihood=self.likelihood)
 
     def _solver(self) -> DiscreteSolver:
         solution, tape = self.solution, self.density.tape
         if not (self.likelihood or self.blocks):
-            return solution.solver
+            return solution.product
         nodes = self.density.terms[solution.discrete_terms]
         priors = self.dropped[solution.discrete_terms]
         impossible = tape.const(-np.inf)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.arrays import Floats, NodeIds, Probabilities
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.solution import Solution
 from ppl_bayes.graph.expressions.structure import Scope
@@ -21,31 +21,36 @@ class Mixture(ABC):
     """
 
     def __init__(
-        self, solution: Solution, nodes: Array, scope: Scope, states: Array, weights: Array
+        self,
+        solution: Solution,
+        nodes: NodeIds,
+        scope: Scope,
+        states: Floats,
+        weights: Probabilities,
     ) -> None:
         self.solution, self.nodes, self.scope = solution, nodes, scope
         self.states, self.weights = states, weights
 
     @abstractmethod
-    def _means(self) -> Array:
+    def _means(self) -> Floats:
         """E[node | state], ``(nodes, states)``."""
 
     @abstractmethod
-    def _squares(self, centre: Array) -> Array:
+    def _squares(self, centre: Floats) -> Floats:
         """E[(node - centre)^2 | state]."""
 
     @abstractmethod
-    def _quantiles(self, levels: Array) -> Array: ...
+    def _quantiles(self, levels: Floats) -> Floats: ...
 
-    def mean(self) -> Array:
+    def mean(self) -> Floats:
         with np.errstate(invalid="ignore", over="ignore"):
             return self._average(self._means())
 
-    def sd(self) -> Array:
+    def sd(self) -> Floats:
         with np.errstate(invalid="ignore", over="ignore"):
             return np.sqrt(self._average(self._squares(self.mean())))
 
-    def quantiles(self, levels: Array) -> Array:
+    def quantiles(self, levels: Floats) -> Floats:
         """``(levels, nodes)``."""
         density = self.solution.density
         cut = [site for site in self.scope if site in self.solution.edges]
@@ -58,7 +63,7 @@ class Mixture(ABC):
             )
         return self._quantiles(levels)
 
-    def _average(self, by_state: Array) -> Array:
+    def _average(self, by_state: Floats) -> Floats:
         density, edges = self.solution.density, self.solution.edges
         unbounded = ~(density.tape.high[self.nodes] - density.tape.low[self.nodes] < np.inf)
         for site, values in zip(self.scope, self.states):

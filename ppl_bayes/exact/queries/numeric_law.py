@@ -9,7 +9,7 @@ from scipy import special
 
 from ppl_bayes.arrays import Floats, Mask, NodeIds
 from ppl_bayes.collapse.conjugate.closed_form import ClosedForm
-from ppl_bayes.collapse.groups import merge
+from ppl_bayes.collapse.groups import Block, merge
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.quadrature.block import MAX_DIMENSIONS, Quadrature
 from ppl_bayes.exact.quadrature.integral import MAX_ERROR, Integral, RangedFunction
@@ -51,10 +51,13 @@ class NumericLaw(Mixture):
         used = Program(solution.density.tape, nodes).slots.tolist()
         self._sites = [site for site in used if site not in scope]
         self._names = solution.density.names(self._sites)
-        self._blocks = list(dict.fromkeys(solution.block_of[site] for site in self._sites))
         if (weights < _NEGLIGIBLE).any():
             matters = (weights > _NEGLIGIBLE) | self._is_large()
             self.states, self.weights = states[:, matters], weights[matters]
+
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        return list(dict.fromkeys(self.solution.block_of[site] for site in self._sites))
 
     def _is_large(self) -> Mask:
         """Whether, by a few draws, some node is so large in a state that it outweighs its rarity."""
@@ -82,7 +85,10 @@ class NumericLaw(Mixture):
     def _components(self) -> list[tuple[Integral, RangedFunction]]:
         """For each discrete state, a distribution of points and the nodes as a function of them."""
         blocks = self._blocks
-        if len(self._sites) == 1 and isinstance(blocks[0], ClosedForm):
+        # In its logit, a lone probability keeps its distance from 1, which as a double it loses.
+        first = self.solution.density.variable_of[self._sites[0]]
+        by_logit = first.family == "Beta" and len(blocks[0].group.sites) == len(self.weights) == 1
+        if len(self._sites) == 1 and isinstance(blocks[0], ClosedForm) and not by_logit:
             return self._through_normal_scores(blocks[0])
         coordinates, group = self.solution.coordinates, merge([block.group for block in blocks])
         if len(group.coordinates) > MAX_DIMENSIONS:
@@ -175,4 +181,4 @@ class NumericLaw(Mixture):
 
     def _only(self, output: int) -> "NumericLaw":
         nodes = self.nodes[output : output + 1]
-        return NumericLaw(self.solution, nodes, self.scope, self.states, self.weights)
+        return type(self)(self.solution, nodes, self.scope, self.states, self.weights)

@@ -4,13 +4,17 @@ from enum import IntEnum
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Mask, NodeIds
+from ppl_bayes.arrays import Floats, Indices, Mask, NodeIds
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program, rebuild
+from ppl_bayes.graph.expressions.structure import all_degrees
 from ppl_bayes.graph.expressions.tape import Tape
 
 _STEPS = (Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUND, Op.MOD, Op.FLOORDIV)
 _TURNING = (Op.ABS, Op.SQR, Op.POW, Op.SIN, Op.COS, Op.COSH)
+_TESTS = (Op.LT, Op.LE, Op.SIGN)
+_LOGIC = (Op.MIN, Op.MAX, Op.MUL, Op.SUB, Op.NE, Op.EQ)  # what joins tests into one
+_KINKS = (Op.MIN, Op.MAX, Op.ABS)
 _ROUNDS = (Op.SIN, Op.COS, Op.TAN)
 
 
@@ -25,41 +29,49 @@ def widest_ends(warped: Mask) -> Floats:
     return np.outer(np.where(warped, 20.0, 1e8), [-1, 1])
 
 
-def roughness(program: Program, low: Floats, high: Floats) -> Roughness:
-    """Of a program's outputs, while its slots range between these ends."""
+def roughness(program: Program, low: Floats, high: Floats, moving: Indices) -> Roughness:
+    """Of a program's outputs in the ``moving`` slots, while all its slots range between these ends."""
     least, most = program.all_bounds(low[:, None], high[:, None])[..., 0]
-    varies = ~(least == most)
-    turns, is_test = np.zeros((2, len(program.nodes)), bool)
+    live = _live(program, least, most) & (all_degrees(program, moving) > 0)
+    turns, is_test, is_total, is_share = np.zeros((4, len(program.nodes)), bool)
     found = Roughness.SMOOTH
     for step in program.steps:
-        live, args = varies[step.out], step.args
-        turns[step.out] = live & (np.any([turns[x] for x in args], axis=0) | (step.op in _TURNING))
+        here, args = live[step.out], step.args
+        turns[step.out] = here & (np.any([turns[x] for x in args], axis=0) | (step.op in _TURNING))
         n_tests = np.sum([is_test[x] for x in args], axis=0)
-        is_test[step.out] = live & ((step.op in (Op.LT, Op.LE, Op.SIGN)) | (n_tests > 0))
-        is_test[step.out] &= step.op in (
-            Op.LT,
-            Op.LE,
-            Op.SIGN,
-            Op.MIN,
-            Op.MAX,
-            Op.MUL,
-            Op.SUB,
-            Op.NE,
-            Op.EQ,
-        )
-        if step.op in (Op.LT, Op.LE, Op.SIGN):
+        is_test[step.out] = here & ((step.op in _TESTS) | ((n_tests > 0) & (step.op in _LOGIC)))
+        if step.op in _TESTS:
             window = turns[step.out]
-        elif step.op in (Op.MIN, Op.MAX, Op.MUL, Op.NE, Op.EQ, Op.SUB):
-            window = live & (n_tests > 1) & (most[step.out] - least[step.out] <= 2)
         else:
-            window = live & (step.op in _STEPS)
+            window = here & (n_tests > 1 if step.op in _LOGIC else step.op in _STEPS)
         if window.any():
             return Roughness.WINDOWS
-        if step.op in (Op.MIN, Op.MAX, Op.ABS) or step.opaque:
-            live = live & ~_keeps_one_side(step.op, [(least[x], most[x]) for x in args])
-        if live.any() and step.op in (Op.LT, Op.LE, Op.SIGN, Op.MIN, Op.MAX, Op.ABS):
+        # A share's logarithm is capped at zero only to tell its range, and never reaches the cap.
+        is_total[step.out] = step.op == Op.LOGADDEXP
+        is_share[step.out] = step.op == Op.SUB and is_total[args[1]]
+        if step.op in _KINKS:
+            here = here & ~is_share[args[0]]
+            here = here & ~_keeps_one_side(step.op, [(least[x], most[x]) for x in args])
+        if here.any() and step.op in (*_TESTS, *_KINKS):
             found = Roughness.JUMPS
     return found
+
+
+def _live(program: Program, least: Floats, most: Floats) -> Mask:
+    """The positions that vary, and reach an output through others that do and branches that are taken."""
+    varies, live = ~(least == most), np.zeros(len(least), bool)
+    live[program.outputs] = varies[program.outputs]
+    for step in reversed(program.steps):
+        needed = [live[step.out]] * len(step.args)
+        if step.op == Op.SWITCH:
+            low, high = least[step.args[0]], most[step.args[0]]
+            needed[1:] = (
+                needed[0] & ~((low == 0) & (high == 0)),
+                needed[0] & ~((low > 0) | (high < 0)),
+            )
+        for arg, chosen in zip(step.args, needed):
+            live[arg[chosen]] = varies[arg[chosen]]
+    return live
 
 
 def _keeps_one_side(op: int, ends: list[tuple[Floats, Floats]]) -> Mask:
@@ -67,21 +79,22 @@ def _keeps_one_side(op: int, ends: list[tuple[Floats, Floats]]) -> Mask:
     return (low >= other_high) | (high <= other_low)
 
 
-def cycles(program: Program, low: Floats, high: Floats) -> Floats:
-    """For each slot, the most turns that any angle makes as it alone goes from one end to the other.
+def cycles(program: Program, low: Floats, high: Floats, moving: Indices) -> Floats:
+    """For each moving slot, the most turns that any angle makes as it alone goes from one end to the other.
 
     An angle that is fastest in one part of the way counts as being that fast throughout.
     """
     angles = [step.args[0] for step in program.steps if step.op in _ROUNDS]
-    found = np.zeros(len(low))
-    for slot in np.flatnonzero(high > low) if angles else ():
+    found = np.zeros(len(moving))
+    for place, slot in enumerate(moving if angles else ()):
+        row = int(np.flatnonzero(program.slots == slot)[0])
         for others in (low, (low + high) / 2, high):
             states = np.repeat(others[:, None], 17, axis=1)
-            states[slot] = np.linspace(low[slot], high[slot], 17)
+            states[row] = np.linspace(low[row], high[row], 17)
             with np.errstate(all="ignore"):
                 steps = np.abs(np.diff(program.rows(program.run(states), np.concatenate(angles))))
-            found[slot] = max(
-                found[slot], 16 * np.fmax.reduce(steps, None, initial=0) / (2 * np.pi)
+            found[place] = max(
+                found[place], 16 * np.fmax.reduce(steps, None, initial=0) / (2 * np.pi)
             )
     return found
 

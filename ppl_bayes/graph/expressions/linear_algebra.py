@@ -6,7 +6,7 @@ from ppl_bayes.arrays import NodeIds
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.tape import NotScalarError, Tape
 
-_MAX_ORDER = 40  # of a factorisation, whose nodes grow with the cube
+MAX_ORDER = 40  # of a factorisation, whose nodes grow with the cube
 
 
 def product(tape: Tape, a: NodeIds, b: NodeIds) -> NodeIds:
@@ -18,7 +18,7 @@ def product(tape: Tape, a: NodeIds, b: NodeIds) -> NodeIds:
 def cholesky(tape: Tape, matrix: NodeIds) -> NodeIds:
     """The lower factor, from the lower triangle."""
     order = matrix.shape[-1]
-    if order > _MAX_ORDER:
+    if order > MAX_ORDER:
         raise NotScalarError
     factor = np.full(matrix.shape, tape.zero)
     for j in range(order):
@@ -42,7 +42,7 @@ def solve_lower(tape: Tape, factor: NodeIds, right: NodeIds) -> NodeIds:
 
 def invert_symmetric(tape: Tape, matrix: NodeIds) -> NodeIds:
     """By the sweep operator, which needs no square root. A pivot of zero gives no finite result."""
-    if (matrix != np.swapaxes(matrix, -1, -2)).any() or matrix.shape[-1] > _MAX_ORDER:
+    if (matrix != np.swapaxes(matrix, -1, -2)).any() or matrix.shape[-1] > MAX_ORDER:
         raise NotScalarError
     for k in range(matrix.shape[-1]):
         pivot, column = matrix[..., k, k], matrix[..., :, k]

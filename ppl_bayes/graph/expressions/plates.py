@@ -5,12 +5,16 @@ row's numbers. The *plate* holds those numbers. A million rows then cost a few d
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ppl_bayes.arrays import Floats, Indices, Mask, NodeIds
+from ppl_bayes.graph.expressions.linear_forms import expand, varying_with
 from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
 from ppl_bayes.graph.expressions.program import Program, add_logs
+from ppl_bayes.graph.expressions.squares import Squares, weighted
+from ppl_bayes.graph.expressions.structure import summands
 from ppl_bayes.graph.expressions.tape import Opaque, Tape
 
 _LANES = 2**16  # rows times states in one pass
@@ -40,9 +44,49 @@ class Plate:
                 times = tape.const(self.n_rows if op == Op.ADD else 1)
                 found[position] = tape.apply(Op.MUL, node, times)
                 continue
+            if op == Op.ADD and (short := self._sum_of_squares(tape, node)) is not None:
+                found[position] = short
+                continue
             rows = RowProgram(tape.with_inputs(arguments), node, np.arange(len(arguments)), self)
             found[position] = tape.opaque(Opaque(_Reduction(rows, op), arguments, rows.cost), 1)[0]
         return found
+
+    def _sum_of_squares(self, tape: Tape, template: NodeIds) -> NodeIds | None:
+        """The sum over rows of a Gaussian log density, by the QR factorisation of :mod:`squares`."""
+        terms = np.concatenate(summands(tape, np.array([template])))
+        slots = Program(tape, terms).slots
+        by_row, by_site = (varying_with(tape, terms, slots[x]) for x in (slots < 0, slots >= 0))
+        cores, weights = weighted(tape, terms[by_row[terms] & by_site[terms]])
+        if not len(cores) or (tape.op[cores] != Op.SQR).any() or (weights >= 0).any():
+            return None
+        numbers = self._values(tape, terms[~by_site[terms]]).sum()
+        shared = tape.apply(Op.MUL, terms[by_site[terms] & ~by_row[terms]], tape.const(self.n_rows))
+        found = [shared, tape.const([numbers])]
+        for residual, weight in zip(tape.a[cores], weights):
+            is_scaled = tape.op[residual] == Op.DIV and not by_row[tape.b[residual]]
+            argument, divisor = (
+                (tape.a[residual], tape.b[residual]) if is_scaled else (residual, tape.one)
+            )
+            parts = expand(tape, np.array([argument]), by_site, whole=~by_row)
+            is_atom = by_site[parts.leaves]
+            if (is_atom & by_row[parts.leaves]).any():
+                return None
+            columns = replace(parts, leaves=np.where(is_atom, tape.one, parts.leaves)).products(
+                tape
+            )
+            upper = np.linalg.qr(self._values(tape, columns) * parts.scales, "r")
+            products = tape.apply(
+                Op.MUL, np.where(is_atom, parts.leaves, tape.one), tape.const(upper)
+            )
+            sums = tape.reduce(Op.ADD, products)
+            found.append(Squares(np.full(len(sums), weight), sums, np.array(divisor)).terms(tape))
+        return tape.reduce(Op.ADD, np.concatenate(found))
+
+    def _values(self, tape: Tape, nodes: NodeIds) -> Floats:
+        """Of nodes that use the data alone, ``(rows, nodes)``."""
+        if not len(nodes):
+            return np.zeros((self.n_rows, 0))
+        return RowProgram(tape, nodes, [], self)(np.zeros((0, 1))).reshape(self.n_rows, -1)
 
 
 class RowProgram:

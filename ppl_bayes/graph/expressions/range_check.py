@@ -1,4 +1,4 @@
-"""The range check: looks between the points at which a program was evaluated, for what they may have missed."""
+"""The range check: looks between the points where a program was evaluated, for what they missed."""
 
 import numpy as np
 

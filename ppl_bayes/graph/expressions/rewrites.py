@@ -21,6 +21,7 @@ class Tape(Protocol):
     a: NodeIds
     b: NodeIds
     c: NodeIds
+    level: Indices
     value: Floats
     low: Floats
     high: Floats
@@ -115,17 +116,71 @@ def _stable_forms(tape: Tape, op: int, a: NodeIds, *others: NodeIds) -> Iterator
             inner, negated = tape.a[a], tape.op[a] == Op.NEG
             kind = np.where(negated, tape.op[inner], Op.CONST)
             yield tape.op[a] == Op.EXP, lambda m: tape.apply(Op.SOFTPLUS, inner[m])
+            from_one = (kind == Op.SUB) & tape.is_const(tape.a[inner], 1)
+            yield (
+                from_one & (tape.low[tape.b[inner]] >= 0),
+                lambda m: tape.apply(Op.LOG, tape.b[inner[m]]),
+            )
+            yield tape.op[a] == Op.EXPM1, lambda m: inner[m]
+            yield (
+                negated & ((kind == Op.SIGMOID) | _is_normal_cdf(tape, inner)),
+                lambda m: tape.apply(Op.LOG, tape.apply(Op.SUB, tape.const(1), inner[m])),
+            )
             yield kind == Op.EXP, lambda m: tape.apply(Op.LOG1MEXP, tape.a[inner[m]])
-            yield kind == Op.SIGMOID, lambda m: tape.apply(Op.LOG, complement(inner[m]))
         case Op.SUB:
-            yield tape.is_const(a, 1) & (tape.op[b] == Op.SIGMOID), lambda m: complement(b[m])
+            from_one, left, right = tape.is_const(a, 1), tape.a[b], tape.b[b]
+            yield from_one & (tape.op[b] == Op.SIGMOID), lambda m: complement(b[m])
+            twice = (tape.op[b] == Op.SUB) & tape.is_const(left, 1) & tape.exponential[right]
+            yield from_one & twice, lambda m: right[m]
+            yield from_one & _is_normal_cdf(tape, b), lambda m: _other_tail(tape, b[m])
         case Op.DIV:
             left, right = tape.a[b], tape.b[b]
             power = np.where(tape.is_const(left, 1), right, left)
             odds = (tape.op[b] == Op.ADD) & (tape.op[power] == Op.EXP)
             odds &= tape.is_const(left, 1) | tape.is_const(right, 1)
             yield odds & tape.is_const(a, 1), lambda m: complement(power[m])
-            yield odds & (a == power), lambda m: tape.apply(Op.SIGMOID, tape.a[power[m]])
+            yield (
+                odds & _are_equal(tape, a, power),
+                lambda m: tape.apply(Op.SIGMOID, tape.a[power[m]]),
+            )
+            may_overflow = (
+                tape.exponential[a] & tape.exponential[b] & (tape.high[b] - tape.low[b] > 0)
+            )
+            may_overflow &= np.isinf(tape.high[a] + tape.high[b]) | (tape.low[b] < 1e-300)
+            yield (
+                may_overflow,
+                lambda m: tape.apply(
+                    Op.EXP, tape.apply(Op.SUB, _log_inside(tape, a[m]), _log_inside(tape, b[m]))
+                ),
+            )
+
+
+def _are_equal(tape: Tape, a: NodeIds, b: NodeIds, depth: int = 8) -> Mask:
+    """Whether two nodes are one expression, which may have been written twice."""
+    same = (a == b) | (tape.is_const(a) & tape.is_const(b) & (tape.value[a] == tape.value[b]))
+    alike = (
+        ~same & (tape.op[a] == tape.op[b]) & (tape.level[a] > 1) & (tape.level[a] == tape.level[b])
+    )
+    if depth and alike.any():
+        pairs = [(column[a[alike]], column[b[alike]]) for column in (tape.a, tape.b, tape.c)]
+        same[alike] = np.all([_are_equal(tape, *pair, depth - 1) for pair in pairs], axis=0)
+    return same
+
+
+def _is_normal_cdf(tape: Tape, nodes: NodeIds) -> Mask:
+    """Whether they are ``erfc(x) / 2``, as PyMC writes the probit link."""
+    a, b = tape.a[nodes], tape.b[nodes]
+    half = (tape.is_const(a, 0.5) & (tape.op[b] == Op.ERFC)) | (
+        tape.is_const(b, 0.5) & (tape.op[a] == Op.ERFC)
+    )
+    return half & (tape.op[nodes] == Op.MUL)
+
+
+def _other_tail(tape: Tape, nodes: NodeIds) -> NodeIds:
+    erfc = np.where(tape.is_const(tape.a[nodes]), tape.b[nodes], tape.a[nodes])
+    return tape.apply(
+        Op.MUL, tape.apply(Op.ERFC, tape.apply(Op.NEG, tape.a[erfc])), tape.const(0.5)
+    )
 
 
 def _log_inside(tape: Tape, nodes: NodeIds) -> NodeIds:

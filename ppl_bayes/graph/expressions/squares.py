@@ -12,13 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from ppl_bayes.arrays import Floats, Mask, NodeIds
+from ppl_bayes.arrays import Floats, NodeIds
+from ppl_bayes.graph.expressions.linear_forms import expand
 from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.program import add_logs
 from ppl_bayes.graph.expressions.structure import summands
-from ppl_bayes.graph.expressions.tape import Tape
+from ppl_bayes.graph.expressions.tape import NotScalarError, Tape
 
 _DENSE_SHARE = 0.2  # of a matrix that is not zero, from which all its rows are factorised together
-_MAX_ENTRIES = 2**24  # of the linear forms; a running sum has the square of its length
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,17 @@ def with_sufficient_statistics(tape: Tape, terms: NodeIds) -> NodeIds:
         np.where(is_scaled, tape.a[arguments], arguments),
         np.where(is_scaled, tape.b[arguments], tape.one),
     )
-    fewer = compressed(tape, squares)
-    if len(fewer.weights) > len(squares.weights) / 2:
-        distinct, counts = np.unique(terms, return_counts=True)
-        return tape.apply(Op.MUL, distinct, tape.const(counts))
-    rest = np.append(parts[~is_square], checks)
-    is_number = tape.is_const(rest)
-    total = tape.const([tape.value[rest[is_number]].sum()])
-    return np.concatenate([fewer.terms(tape), rest[~is_number], total])
+    fewer = compressed(tape, squares) if len(arguments) else squares
+    if len(fewer.weights) >= len(squares.weights) / 2:
+        return _each_once(tape, terms)
+    return _each_once(tape, np.concatenate([fewer.terms(tape), parts[~is_square], checks]))
+
+
+def _each_once(tape: Tape, terms: NodeIds) -> NodeIds:
+    is_number = tape.is_const(terms)
+    distinct, counts = np.unique(terms[~is_number], return_counts=True)
+    total = tape.const(add_logs(tape.value[terms[is_number]]))
+    return np.append(tape.apply(Op.MUL, distinct, tape.const(counts)), total)
 
 
 def weighted(tape: Tape, terms: NodeIds) -> tuple[NodeIds, Floats]:
@@ -70,10 +74,10 @@ def compressed(tape: Tape, squares: Squares) -> Squares:
     divisors = np.where(is_number, tape.one, squares.divisors)
     with np.errstate(all="ignore"):
         scales = np.sqrt(-squares.weights) / np.where(is_number, tape.value[squares.divisors], 1)
-    forms = linear_forms(tape, squares.arguments, scales)
-    if forms is None:
+    try:
+        matrix, atoms = _linear_forms(tape, squares.arguments, scales)
+    except NotScalarError:
         return squares
-    matrix, atoms = forms
     kept, found = np.ones(len(divisors), bool), []
     for rows in _classes(matrix, divisors):
         part = matrix[rows]
@@ -122,36 +126,12 @@ def _classes(matrix: csr_array, divisors: NodeIds) -> list[NodeIds]:
     return classes
 
 
-def linear_forms(tape: Tape, nodes: NodeIds, scales: Floats) -> tuple[csr_array, NodeIds] | None:
+def _linear_forms(tape: Tape, nodes: NodeIds, scales: Floats) -> tuple[csr_array, NodeIds]:
     """``scales * nodes`` as a matrix of numbers times *atoms*, the nodes that are no sums or multiples."""
-    rows, found = np.arange(len(nodes)), []
-    while len(nodes):
-        if len(nodes) + sum(len(each[0]) for each in found) > _MAX_ENTRIES:
-            return None
-        op, a, b = tape.op[nodes], tape.a[nodes], tape.b[nodes]
-        with np.errstate(all="ignore"):
-            parts: list[tuple[Mask, NodeIds, Floats]] = [
-                ((op == Op.ADD) | (op == Op.SUB), a, scales),
-                (op == Op.ADD, b, scales),
-                (op == Op.SUB, b, -scales),
-                (op == Op.NEG, a, -scales),
-                ((op == Op.MUL) & tape.is_const(a), b, scales * tape.value[a]),
-                ((op == Op.MUL) & tape.is_const(b), a, scales * tape.value[b]),
-                ((op == Op.DIV) & tape.is_const(b), a, scales / tape.value[b]),
-            ]
-        is_atom, is_number = ~np.any([mask for mask, _, _ in parts], axis=0), op == Op.CONST
-        found.append((
-            rows[is_atom],
-            np.where(is_number, tape.one, nodes)[is_atom],
-            (scales * np.where(is_number, tape.value[nodes], 1))[is_atom],
-        ))  # fmt: skip
-        rows = np.concatenate([rows[mask] for mask, _, _ in parts])
-        nodes = np.concatenate([part[mask] for mask, part, _ in parts])
-        scales = np.concatenate([scale[mask] for mask, _, scale in parts])
-    if not found:
-        return None
-    rows, nodes, scales = map(np.concatenate, zip(*found))
-    atoms, columns = np.unique(nodes, return_inverse=True)
-    matrix = csr_array((scales, (rows, columns)))
+    found = expand(tape, nodes, tape.op[: tape.size] != Op.CONST)
+    is_number = tape.is_const(found.leaves)
+    numbers = scales[found.rows] * found.scales * np.where(is_number, tape.value[found.leaves], 1)
+    atoms, columns = np.unique(np.where(is_number, tape.one, found.leaves), return_inverse=True)
+    matrix = csr_array((numbers, (found.rows, columns)), (len(nodes), len(atoms)))
     matrix.sort_indices()
     return matrix, atoms

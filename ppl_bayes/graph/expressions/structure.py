@@ -52,6 +52,11 @@ def _chosen_inputs(program: Program, slots: Iterable[int]) -> Indices:
 
 def degrees(program: Program, slots: Iterable[int]) -> Array:
     """For each output: 0 if it ignores the slots, 1 if it is affine in them, 2 otherwise."""
+    return all_degrees(program, slots)[program.outputs]
+
+
+def all_degrees(program: Program, slots: Iterable[int]) -> Array:
+    """The same for every position."""
     degree = np.zeros(len(program.nodes), np.int8)
     degree[_chosen_inputs(program, slots)] = 1
     for step in program.steps:
@@ -67,7 +72,7 @@ def degrees(program: Program, slots: Iterable[int]) -> Array:
         else:
             result = 2 * np.maximum.reduce(args)
         degree[step.out] = np.minimum(result, 2)
-    return degree[program.outputs]
+    return degree
 
 
 def exponents(program: Program, slot: int, *, is_log: bool = False) -> Floats:

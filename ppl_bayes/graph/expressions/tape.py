@@ -220,7 +220,7 @@ class Tape:
         record, ends = OPERATIONS[op], [(self.low[arg], self.high[arg]) for arg in args]
         finite = [self.finite[arg] for arg in args]
         # A range leaves out NaN, which would turn a test the other way.
-        for place in range(len(args) if op in COMPARISONS else op == Op.SWITCH):
+        for place in range(len(args) if op in COMPARISONS else int(op == Op.SWITCH)):
             if (doubtful := ~finite[place] & ~self.is_const(args[place])).any():
                 ends[place][0][doubtful] = ends[place][1][doubtful] = np.nan
         low, high = record.bounds(*ends)

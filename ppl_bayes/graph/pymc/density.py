@@ -16,6 +16,7 @@ from pytensor.graph.basic import Variable
 
 from ppl_bayes.arrays import Floats, Indices, Mask, NodeIds
 from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope, scopes, summands
 from ppl_bayes.graph.expressions.supports import narrow
@@ -115,6 +116,8 @@ class Density(Sites):
         if owner in self.snapshot.values:
             short = distributions.table_look_up(self.reader, owner)
             graph = graph if short is None else short
+            if (nodes := distributions.dense_gaussian(self.reader, owner)) is not None:
+                return nodes
         if found := self.reader.by_rows(graph):
             nodes, self.by_rows[owner] = found
             return nodes
@@ -160,7 +163,8 @@ class Density(Sites):
 
     def count_rows(self, terms: Indices) -> int:
         """How many these terms are, with a sum over a plate counted as all its rows."""
-        owners = [self.owner_list[owner] for owner in np.unique(self.owners[terms])]
+        sums = terms[self.tape.op[self.terms[terms]] == Op.OPAQUE]
+        owners = [self.owner_list[owner] for owner in np.unique(self.owners[sums])]
         return len(terms) + sum(
             self.by_rows[x].plate.n_rows - 1 for x in owners if x in self.by_rows
         )

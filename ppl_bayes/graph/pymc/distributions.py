@@ -11,8 +11,12 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import BaseSubtensor
 
 from ppl_bayes.arrays import Floats, NodeIds
+from ppl_bayes.graph.expressions.gaussian_density import gaussian_log_density
+from ppl_bayes.graph.expressions.linear_algebra import MAX_ORDER
+from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.pymc.reader import Reader
 
+_SMALL_ORDER = 12  # of a matrix that is quicker to factorise on the tape
 _FAMILIES = {
     getattr(pm, name).rv_type: name
     for name in (
@@ -83,6 +87,24 @@ def table_look_up(reader: Reader, rv: Variable) -> Variable | None:
         return None
     with np.errstate(divide="ignore"):
         return pt.constant(np.log(table))[(*indices, rv)]
+
+
+def dense_gaussian(reader: Reader, rv: Variable) -> NodeIds | None:
+    """The log density of a large MvNormal whose covariance depends on free variables, in one node.
+
+    That hides how it uses its mean, so a matrix that the tape can factorise is left to it if the
+    mean or the value is not known.
+    """
+    if family(rv) != "MvNormal":
+        return None
+    tape, (mean, covariance) = reader.tape, parameters(reader, rv)
+    order = covariance.shape[-1]
+    if order <= _SMALL_ORDER or covariance.size != order**2 or tape.is_const(covariance).all():
+        return None
+    residuals = tape.apply(Op.SUB, reader.nodes(rv), mean)
+    if order <= MAX_ORDER and not tape.is_const(residuals).all():
+        return None
+    return gaussian_log_density(tape, residuals, covariance.reshape(order, order))
 
 
 def support(reader: Reader, rv: Variable) -> tuple[Floats | float, Floats | float]:

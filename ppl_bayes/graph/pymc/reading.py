@@ -52,7 +52,8 @@ def _probe_points(coordinates: Unconstrained, rng: np.random.Generator) -> Point
         drawn = rng.integers(low, high + 1, (count, len(low))).T
         whole = np.hstack([whole, drawn, np.column_stack([low, high])[:, : 2 * (count > 1)]])
     n_real, n_lanes = len(coordinates.slots) - len(low), whole.shape[1]
-    spreads = np.resize([1.0, 0.3, 2.5], n_lanes)
+    # Tiny coefficients keep a likelihood from saturating, whatever the scale of its predictors.
+    spreads = np.resize([1.0, 0.003, 2.5, 0.3], n_lanes)
     return np.vstack([whole, spreads * rng.standard_normal((n_real, n_lanes))])
 
 

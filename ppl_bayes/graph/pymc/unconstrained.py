@@ -188,6 +188,10 @@ class Unconstrained:
         inside = np.fmin(np.fmax(states, inner[0][:, None]), inner[1][:, None])
         return np.where(self.density.discrete[:, None], states, inside)
 
+    def natural_values(self, sites: Sequence[int], points: Points) -> Floats:
+        """Of sites that depend on their own coordinates alone, at those coordinates' points."""
+        return Program(self.tape, self.natural[list(sites)])(points)
+
     def prior_points(self, sites: Sequence[int], slots: Sequence[int]) -> Points:
         """A few draws from the prior of these coordinates of these sites; NaN under a flat prior."""
         variables = {x.name: x for x in self.density.variable_of[list(sites)]}

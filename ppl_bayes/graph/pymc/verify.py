@@ -25,6 +25,8 @@ _MAX_ENDS = 40  # of supports that are tested, each of which takes a lane
 
 def verify_terms(density: Density, states: States) -> None:
     """Raise unless each owner's terms add up to PyMC's log density at these states."""
+    if not states.shape[1]:
+        return
     terms, known = density.program(states), lanes_of(density, density.reader, states)
     edges = np.searchsorted(density.owners, np.arange(len(density.owner_list) + 1))
     for number, owner in enumerate(density.owner_list):
@@ -117,6 +119,7 @@ def agrees(
         return False
     same = _close(ours, theirs, _TOLERANCE, is_log_density).all(axis=1)
     roughly = _close(ours, theirs, _SATURATED_TOLERANCE, is_log_density) | ~np.isfinite(theirs)
+    roughly |= is_log_density & (ours > theirs)  # a small probability was rounded away
     excused = interpreter.saturated & roughly.all(axis=1) & (same & ~interpreter.failed).any()
     doubtful = ~(same | excused | interpreter.failed)
     if not doubtful.any():

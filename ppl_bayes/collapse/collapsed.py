@@ -1,0 +1,250 @@
+"""A model with its inner variables summed and integrated out, as a function of the outer ones.
+
+    p(data, u) = |J(u)| * sum over discrete z of  f(z, u) * product over groups g of  m_g(z, u)
+
+Here u are the outer variables' unconstrained coordinates, J is their Jacobian, and m_g is the
+integral of group g's terms. Every method takes a batch of u, as ``(dimensions, lanes)``.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ppl_bayes.arrays import Floats, Indices, LogValues, NodeIds, Points, States
+from ppl_bayes.collapse.discrete.batched import BatchedSum
+from ppl_bayes.collapse.discrete.solver import Limits, TooLargeError
+from ppl_bayes.collapse.discrete.sums import WIDE, PartialSums, with_partial_sums
+from ppl_bayes.collapse.inner.conjugate import RatesPart, SharesPart
+from ppl_bayes.collapse.inner.gaussian import GaussianPart
+from ppl_bayes.collapse.inner.lines import LinesPart
+from ppl_bayes.collapse.inner.part import Given, Part
+from ppl_bayes.collapse.split import Split
+from ppl_bayes.collapse.tables import Tables
+from ppl_bayes.graph.expressions import features
+from ppl_bayes.graph.expressions.program import Program, add_logs, substitute
+from ppl_bayes.graph.expressions.structure import scopes
+from ppl_bayes.graph.expressions.tape import Tape
+from ppl_bayes.graph.factors import Domains, Factor, group_by_scope
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
+from ppl_bayes.graph.pymc.verify import mismatch, verify_terms
+from ppl_bayes.runtime import single_threaded_blas
+
+_CONJUGATE_PARTS = {part.family: part for part in (SharesPart, RatesPart)}
+_WORK_PER_PASS = 2**22  # nodes times lanes, which bounds the memory
+_LEAST_LANES = 8
+_MAX_ENTRIES = 2**23  # of one lane's elimination
+_ENTRY_COST = 8  # an exponential and a few additions, in nodes
+_MAX_SWITCH_SIZE, _MAX_SWITCHES = 12, 24  # a variable this small may pick a mode, not label a row
+
+
+class Collapsed:
+    """``learned`` are further terms over discrete sites. It writes to its coordinates' tape.
+
+    Attributes
+    ----------
+    slots, warped : the outer coordinates, and whether each is transformed
+    cost : of one lane, in nodes
+    """
+
+    def __init__(
+        self,
+        coordinates: Unconstrained,
+        split: Split,
+        domains: Domains,
+        limits: Limits,
+        learned: Sequence[int] = (),
+    ) -> None:
+        self.coordinates, self.density, self.split = coordinates, coordinates.density, split
+        density, tape, self.domains = self.density, coordinates.tape, domains
+        self.outer = np.array(split.outer, int)
+        self.slots = np.unique(
+            [x for site in split.outer for x in coordinates.site_scopes[site]]
+        ).astype(int)
+        self.warped = coordinates.warped[self.slots]
+        self.to_natural = Program(tape, coordinates.natural[self.outer], self.slots)
+        self.parts = self._parts()
+        self.part_of = {site: part for part in self.parts for site in part.sites.tolist()}
+        taken = [group.terms for part in self.parts for group in part.groups]
+        own = np.setdiff1d(np.arange(len(density.terms)), np.concatenate([[], *taken]))
+        jacobians = coordinates.jacobians[np.isin(coordinates.jacobian_sites, self.outer)]
+        self.log_jacobian = Program(tape, jacobians, self.slots)
+        terms = self.rewrite(tape, np.append(density.terms[own], learned).astype(int))
+        terms = np.concatenate([terms, jacobians, *(part.free_terms for part in self.parts)])
+        limits = Limits(min(limits.max_states, _MAX_ENTRIES), limits.n_jobs, limits.progressbar)
+        self.partial_sums = sums = self._partial_sums(terms, limits)
+        by_scope = group_by_scope(sums.terms, scopes(Program(tape, sums.terms)), sums.domains)
+        if (
+            sums.domains.count(widest := max(by_scope, key=sums.domains.count, default=()))
+            > limits.max_table
+        ):
+            raise TooLargeError(widest, sums.domains.count(widest), limits.max_table)
+        self.tables = Tables(tape, by_scope, sums.factors, self.parts, sums.domains, self.slots)
+        sizes = {site: size for site, size in sums.domains.sizes.items() if size > 1}
+        self.discrete = BatchedSum(self.tables.factors, sizes, limits)
+        self.cost = int(self.tables.cost + _ENTRY_COST * self.discrete.n_entries)
+        # All that the outer coordinates go into, to be looked at but never evaluated.
+        self._shape = Program(
+            tape, coordinates.rewrite(density.terms[~density.is_check]), coordinates.slots
+        )
+
+    def rewrite(self, tape: Tape, nodes: NodeIds) -> NodeIds:
+        """The same expressions, with the outer sites as functions of their coordinates."""
+        return substitute(tape, nodes, self.outer, self.coordinates.natural[self.outer])
+
+    def _parts(self) -> list[Part]:
+        split, density, tape = self.split, self.density, self.coordinates.tape
+        parts: list[Part] = [
+            _CONJUGATE_PARTS[family](density, rows, lambda nodes: self.rewrite(tape, nodes))
+            for family, rows in split.conjugate.items()
+        ]
+        if split.gaussian:
+            terms = density.terms[np.concatenate([group.terms for group in split.gaussian])]
+            parts.append(GaussianPart(tape, split.gaussian, self.rewrite(tape, terms)))
+        if split.lines:
+            parts.append(LinesPart(self.coordinates, split.lines))
+        return parts
+
+    def _partial_sums(self, terms: NodeIds, limits: Limits) -> PartialSums:
+        tape, domains = self.coordinates.tape, self.domains
+        used = scopes(Program(tape, terms))
+        wide = {x for x in set(used) if domains.count(domains.varying(x)) > WIDE}
+        is_wide = np.array([scope in wide for scope in used], bool)
+        found = with_partial_sums(
+            tape, terms[is_wide], domains, self.coordinates.n_slots, limits.max_states
+        )
+        return PartialSums(
+            np.append(terms[~is_wide], found.terms), found.domains, found.factors, found.halves
+        )
+
+    def passes(self, n_lanes: int, extra_cost: int = 0) -> Iterator[slice]:
+        """Runs of lanes that fit in memory together."""
+        width = max(
+            _LEAST_LANES, _WORK_PER_PASS // (self.cost // 8 + self.tables.n_rows + extra_cost)
+        )
+        return (slice(start, start + width) for start in range(0, n_lanes, width))
+
+    def log_density(self, points: Points) -> LogValues:
+        return self.log_component(points, None)
+
+    @np.errstate(all="ignore")
+    def log_component(self, points: Points, components: Indices | None) -> LogValues:
+        """With one switch held at one of its values, in each lane."""
+        found = np.empty(points.shape[1])
+        with single_threaded_blas():
+            for lanes in self.passes(points.shape[1]):
+                values = self.tables.values(points[:, lanes])
+                total = self.tables.free.total(points[:, lanes]) + add_logs(
+                    values[self.tables.constant_rows]
+                )
+                if components is None:
+                    found[lanes] = total + self.discrete.log_totals(values)
+                else:
+                    found[lanes] = total + self._with_switch(values, components[lanes])
+        return found
+
+    @cached_property
+    def _switches(self) -> Indices:
+        """Rows of a site and a value index."""
+        small = [
+            x
+            for x in self.density.variables.values()
+            if x.discrete and x.sites.size <= _MAX_SWITCH_SIZE
+        ]
+        sites = [site for x in small for site in self.domains.varying(x.sites.ravel().tolist())]
+        sizes = self.domains.sizes
+        found = [
+            (x, k)
+            for x in sites
+            for k in np.unique(np.linspace(0, sizes[x] - 1, 4).round().astype(int))
+        ]
+        return np.array(found[:_MAX_SWITCHES], int).reshape(-1, 2)
+
+    @cached_property
+    def _switched(self) -> tuple[BatchedSum, Indices]:
+        """The sum with one more factor for each switch; and the site and value of each new row."""
+        sizes, first = self.discrete.sizes, self.tables.n_rows
+        rows = np.array(
+            [(x, k) for x in np.unique(self._switches[:, 0]).tolist() for k in range(sizes[x])]
+        )
+        masks = [
+            Factor((x,), first + np.flatnonzero(rows[:, 0] == x))
+            for x in np.unique(rows[:, 0]).tolist()
+        ]
+        return BatchedSum([*self.tables.factors, *masks], sizes, self.discrete.limits), rows
+
+    def _with_switch(self, values: LogValues, components: Indices) -> LogValues:
+        (total, rows), (site, value) = self._switched, self._switches[components].T
+        is_other = (rows[:, :1] == site) & (rows[:, 1:] != value)
+        return total.log_totals(np.vstack([values, np.where(is_other, -np.inf, 0)]))
+
+    @property
+    def n_components(self) -> int:
+        return len(self._switches)
+
+    @property
+    def prior_points(self) -> Points:
+        return self.coordinates.prior_points(self.split.outer, self.slots.tolist())
+
+    def _ends(self, low: Floats, high: Floats, inner: Floats) -> Floats:
+        """``(all coordinates, 2)``, with the outer ones between these ends."""
+        slots = self.coordinates.slots
+        ends = np.tile(inner, (len(slots), 1))
+        whole = slots[slots < self.density.n_sites].tolist()
+        ends[: len(whole)] = self.domains.low[whole, None] + np.outer(
+            np.array(self.domains.shape(whole)) - 1, [0, 1]
+        )
+        ends[np.searchsorted(slots, self.slots)] = np.column_stack([low, high])
+        return ends
+
+    def cycles(self, low: Floats, high: Floats) -> Floats:
+        ends = self._ends(low, high, np.ones(2))
+        return features.cycles(self._shape, *ends.T, self.slots)
+
+    @cached_property
+    def roughness(self) -> features.Roughness:
+        ends = self._ends(*features.widest_ends(self.warped).T, np.array([-20.0, 20.0]))
+        return features.roughness(self._shape, *ends.T, self.slots)
+
+    def given(
+        self, points: Points, sites: Sequence[int] = (), values: Floats | None = None
+    ) -> Given:
+        """One lane for each point, with these discrete sites' values beside it."""
+        rows = points if values is None else np.vstack([points, values])
+        return Given(np.append(self.slots, sites).astype(int), rows, self.tables.default)
+
+    @np.errstate(all="ignore")
+    def sample(self, points: Points, rng: np.random.Generator) -> tuple[States, LogValues]:
+        """Whole states at these outer values, and the log density of each one's inner part."""
+        states = np.repeat(self.domains.low[:, None], points.shape[1], axis=1)
+        states[self.outer], log_pdf = self.to_natural(points), np.zeros(points.shape[1])
+        sites = [site for site in self.discrete.sizes if site < self.density.n_sites]
+        for lanes in self.passes(points.shape[1], self.density.n_sites + self.discrete.n_entries):
+            if sites:
+                drawn, log_pdf[lanes] = self.discrete.sample(
+                    self.tables.values(points[:, lanes]), rng
+                )
+                states[sites, lanes] += np.array([drawn[site] for site in sites])
+            given = self.given(points[:, lanes], sites, states[sites, lanes])
+            for part in self.parts:
+                states[part.sites, lanes], own = part.sample(given, rng)
+                log_pdf[lanes] += own
+        return states, log_pdf
+
+    def verify(self, points: Points, tolerance: float) -> None:
+        """Raise unless log p(outer) = log p(outer, inner) - log p(inner | outer) at drawn inner values.
+
+        The joint density is the model's own, which is held against PyMC's at the same states.
+        """
+        states, log_pdf = self.sample(points, np.random.default_rng(0))
+        verify_terms(self.density, states)
+        joint, ours = self.density.program.total(states), self.log_density(points)
+        gaps = np.abs(joint - log_pdf + self.log_jacobian.total(points) - ours)
+        # A draw next to a bound is rounded, which can spoil one lane but not most of them.
+        if (
+            not np.median(np.nan_to_num(gaps, nan=np.inf))
+            <= tolerance + 1e-10 * np.abs(joint).max()
+        ):
+            raise mismatch(
+                f"the density of {self.density.names(self.outer) or 'the data'}, with the rest integrated out,"
+            )

@@ -1,0 +1,1 @@
+"""Integrates inner continuous sites out, for a whole batch of outer values at once."""
