@@ -120,7 +120,7 @@ class Collapsed:
     def passes(self, n_lanes: int, extra_cost: int = 0) -> Iterator[slice]:
         """Runs of lanes that fit in memory together."""
         width = max(
-            _LEAST_LANES, _WORK_PER_PASS // (self.cost // 8 + self.tables.n_rows + extra_cost)
+            _LEAST_LANES, _WORK_PER_PASS // (1 + self.cost // 8 + self.tables.n_rows + extra_cost)
         )
         return (slice(start, start + width) for start in range(0, n_lanes, width))
 

@@ -140,11 +140,17 @@ class Splitter:
         rest = self._take_gaussian(split, self._take_conjugate(split, groups))
         if rest and not (by_lines and all(len(x.coordinates) == len(x.sites) == 1 for x in rest)):
             return None
+        if rest and self._has_black_box(rest):
+            return None  # each of the many nodes of a line would be one more slow call
         split.lines = rest
         split.work = density.count_rows(np.arange(len(density.terms)))
         split.work += sum((states[x] - 1) * len(x.terms) for x in groups)
         split.work += sum(EVALUATIONS * states[x] * density.count_rows(x.terms) for x in rest)
         return split
+
+    def _has_black_box(self, groups: list[Group]) -> bool:
+        terms = self._density.terms[np.concatenate([group.terms for group in groups])]
+        return any(step.opaque for step in Program(self._density.tape, terms).steps)
 
     def _priors(self, group: Group) -> set[str]:
         return {self._density.variable_of[site].family or "" for site in group.sites}

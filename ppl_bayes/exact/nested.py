@@ -34,7 +34,7 @@ from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.modes.search import PeakSearch
 from ppl_bayes.runtime import plural, progress
 
-_MAX_WORK = 1.5e11  # nodes: a few minutes
+_MAX_WORK = 5e10  # nodes: about two minutes
 _LONG_WORK = 2e9  # from which progress is shown
 _VERIFIED_POINTS, _AUDITED_POINTS = 5, 48
 _FIRST_VALUES = 24  # of a count, beyond twice its least

@@ -19,7 +19,7 @@ from ppl_bayes.modes.landscape import defined
 # From points, and the number of the start that each belongs to, to the function's values.
 type BatchObjective = Callable[[Points, Indices], LogValues]
 
-_DIFFERENCE = 0.004  # in frame units: rounding and the third derivative spoil it about equally
+_DIFFERENCE = 0.002  # in frame units: rounding and the third derivative spoil it about equally
 _LEAST_CURVATURE = 1e-3  # so that a frame grows at most thirtyfold in one step
 _MULTIPLES = np.array([1 / 16, 1 / 4, 1, 3, 10])
 _MAX_STALLS = 8

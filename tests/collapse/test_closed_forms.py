@@ -202,10 +202,9 @@ def test_a_prior_that_ignores_the_noise_scale_is_not_conjugate():
     with pm.Model() as model:
         variance = pm.InverseGamma("variance", 3, 2)
         pm.Normal("y", X @ pm.Normal("w", shape=4), pt.sqrt(variance), observed=Y)
-    with pytest.raises(
-        pb.IntractableModelError, match="5 linked continuous dimensions .* limit of 3"
-    ):
-        pb.exact_posterior(model)
+    with pytest.raises(pb.IntractableModelError, match="no closed form"):
+        pb.exact_posterior(model, method="closed_form")
+    assert pb.exact_posterior(model).method == "nested"
 
 
 def test_a_gaussian_random_walk_is_linear_gaussian():

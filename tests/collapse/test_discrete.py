@@ -191,8 +191,8 @@ def test_a_long_chain_does_not_underflow():
     assert_allclose(exact.marginal("z")[-1], softmax(forward), atol=1e-9)
     assert_allclose(exact.map().log_score, best.max(), rtol=1e-12)
     assert_allclose(exact.mean("visits"), exact.mean("z").sum())
-    with pytest.raises(pb.IntractableModelError, match="`z`"):
-        exact.marginal("visits")
+    visits = exact.marginal("visits")
+    assert_allclose([visits.sum(), visits @ visits["value"]], [1, exact.mean("z").sum()])
 
 
 def test_equal_factors_stay_distinct():
@@ -275,7 +275,7 @@ def test_impossible_data_name_the_rows_that_conflict():
 
 def test_a_model_that_is_too_large_is_refused_by_name():
     with pm.Model() as model:
-        pm.Normal("y", pm.Bernoulli("h", 0.5, shape=40).sum(), 1, observed=3)
+        pm.Normal("y", pm.Bernoulli("h", 0.5, shape=40) @ np.sqrt(np.arange(1, 41)), 1, observed=3)
     with pytest.raises(pb.IntractableModelError, match="1,099,511,627,776 .* limit .* `h`"):
         pb.exact_posterior(model)
 

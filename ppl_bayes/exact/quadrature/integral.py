@@ -37,6 +37,7 @@ _FIRST_SPACING = 1.0  # in a peak's widths
 _REFINEMENT = {1: 2.0, 2: 1.6, 3: 1.4}  # each lattice has two or three times the nodes of the last
 _DEPTH = {1: 32.0, 2: 25.0, 3: 19.0}  # nats: what lies below is a thousandth of the target
 _MAX_DEPTH = 100.0  # for a function that grows as fast as the density falls
+_TAIL_FALL = 6.0  # by which a tail's share must shrink on a deeper lattice, if its integral exists
 _MAX_NODES = {1: 2**14, 2: 2**19, 3: 2**21}  # of one lattice
 _MAX_WORK = 6e9  # nodes of the tape, for one lattice: about ten seconds
 _AUDITS = 3
@@ -234,35 +235,30 @@ class Integral:
         self, function: RangedFunction, outputs: int
     ) -> tuple[Floats, Floats, Floats]:
         wanted, (coarse, fine) = max(10 * self.target, self.error), self._lattices
+        value, size, tail, is_hidden = _averages(fine, function)
+        diverges = np.zeros(outputs, bool)
+        while not ((tail <= wanted / 10) | diverges).all() and fine.depth < _MAX_DEPTH:
+            coarse, fine = self._deeper(coarse), self._deeper(fine)
+            last_tail, (value, size, tail, is_hidden) = tail, _averages(fine, function)
+            # Further out, rounding in the density may end a tail that in truth goes on.
+            diverges |= (tail > wanted / 10) & (tail > last_tail / _TAIL_FALL)
+        diverges |= tail > max(wanted, 1e-6)
+        if is_hidden.any() or np.isnan(tail).any():
+            raise LatticeError
         rough = _averages(coarse, function)[0]
         for _ in range(4):
-            value, size, tail, is_hidden = _averages(fine, function)
-            while not (tail <= wanted / 10).all() and fine.depth < _MAX_DEPTH:
-                try:
-                    fine = Lattice(
-                        self.integrand,
-                        fine.peaks,
-                        fine.spacing,
-                        1.6 * fine.depth,
-                        self._most,
-                        fine.patches,
-                    )
-                except LatticeError:
-                    break
-                last_tail, rough = tail, value
-                value, size, tail, is_hidden = _averages(fine, function)
-                if ((tail > 0.01) & (tail > last_tail / 3))[~(tail <= wanted / 10)].all():
-                    break  # it grows as fast as the density falls
-            if is_hidden.any() or np.isnan(tail).any():
-                raise LatticeError
-            error = np.abs(value - rough) / np.maximum(size, 1e-300)
-            is_cut = tail > wanted / 10
-            if ((error <= wanted) | is_cut).all():
-                return value, error + tail, np.where(is_cut, tail, 0)
-            if (error > 30 * MAX_ERROR**2 * 10**self.size).any() and self.size == 3:
+            error = np.where(diverges, 0, np.abs(value - rough) / np.maximum(size, 1e-300))
+            if (error <= wanted).all():
+                return value, error + tail, diverges * 1.0
+            if (error > MAX_ERROR).any() and self.size == 3:
                 return self._expect_along_lines(function, outputs)
-            rough, fine = value, self._finer(fine)
+            fine = self._finer(fine)
+            rough, value = value, _averages(fine, function)[0]
         raise LatticeError
+
+    def _deeper(self, last: Lattice) -> Lattice:
+        depth = 1.6 * last.depth
+        return Lattice(self.integrand, last.peaks, last.spacing, depth, self._most, last.patches)
 
     def _expect_along_lines(
         self, function: RangedFunction, outputs: int
