@@ -1,11 +1,14 @@
 """The hard cases; and public networks and published figures, where their data are at hand."""
 
+import importlib
 import warnings
+from contextlib import suppress
 
 import _networks
 import numpy as np
 import pytest
 from cases.hard_cases import CASES
+from cases.sweeps import trials
 from numpy.testing import assert_allclose
 
 import ppl_bayes as pb
@@ -92,3 +95,23 @@ def test_asia_matches_lauritzen_and_spiegelhalter(shared):
     assert_allclose(prior.probability(evidence), 0.004501375)
     with pytest.raises(pb.ImpossibleDataError):
         prior.given({"either": "no", "tub": "yes"})
+
+
+@pytest.mark.filterwarnings("ignore:Numba will use object mode")
+def test_posteriordb(shared, monkeypatch):
+    """Stan's reference moments are themselves good to about 1% of an SD."""
+    monkeypatch.syspath_prepend(shared)
+    cases = list(importlib.import_module("posteriordb_cases").CASES.items())
+    chosen = [cases[11 * number % len(cases)] for number in trials(8, len(cases))]
+    n_solved = 0
+    for name, load in chosen:
+        model, truth = load()
+        with suppress(pb.IntractableModelError):
+            exact = pb.exact_posterior(model)
+            for variable, known in truth.items():
+                gaps = exact.mean(variable).values.ravel() - known["mean"]
+                assert (np.abs(gaps) <= 5 * known["mcse_mean"] + 0.01 * known["sd"]).all(), name
+                assert_allclose(exact.sd(variable).values.ravel(), known["sd"], 0.05, err_msg=name)
+            n_solved += 1
+    print(f"{n_solved} of {len(chosen)} solved")
+    assert n_solved >= (44 if len(chosen) == len(cases) else len(chosen) / 2)

@@ -17,6 +17,7 @@ from ppl_bayes.collapse.discrete.solver import Limits, TooLargeError
 from ppl_bayes.collapse.discrete.sums import WIDE, PartialSums, with_partial_sums
 from ppl_bayes.collapse.inner.conjugate import RatesPart, SharesPart
 from ppl_bayes.collapse.inner.gaussian import GaussianPart
+from ppl_bayes.collapse.inner.linear_maps import LinearMap, gaussian_terms
 from ppl_bayes.collapse.inner.lines import LinesPart
 from ppl_bayes.collapse.inner.part import Given, Part
 from ppl_bayes.collapse.split import Split
@@ -63,14 +64,23 @@ class Collapsed:
         ).astype(int)
         self.warped = coordinates.warped[self.slots]
         self.to_natural = Program(tape, coordinates.natural[self.outer], self.slots)
+        self.linear_map = LinearMap(coordinates, split.gaussian)
+        self._map_jacobian = self._rewrite_outer(tape, self.linear_map.log_jacobian)
+        self._mapped = Program(tape, self._rewrite_outer(tape, self.linear_map.natural))
+        self._log_stretch = Program(tape, self._map_jacobian, self.slots)
         self.parts = self._parts()
         self.part_of = {site: part for part in self.parts for site in part.sites.tolist()}
+        self.part_of |= {
+            x: part for part in self.parts for group in part.groups for x in group.sites
+        }
         taken = [group.terms for part in self.parts for group in part.groups]
         own = np.setdiff1d(np.arange(len(density.terms)), np.concatenate([[], *taken]))
         jacobians = coordinates.jacobians[np.isin(coordinates.jacobian_sites, self.outer)]
         self.log_jacobian = Program(tape, jacobians, self.slots)
-        terms = self.rewrite(tape, np.append(density.terms[own], learned).astype(int))
-        terms = np.concatenate([terms, jacobians, *(part.free_terms for part in self.parts)])
+        terms = self._rewrite_outer(tape, np.append(density.terms[own], learned).astype(int))
+        terms = np.concatenate(
+            [terms, jacobians, self._map_jacobian, *(part.free_terms for part in self.parts)]
+        )
         limits = Limits(min(limits.max_states, _MAX_ENTRIES), limits.n_jobs, limits.progressbar)
         self.partial_sums = sums = self._partial_sums(terms, limits)
         by_scope = group_by_scope(sums.terms, scopes(Program(tape, sums.terms)), sums.domains)
@@ -79,7 +89,9 @@ class Collapsed:
             > limits.max_table
         ):
             raise TooLargeError(widest, sums.domains.count(widest), limits.max_table)
-        self.tables = Tables(tape, by_scope, sums.factors, self.parts, sums.domains, self.slots)
+        self.tables = Tables(
+            tape, by_scope, sums.factors, self.parts, sums.domains, self.slots, coordinates.n_slots
+        )
         sizes = {site: size for site, size in sums.domains.sizes.items() if size > 1}
         self.discrete = BatchedSum(self.tables.factors, sizes, limits)
         self.cost = int(self.tables.cost + _ENTRY_COST * self.discrete.n_entries)
@@ -89,18 +101,23 @@ class Collapsed:
         )
 
     def rewrite(self, tape: Tape, nodes: NodeIds) -> NodeIds:
-        """The same expressions, with the outer sites as functions of their coordinates."""
+        """The same expressions, of the outer coordinates and the parts' own variables."""
+        return self._rewrite_outer(tape, self.linear_map.rewrite(tape, nodes))
+
+    def _rewrite_outer(self, tape: Tape, nodes: NodeIds) -> NodeIds:
         return substitute(tape, nodes, self.outer, self.coordinates.natural[self.outer])
 
     def _parts(self) -> list[Part]:
         split, density, tape = self.split, self.density, self.coordinates.tape
         parts: list[Part] = [
-            _CONJUGATE_PARTS[family](density, rows, lambda nodes: self.rewrite(tape, nodes))
+            _CONJUGATE_PARTS[family](density, rows, lambda nodes: self._rewrite_outer(tape, nodes))
             for family, rows in split.conjugate.items()
         ]
         if split.gaussian:
-            terms = density.terms[np.concatenate([group.terms for group in split.gaussian])]
-            parts.append(GaussianPart(tape, split.gaussian, self.rewrite(tape, terms)))
+            terms = density.terms[np.concatenate(gaussian_terms(density, split.gaussian))]
+            parts.append(
+                GaussianPart(tape, split.gaussian, self.linear_map.slots, self.rewrite(tape, terms))
+            )
         if split.lines:
             parts.append(LinesPart(self.coordinates, split.lines))
         return parts
@@ -227,9 +244,20 @@ class Collapsed:
                 states[sites, lanes] += np.array([drawn[site] for site in sites])
             given = self.given(points[:, lanes], sites, states[sites, lanes])
             for part in self.parts:
-                states[part.sites, lanes], own = part.sample(given, rng)
+                values, own = part.sample(given, rng)
                 log_pdf[lanes] += own
+                if isinstance(part, GaussianPart):
+                    states[self.linear_map.sites, lanes] = self.gaussian_sites(
+                        given.plus(part.sites, values)
+                    )
+                    log_pdf[lanes] -= self._log_stretch.total(points[:, lanes])
+                else:
+                    states[part.sites, lanes] = values
         return states, log_pdf
+
+    def gaussian_sites(self, given: Given) -> Floats:
+        """The sites of the linear map, from the values of its variables."""
+        return given.run(self._mapped)
 
     def verify(self, points: Points, tolerance: float) -> None:
         """Raise unless log p(outer) = log p(outer, inner) - log p(inner | outer) at drawn inner values.

@@ -16,6 +16,7 @@ from ppl_bayes.collapse.conjugate.family import Family
 from ppl_bayes.collapse.conjugate.rows import NotConjugateError, RowFinder, Rows
 from ppl_bayes.collapse.groups import Group, find_groups
 from ppl_bayes.collapse.inner.gaussian import split_squares
+from ppl_bayes.collapse.inner.linear_maps import gaussian_terms
 from ppl_bayes.collapse.inner.lines import EVALUATIONS
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope, degrees
@@ -59,6 +60,14 @@ class Splitter:
         self._sizes = np.nan_to_num(
             self._density.high - self._density.low + 1, posinf=_TYPICAL_COUNT
         )
+        is_zero_sum = np.array(
+            [
+                x.family == "ZeroSumNormal" and x.name not in coordinates.restricted
+                for x in self._density.variable_of
+            ],
+            bool,
+        )
+        self._is_bounded = coordinates.has_transform & ~is_zero_sum
         self._tried: dict[tuple[frozenset[str], bool], Split | None] = {}
 
     @property
@@ -83,7 +92,7 @@ class Splitter:
 
         def order(members: list[FreeVariable]) -> tuple[int, bool]:
             sites = np.concatenate([each.sites.ravel() for each in members])
-            return -len(sites), bool(self._coordinates.has_transform[sites].any())
+            return -len(sites), bool(self._is_bounded[sites].any())
 
         sets = [[variable] for variable in self._variables]
         if len(sets) > _MANY_VARIABLES:
@@ -190,16 +199,17 @@ class Splitter:
         return bool((degree[0] <= 1).all() and not degree[1:].any())
 
     def _take_gaussian(self, split: Split, groups: list[Group]) -> list[Group]:
-        unbounded = [x for x in groups if not self._coordinates.has_transform[list(x.sites)].any()]
+        unbounded = [x for x in groups if not self._is_bounded[list(x.sites)].any()]
         if not unbounded:
             return groups
-        terms = self._density.terms[np.concatenate([group.terms for group in unbounded])]
+        own_terms = gaussian_terms(self._density, unbounded)
+        terms = self._density.terms[np.concatenate(own_terms)]
         sites = np.concatenate([group.sites for group in unbounded])
         try:
             fits = split_squares(self._density.tape, terms, sites).is_gaussian
         except NotScalarError:
             return groups
-        edges = np.cumsum([len(group.terms) for group in unbounded])
+        edges = np.cumsum([len(each) for each in own_terms])
         split.gaussian = [x for x, own in zip(unbounded, np.split(fits, edges)) if own.all()]
         taken = set(split.gaussian)
         return [group for group in groups if group not in taken]

@@ -38,9 +38,10 @@ class Tables:
         parts: Sequence[Part],
         domains: Domains,
         slots: Indices,
+        n_slots: int,
     ) -> None:
         self._domains, self._slots, self._n_written = domains, slots, 0
-        self.default = np.pad(domains.low, (0, max(slots.max(initial=0) + 1 - len(domains.low), 0)))
+        self.default = np.pad(domains.low, (0, max(n_slots - len(domains.low), 0)))
         free = with_sufficient_statistics(tape, terms.get((), np.zeros(0, int)))
         self.free = Program(tape, self._written(tape, free, Batch(()))[:, 0], slots)
         tables = [(x.scope, tape.const(x.table)) for x in fixed]

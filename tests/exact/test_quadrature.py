@@ -258,3 +258,39 @@ def test_a_pole_at_a_bound_is_no_maximum():
         pm.Normal("length", pm.Uniform("end", start, 10) - start, 1, observed=3.0)
     with pytest.raises(pb.IntractableModelError, match="no single maximum"):
         pb.exact_posterior(model).map()
+
+
+def test_the_mirror_image_of_a_mixture_does_not_win():
+    with pm.Model() as model:
+        rate = pm.Gamma("rate", 2, 0.01, shape=2)
+        pm.Mixture("y", [0.7, 0.3], pm.Poisson.dist(rate), observed=[20] * 40 + [200] * 20)
+    # So far apart, each count belongs to one component, and each labelling is conjugate.
+    shapes, rates = np.array([802, 4002]), np.array([40.01, 20.01])
+    both = (special.gammaln(shapes) - shapes * np.log(rates) + 2 * np.log(0.01)).sum()
+    both -= special.gammaln([21, 201]) @ [40, 20]
+    labellings = np.log([[0.7, 0.3], [0.3, 0.7]]) @ [40, 20]
+    exact = pb.exact_posterior(model)
+    assert abs(exact.log_evidence - both - special.logsumexp(labellings)) <= exact.error
+    assert_allclose(exact.mean("rate"), shapes / rates, rtol=1e-6)
+
+
+def test_shares_that_sum_to_one_only_up_to_rounding():
+    with pm.Model() as model:
+        p = pm.Beta("p", 1, 1)
+        shares = pt.stack([p * p, 2 * p * (1 - p), (1 - p) ** 2])
+        pm.Multinomial("y", 100, shares, observed=[30, 50, 20])
+    assert_allclose(pb.exact_posterior(model).mean("p"), stats.beta.mean(111, 91))
+
+
+def test_log_odds_with_mass_at_both_bounds():
+    with pm.Model() as model:
+        p = pm.Beta("p", 0.5, 0.7)
+        pm.Deterministic("odds", pt.log(p / (1 - p)))
+    assert_allclose(pb.exact_posterior(model).mean("odds"), special.psi(0.5) - special.psi(0.7))
+
+
+def test_too_many_cycles_are_refused():
+    with pm.Model() as model:
+        pm.Normal("y", pt.sin(pm.Normal("x", 0, 1e7) * np.arange(1, 5)), observed=np.zeros(4))
+    with pytest.raises(pb.IntractableModelError, match="periodic in `x`"):
+        pb.exact_posterior(model)

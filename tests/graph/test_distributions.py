@@ -95,6 +95,10 @@ def outcome(wrapper, name, seed):
         model.logp()
         many = pm.distributions.shape_utils.change_dist_size(x, 4000, expand=True)
         draws = pm.draw(many, random_seed=seed, mode=PLAIN)
+        if name in SCALAR:  # a few of PyMC's own draws or densities are NaN
+            own = pm.logp(many, draws).eval(mode=PLAIN)
+            if np.isnan(draws).any() or np.isnan(own).any():
+                return "not in PyMC"
     except Exception:
         return "not in PyMC"
     try:

@@ -136,3 +136,19 @@ def test_explain_names_each_variable_and_its_method():
         "`change`: summed over 3 states by enumeration.",
         "There is no error but rounding.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("chance", "log_miss"),
+    [
+        (lambda x: 1 - pt.exp(-x), lambda x: -x),
+        (lambda x: -pt.expm1(-x), lambda x: -x),
+        (lambda x: pt.exp(x + 1) / (1 + pt.exp(x + 1)), lambda x: special.log_expit(-x - 1)),
+        (lambda x: pm.math.invprobit(x / 4), lambda x: special.log_ndtr(-x / 4)),
+    ],
+)
+def test_a_chance_next_to_one_keeps_its_complement(chance, log_miss):
+    with pm.Model() as model:
+        pm.Bernoulli("y", chance(38.0 + pm.Bernoulli("k", 0.5)), observed=0)
+    expected = special.softmax(log_miss(np.array([38.0, 39.0])))
+    assert_allclose(pb.exact_posterior(model).marginal("k"), expected)

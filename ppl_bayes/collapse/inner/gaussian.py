@@ -72,13 +72,18 @@ def split_squares(tape: Tape, terms: NodeIds, sites: Indices) -> Split:
 
 
 class GaussianPart(Part):
-    """``sites`` are in the order of elimination, which is that of R's columns."""
+    """``slots_of_groups`` has each group's variables, in which the ``terms`` are written.
+
+    ``sites`` are those slots in the order of elimination, which is that of R's columns.
+    """
 
     method = "by Gaussian algebra"
 
-    def __init__(self, tape: Tape, groups: list[Group], terms: NodeIds) -> None:
+    def __init__(
+        self, tape: Tape, groups: list[Group], slots_of_groups: list[list[int]], terms: NodeIds
+    ) -> None:
         self.groups = groups
-        sites = np.concatenate([group.sites for group in groups])
+        sites = np.concatenate(slots_of_groups)
         split = split_squares(tape, terms, sites)
         squares = compressed(tape, split.squares)
         residuals = tape.apply(Op.DIV, squares.arguments, squares.divisors)
@@ -91,7 +96,7 @@ class GaussianPart(Part):
         column_of = {site: place for place, (site, _) in enumerate(order)} | {-1: len(order)}
         stored = [sorted(column_of[x] for x in (site, *later, -1)) for site, later in order]
         self._pattern = sparse_qr.Pattern(np.cumsum([0, *map(len, stored)]), np.concatenate(stored))
-        group_of = np.repeat(np.arange(len(groups)), [len(group.sites) for group in groups])
+        group_of = np.repeat(np.arange(len(groups)), [len(each) for each in slots_of_groups])
         self._group_of = np.empty(len(sites), int)
         self._group_of[self.places(sites)] = group_of
         columns = np.array([column_of[slot] for slot in slots], int)
@@ -157,10 +162,13 @@ class GaussianPart(Part):
         return np.concatenate([x for x, _ in found]), np.hstack([x for _, x in found])
 
     def undetermined(self, given: Given) -> Indices:
-        """The sites that, in the first lane, the terms leave free to go anywhere."""
+        """The sites of the groups that, in the first lane, the terms leave free in some direction."""
         upper, (starts, columns) = next(self._factors(given[:1]))[1][:, 0], self._pattern
         lengths = np.sqrt(np.bincount(columns, upper**2))[:-1]
-        return self.sites[upper[starts[:-1]] <= _SINGULAR * lengths]
+        loose = self._group_of[upper[starts[:-1]] <= _SINGULAR * lengths]
+        return np.array(
+            [site for number in np.unique(loose) for site in self.groups[number].sites], int
+        )
 
     def _means(self, upper: Floats) -> Floats:
         return sparse_qr.solve(self._pattern, upper, np.zeros((len(self.sites), upper.shape[1])))

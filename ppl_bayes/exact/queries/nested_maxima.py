@@ -6,6 +6,7 @@ import numpy as np
 
 from ppl_bayes.arrays import LogValues, Points, States
 from ppl_bayes.collapse.inner.gaussian import GaussianPart
+from ppl_bayes.collapse.inner.linear_maps import is_moot
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.nested import NestedSolution
 from ppl_bayes.exact.quadrature.block import maximum_over
@@ -73,9 +74,10 @@ class _Profile(_Marginal):
     def __init__(self, solution: NestedSolution, *, likelihood: bool) -> None:
         super().__init__(solution)
         density, collapsed = solution.density, solution.collapsed
-        terms = collapsed.rewrite(density.tape, density.terms[~(density.is_prior & likelihood)])
-        groups = collapsed.split.gaussian
-        self._part = GaussianPart(density.tape, groups, terms) if groups else None
+        groups, slots = collapsed.split.gaussian, collapsed.linear_map.slots
+        kept = ~(density.is_prior & likelihood) & ~is_moot(density)
+        terms = collapsed.rewrite(density.tape, density.terms[kept])
+        self._part = GaussianPart(density.tape, groups, slots, terms) if groups else None
         self._free = Program(
             density.tape, self._part.free_terms if self._part else terms, collapsed.slots
         )
@@ -93,5 +95,7 @@ class _Profile(_Marginal):
     def states(self, points: Points) -> States:
         states = super().states(points)
         if self._part:
-            states[self._part.sites] = self._part.maxima(self._collapsed.given(points))[1]
+            given = self._collapsed.given(points)
+            given = given.plus(self._part.sites, self._part.maxima(given)[1])
+            states[self._collapsed.linear_map.sites] = self._collapsed.gaussian_sites(given)
         return states

@@ -140,7 +140,7 @@ def _stable_forms(tape: Tape, op: int, a: NodeIds, *others: NodeIds) -> Iterator
             odds &= tape.is_const(left, 1) | tape.is_const(right, 1)
             yield odds & tape.is_const(a, 1), lambda m: complement(power[m])
             yield (
-                odds & _are_equal(tape, a, power),
+                odds & are_equal(tape, a, power),
                 lambda m: tape.apply(Op.SIGMOID, tape.a[power[m]]),
             )
             may_overflow = (
@@ -155,7 +155,7 @@ def _stable_forms(tape: Tape, op: int, a: NodeIds, *others: NodeIds) -> Iterator
             )
 
 
-def _are_equal(tape: Tape, a: NodeIds, b: NodeIds, depth: int = 8) -> Mask:
+def are_equal(tape: Tape, a: NodeIds, b: NodeIds, depth: int = 8) -> Mask:
     """Whether two nodes are one expression, which may have been written twice."""
     same = (a == b) | (tape.is_const(a) & tape.is_const(b) & (tape.value[a] == tape.value[b]))
     alike = (
@@ -163,7 +163,7 @@ def _are_equal(tape: Tape, a: NodeIds, b: NodeIds, depth: int = 8) -> Mask:
     )
     if depth and alike.any():
         pairs = [(column[a[alike]], column[b[alike]]) for column in (tape.a, tape.b, tape.c)]
-        same[alike] = np.all([_are_equal(tape, *pair, depth - 1) for pair in pairs], axis=0)
+        same[alike] = np.all([are_equal(tape, *pair, depth - 1) for pair in pairs], axis=0)
     return same
 
 

@@ -63,6 +63,7 @@ class Tape:
         self.size = 0
         self.pool = np.empty(0)  # the rows of all look-up tables
         self.opaques: tuple[Opaque, ...] = ()
+        self.running_sums: tuple[tuple[NodeIds, NodeIds], ...] = ()  # the steps and sums of each
         self._frozen = self._borrowed = False
         for name, dtype in _COLUMNS.items():
             setattr(self, name, np.zeros(1024, dtype))
@@ -143,6 +144,16 @@ class Tape:
             nodes = np.concatenate([pairs, nodes[..., count - count % 2 :]], axis=-1)
         return nodes[..., 0]
 
+    def accumulate(self, op: int, nodes: NodeIds) -> NodeIds:
+        """Running results along the last axis, in a number of steps that is its logarithm."""
+        running, span = nodes.copy(), 1
+        while span < running.shape[-1]:
+            running[..., span:] = self.apply(op, running[..., :-span], running[..., span:])
+            span *= 2
+        if op == Op.ADD and span > 1:
+            self.running_sums += tuple(zip(*(x.reshape(-1, x.shape[-1]) for x in (nodes, running))))
+        return running
+
     def look_up(self, table: Floats, row: Indices, index: NodeIds) -> NodeIds:
         """The nodes for ``table[row, index]``."""
         table = np.asarray(table, float)
@@ -172,6 +183,7 @@ class Tape:
     def rewind(self, mark: tuple[int, int, int]) -> None:
         """Forget the nodes made since the mark, as when a reading is given up halfway."""
         size, pool, opaques = mark
+        self.running_sums = tuple(x for x in self.running_sums if x[1].max() < size)
         if size < self.size:
             for name in _COLUMNS:
                 getattr(self, name)[size : self.size] = 0

@@ -23,7 +23,7 @@ _FAMILIES = {
         "Bernoulli", "Beta", "BetaBinomial", "Binomial", "Categorical", "DiracDelta", "Dirichlet",
         "DirichletMultinomial", "DiscreteUniform", "Exponential", "Flat", "Gamma", "Geometric",
         "HalfFlat", "HalfNormal", "InverseGamma", "LogNormal", "Multinomial", "MvNormal",
-        "NegativeBinomial", "Normal", "Pareto", "Poisson", "Uniform",
+        "NegativeBinomial", "Normal", "Pareto", "Poisson", "Uniform", "ZeroSumNormal",
     )
 }  # fmt: skip
 

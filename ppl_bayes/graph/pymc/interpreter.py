@@ -16,7 +16,7 @@ from pytensor.conditional.op import IfElse
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.scalar.basic import Cast, ScalarOp, Second
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.random.type import RandomGeneratorType
 from pytensor.tensor.utils import import_func_from_string
 
@@ -44,6 +44,8 @@ def perform(
         return [values[0] if all(values[1:]) else np.full(np.shape(values[0]), -np.inf)]
     if isinstance(op, OpFromGraph):
         return evaluate(op.inner_outputs, dict(zip(op.inner_inputs, values)), rng)
+    if isinstance(op, CAReduce) and not node.inputs[0].ndim:  # the compiler drops it, axis and all
+        return [np.asarray(values[0], np.result_type(node.outputs[0].dtype, values[0]))]
     if isinstance(op, IfElse):
         return list(values[1 : 1 + op.n_outs] if values[0] else values[1 + op.n_outs :])
     if isinstance(op, Blockwise) and not op.batch_ndim(node):

@@ -188,14 +188,9 @@ class Tracer:
         return logs if name == "LogSoftmax" else tape.apply(Op.EXP, logs)
 
     def _accumulate(self, combine: Op, axis: int | None, nodes: NodeIds) -> NodeIds:
-        running = nodes.flatten() if axis is None else np.moveaxis(nodes, axis, -1).copy()
-        span = 1
-        while span < running.shape[-1]:
-            running[..., span:] = self.tape.apply(
-                combine, running[..., :-span], running[..., span:]
-            )
-            span *= 2
-        return running if axis is None else np.moveaxis(running, -1, axis)
+        if axis is None:
+            return self.tape.accumulate(combine, nodes.ravel())
+        return np.moveaxis(self.tape.accumulate(combine, np.moveaxis(nodes, axis, -1)), -1, axis)
 
     def _matrix_op(self, op: Any, args: list[NodeIds]) -> NodeIds:
         tape, name = self.tape, type(op).__name__
@@ -231,7 +226,9 @@ def _require_constant(values: Sequence[Any]) -> None:
 
 
 def _gathered_last(nodes: NodeIds, axis: Any) -> NodeIds:
-    axes = list(range(nodes.ndim)) if axis is None else np.atleast_1d(axis).tolist()
+    axes = (
+        list(range(nodes.ndim)) if axis is None or not nodes.ndim else np.atleast_1d(axis).tolist()
+    )
     moved = np.moveaxis(nodes, axes, range(-len(axes), 0))
     kept = moved.shape[: nodes.ndim - len(axes)]
     return moved.reshape(*kept, int(np.prod(moved.shape[len(kept) :])))
