@@ -1,6 +1,5 @@
 """Timing, fresh processes, the hard cases and the public data, for all benchmarks."""
 
-import importlib.util
 import json
 import os
 import signal
@@ -15,6 +14,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
 NETWORKS = SHARED / "data" / "networks"
+sys.path.append(str(ROOT / "tests"))  # for the models with known answers
 
 
 def require_shared() -> None:
@@ -25,11 +25,9 @@ def require_shared() -> None:
 
 def hard_cases() -> dict[str, Any]:
     """Loaded on demand, so that a benchmark of memory or start-up does not pay for PyMC."""
-    spec = importlib.util.spec_from_file_location("hard_cases", ROOT / "tests/cases/hard_cases.py")
-    assert spec and spec.loader
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module.CASES
+    from cases.hard_cases import CASES
+
+    return CASES
 
 
 def timed[T](work: Callable[[], T]) -> tuple[float, T]:

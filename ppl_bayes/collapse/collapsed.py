@@ -273,6 +273,5 @@ class Collapsed:
             not np.median(np.nan_to_num(gaps, nan=np.inf))
             <= tolerance + 1e-10 * np.abs(joint).max()
         ):
-            raise mismatch(
-                f"the density of {self.density.names(self.outer) or 'the data'}, with the rest integrated out,"
-            )
+            names = self.density.names(self.outer) or "the data"
+            raise mismatch(f"the density of {names}, with the rest integrated out,")

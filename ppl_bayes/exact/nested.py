@@ -130,7 +130,7 @@ class NestedSolver:
         return self._solve_with_cuts(counts)
 
     def _solve_with_cuts(self, counts: Mask) -> NestedSolution:
-        """Move the cuts out until neither the priors, given the outer values, nor the posterior reach them."""
+        """Move the cuts out until neither the conditional priors nor the posterior reach them."""
         density = self.density
         first = 2 * np.abs(np.where(counts, density.low, 0)).max() + _FIRST_VALUES
         high = np.where(counts, np.minimum(density.high, first), density.high)
@@ -196,7 +196,8 @@ class NestedSolver:
                 )
         except NotScalarError:
             raise IntractableModelError(
-                f"What is integrated out for each value of {self.names} is too large to write down. {_WAY_OUT}"
+                f"What is integrated out for each value of {self.names} is too large to write down. "
+                f"{_WAY_OUT}"
             ) from None
         if collapsed.roughness == Roughness.WINDOWS:
             raise IntractableModelError(

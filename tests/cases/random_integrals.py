@@ -50,7 +50,8 @@ def two_components(rng):
         "Poisson": (lambda u: stats.poisson(np.exp(u)), lambda x: pm.Poisson.dist(pt.exp(x)), 0.3),
         "Normal": (lambda u: stats.norm(u), lambda x: pm.Normal.dist(x), 1.0),
         "Exponential": (lambda u: stats.expon(0, np.exp(u)), lambda x: pm.Exponential.dist(pt.exp(-x)), 1.0),
-        "Binomial": (lambda u: stats.binom(40, special.expit(u)), lambda x: pm.Binomial.dist(40, logit_p=x), 0.4),
+        "Binomial": (lambda u: stats.binom(40, special.expit(u)),
+ lambda x: pm.Binomial.dist(40, logit_p=x), 0.4,),
     }[family]  # fmt: skip
     gap = gap * spread if family == "Normal" else min(gap * spread, 4)
     truth = {"Poisson": 1.5, "Binomial": -gap / 2}.get(family, 0) + np.array([0, gap])

@@ -97,10 +97,10 @@ def test_prediction_and_explanation(schools):
     exact, weights, law = schools
     new = pb.predict(exact, "y", data={"school": [0, 0], "se": [1.0, 20.0]})
     assert_allclose(new.mean, weights @ law((1, 1)).mean(), rtol=1e-7)
-    for noise, ends in zip(
-        (1, 20), new.interval(0.8).values.T if new.interval(0.8).shape[0] == 2 else ()
-    ):
-        assert np.isfinite(ends).all() and noise
+    for noise, ends in zip((1, 20), new.interval(0.8).values):
+        inner = law((1, 1))
+        seen = stats.norm(inner.mean(), np.hypot(inner.std(), noise))
+        assert_allclose(seen.cdf(ends[:, None]) @ weights, [0.1, 0.9], atol=1e-5)
     assert exact.explain().splitlines()[:2] == [
         "`mu`, `theta` (9 elements): integrated by Gaussian algebra, given `tau`.",
         "`tau`: integrated by quadrature in 1 dimension.",
@@ -121,7 +121,9 @@ def test_the_maxima_of_a_regression(seed):
     def loss(p):
         return -stats.norm.logpdf(y, x @ p[:5], p[5]).sum() + p @ p / 2
 
-    best = optimize.minimize(loss, [*w, 1], method="Powell", tol=1e-14).x
+    best = optimize.minimize(
+        loss, [*w, 1], method="Powell", bounds=[(-9, 9)] * 5 + [(0.1, 9)], tol=1e-14
+    ).x
     assert_allclose([*exact.map()["w"], exact.map()["sd"]], best, atol=1e-5)
 
 

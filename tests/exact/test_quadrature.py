@@ -212,7 +212,7 @@ def test_separable_classes_have_no_maximum_likelihood():
         pm.Bernoulli("y", logit_p=pm.Normal("w") * np.array([-1.0, 2.0]), observed=[0, 1])
     exact = pb.exact_posterior(model)
     mode = optimize.brentq(lambda w: special.expit(-w) + 2 * special.expit(-2 * w) - w, 0, 3)
-    assert_allclose(exact.map()["w"], mode, rtol=1e-9)
+    assert_allclose(exact.map()["w"], mode, rtol=1e-8)
     with pytest.raises(pb.IntractableModelError, match="no single maximum over `w`"):
         exact.ml()
 

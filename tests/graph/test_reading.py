@@ -149,6 +149,6 @@ def test_explain_names_each_variable_and_its_method():
 )
 def test_a_chance_next_to_one_keeps_its_complement(chance, log_miss):
     with pm.Model() as model:
-        pm.Bernoulli("y", chance(38.0 + pm.Bernoulli("k", 0.5)), observed=0)
-    expected = special.softmax(log_miss(np.array([38.0, 39.0])))
+        pm.Bernoulli("y", chance(31.0 + 8 * pm.Bernoulli("k", 0.5)), observed=0)
+    expected = special.softmax(log_miss(np.array([31.0, 39.0])))
     assert_allclose(pb.exact_posterior(model).marginal("k"), expected)

@@ -318,7 +318,8 @@ class FunctionLaw(InnerLaw):
             found = sole_features(program, degree == 1)[program.outputs]
         if (found < 0).any():
             raise IntractableModelError(
-                f"That function of {self._names} uses several inner variables other than through their sum. {_BY_DRAWS}"
+                f"That function of {self._names} uses several inner variables other than through their "
+                f"sum. {_BY_DRAWS}"
             )
         features = program.nodes[np.unique(found)]
         tests = is_test[np.unique(found)]

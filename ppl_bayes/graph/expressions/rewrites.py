@@ -74,6 +74,8 @@ def _identities(tape: Tape, op: int, a: NodeIds, *others: NodeIds) -> Iterator[R
             yield tape.is_const(b, neutral), lambda m: a[m]
             if op == Op.MUL:
                 yield a == b, lambda m: tape.apply(Op.SQR, a[m])
+                yield tape.is_const(a, -1), lambda m: tape.apply(Op.NEG, b[m])
+                yield tape.is_const(b, -1), lambda m: tape.apply(Op.NEG, a[m])
         case Op.SUB:
             yield tape.is_const(b, 0), lambda m: a[m]
         case Op.DIV:
@@ -133,6 +135,12 @@ def _stable_forms(tape: Tape, op: int, a: NodeIds, *others: NodeIds) -> Iterator
             twice = (tape.op[b] == Op.SUB) & tape.is_const(left, 1) & tape.exponential[right]
             yield from_one & twice, lambda m: right[m]
             yield from_one & _is_normal_cdf(tape, b), lambda m: _other_tail(tape, b[m])
+        case Op.MUL:  # exp(x) / (1 + exp(x)), once PyMC has made the division a product
+            odds, miss = np.where(tape.op[a] == Op.EXP, [a, b], [b, a])
+            fits = (tape.op[odds] == Op.EXP) & (tape.op[miss] == Op.SIGMOID)
+            fits &= tape.op[tape.a[miss]] == Op.NEG
+            fits[fits] = are_equal(tape, tape.a[odds[fits]], tape.a[tape.a[miss[fits]]])
+            yield fits, lambda m: tape.apply(Op.SIGMOID, tape.a[odds[m]])
         case Op.DIV:
             left, right = tape.a[b], tape.b[b]
             power = np.where(tape.is_const(left, 1), right, left)
