@@ -203,25 +203,25 @@ class Collapsed:
     def prior_points(self) -> Points:
         return self.coordinates.prior_points(self.split.outer, self.slots.tolist())
 
-    def _ends(self, low: Floats, high: Floats, inner: Floats) -> Floats:
-        """``(all coordinates, 2)``, with the outer ones between these ends."""
+    def _ends(self, outer: Floats, inner: Floats) -> Floats:
+        """``(all coordinates, 2)``, from the ends of each outer one and of any inner one."""
         slots = self.coordinates.slots
         ends = np.tile(inner, (len(slots), 1))
         whole = slots[slots < self.density.n_sites].tolist()
         ends[: len(whole)] = self.domains.low[whole, None] + np.outer(
             np.array(self.domains.shape(whole)) - 1, [0, 1]
         )
-        ends[np.searchsorted(slots, self.slots)] = np.column_stack([low, high])
+        ends[np.searchsorted(slots, self.slots)] = outer
         return ends
 
     def cycles(self, low: Floats, high: Floats) -> Floats:
-        ends = self._ends(low, high, np.ones(2))
-        return features.cycles(self._shape, *ends.T, self.slots)
+        low, high = self._ends(np.column_stack([low, high]), np.ones(2)).T
+        return features.cycles(self._shape, low, high, self.slots)
 
     @cached_property
     def roughness(self) -> features.Roughness:
-        ends = self._ends(*features.widest_ends(self.warped).T, np.array([-20.0, 20.0]))
-        return features.roughness(self._shape, *ends.T, self.slots)
+        low, high = self._ends(features.widest_ends(self.warped), np.array([-20.0, 20.0])).T
+        return features.roughness(self._shape, low, high, self.slots)
 
     def given(
         self, points: Points, sites: Sequence[int] = (), values: Floats | None = None

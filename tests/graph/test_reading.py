@@ -144,7 +144,7 @@ def test_explain_names_each_variable_and_its_method():
         (lambda x: 1 - pt.exp(-x), lambda x: -x),
         (lambda x: -pt.expm1(-x), lambda x: -x),
         (lambda x: pt.exp(x + 1) / (1 + pt.exp(x + 1)), lambda x: special.log_expit(-x - 1)),
-        (lambda x: pm.math.invprobit(x / 4), lambda x: special.log_ndtr(-x / 4)),
+        (lambda x: pm.math.invprobit(x - 29), lambda x: special.log_ndtr(29 - x)),
     ],
 )
 def test_a_chance_next_to_one_keeps_its_complement(chance, log_miss):

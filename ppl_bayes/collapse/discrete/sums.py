@@ -112,27 +112,24 @@ def with_partial_sums(
     tape: Tape, terms: NodeIds, domains: Domains, first_slot: int, limit: int
 ) -> PartialSums:
     """Auxiliary sites are numbered from ``first_slot``. Their tables may have ``limit`` entries."""
-    sizes, triples, halves = dict(domains.sizes), [], []
-    n_entries, auxiliary = 0, first_slot
+    sizes, n_entries, auxiliary = dict(domains.sizes), 0, first_slot
+    factors: list[Factor] = []
+    halves: list[tuple[WholeSum, int, int]] = []
     for each in find_sums(tape, terms, domains):
         heap = sorted((int(values.max()), site, values) for site, values in each.values.items())
         while len(heap) > 2 or heap[0][1] < first_slot or heap[1][1] < first_slot:
-            (first_top, *first), (second_top, *second) = heapq.heappop(heap), heapq.heappop(heap)
-            sizes[auxiliary] = size = first_top + second_top + 1
-            n_entries += len(first[1]) * len(second[1]) * size
+            pair = heapq.heappop(heap), heapq.heappop(heap)
+            (a_top, a, a_values), (b_top, b, b_values) = sorted(pair, key=lambda x: x[1])
+            sizes[auxiliary] = size = a_top + b_top + 1
+            n_entries += len(a_values) * len(b_values) * size
             if n_entries > limit or not heap:
                 raise TooLargeError(sorted(each.values), domains.count(each.values), limit)
-            triples.append((*sorted([first, second], key=lambda pair: pair[0]), auxiliary))
+            adds_up = np.add.outer(a_values, b_values)[..., None] == np.arange(size)
+            factors.append(Factor((a, b, auxiliary), np.where(adds_up, 0.0, -np.inf)))
             heapq.heappush(heap, (size - 1, auxiliary, np.arange(size)))
             auxiliary += 1
-        halves.append((each, *sorted(site for _, site, _ in heap)))
-    factors = [
-        Factor(
-            (a, b, total),
-            np.where(np.add.outer(x, y)[..., None] == np.arange(sizes[total]), 0.0, -np.inf),
-        )
-        for (a, x), (b, y), total in triples
-    ]
+        first, second = sorted(site for _, site, _ in heap)
+        halves.append((each, first, second))
     if halves:
         sums = [each for each, _, _ in halves]
         slots = np.array([pair for _, *pair in halves])

@@ -102,7 +102,7 @@ class SharesPart(ConjugatePart):
         self._is_beta = np.array([[each.family != "Dirichlet"] for each in self._variables])
         first = beta_dirichlet.simplexes(self.sites, self._variables)
         self.simplex = np.unique(first, return_inverse=True)[1]
-        self._to_simplexes = adder(self.simplex, self.simplex.max() + 1)
+        self._to_simplexes = adder(self.simplex, int(self.simplex.max()) + 1)
         self._n_sharing = np.bincount(self.simplex)[self.simplex, None]
 
     def _totals(self, cells: Floats) -> Floats:

@@ -105,10 +105,8 @@ class TapeIntegrand(Conditioned):
 
     @cached_property
     def _roughness(self) -> features.Roughness:
-        ends = features.widest_ends(self.warped)
-        return features.roughness(
-            self._terms.without_checks, *self.with_state(ends).T, self._moving
-        )
+        low, high = self.with_state(features.widest_ends(self.warped)).T
+        return features.roughness(self._terms.without_checks, low, high, self._moving)
 
     @property
     def is_smooth(self) -> bool:

@@ -259,7 +259,8 @@ class _Sums:
 
     def _terms(self, given: Given) -> tuple[Floats, list[tuple[list[int], ScalarLaws]]]:
         """The offsets, and for each part its independent summands: one a row if they are Gaussian."""
-        slopes, found = self._merge @ given.run(self._coefficients), []
+        slopes = self._merge @ given.run(self._coefficients)
+        found: list[tuple[list[int], ScalarLaws]] = []
         for part, entries in self._entries.items():
             sites = self._sites[entries]
             if isinstance(part, GaussianPart):

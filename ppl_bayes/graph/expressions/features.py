@@ -104,7 +104,10 @@ def mixtures(program: Program) -> dict[int, list[int]]:
     parts: dict[int, list[int]] = {}
     for step in program.steps:
         if step.op == Op.LOGADDEXP:
-            nodes = (program.nodes[at].tolist() for at in (step.out, *step.args))
+            nodes = [
+                program.nodes[step.out].tolist(),
+                *(program.nodes[x].tolist() for x in step.args),
+            ]
             for node, a, b in zip(*nodes):
                 parts[node] = parts.get(a, [a]) + parts.get(b, [b])
     inner = {

@@ -26,7 +26,7 @@ class Expansion:
     scales: Floats
     factors: NodeIds
 
-    def __getitem__(self, chosen: Mask | Indices) -> "Expansion":
+    def __getitem__(self, chosen: slice | Mask | Indices) -> "Expansion":
         return Expansion(*(column[chosen] for column in vars(self).values()))
 
     @staticmethod
