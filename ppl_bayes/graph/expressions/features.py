@@ -13,7 +13,7 @@ from ppl_bayes.graph.expressions.tape import Tape
 _STEPS = (Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUND, Op.MOD, Op.FLOORDIV)
 _TURNING = (Op.ABS, Op.SQR, Op.POW, Op.SIN, Op.COS, Op.COSH)
 _TESTS = (Op.LT, Op.LE, Op.SIGN)
-_LOGIC = (Op.MIN, Op.MAX, Op.MUL, Op.SUB, Op.NE, Op.EQ)  # what joins tests into one
+_LOGIC = (Op.MIN, Op.MAX, Op.MUL, Op.NEG, Op.SUB, Op.NE, Op.EQ)  # what joins tests into one
 _KINKS = (Op.MIN, Op.MAX, Op.ABS)
 _ROUNDS = (Op.SIN, Op.COS, Op.TAN)
 

@@ -63,9 +63,9 @@ def _each_once(tape: Tape, terms: NodeIds) -> NodeIds:
 def weighted(tape: Tape, terms: NodeIds) -> tuple[NodeIds, Floats]:
     """Each term as a node times a number."""
     is_scaled = (tape.op[terms] == Op.MUL) & tape.is_const(tape.b[terms])
-    return np.where(is_scaled, tape.a[terms], terms), np.where(
-        is_scaled, tape.value[tape.b[terms]], 1
-    )
+    is_negated = tape.op[terms] == Op.NEG
+    weights = np.select([is_scaled, is_negated], [tape.value[tape.b[terms]], -1], 1)
+    return np.where(is_scaled | is_negated, tape.a[terms], terms), weights
 
 
 def compressed(tape: Tape, squares: Squares) -> Squares:
