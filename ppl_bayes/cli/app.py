@@ -24,7 +24,8 @@ _STATUS = {"agrees": 0, "disagrees": 1, "inconclusive": 3}
 
 Sampler = StrEnum("Sampler", ["auto", "tempered", "nuts", "pymc"])
 ExactMethod = StrEnum(
-    "ExactMethod", ["auto", "enumeration", "elimination", "closed_form", "quadrature", "mixed"]
+    "ExactMethod",
+    ["auto", "enumeration", "elimination", "closed_form", "quadrature", "mixed", "nested"],
 )
 Target = Annotated[
     str,

@@ -15,18 +15,20 @@ from ppl_bayes.arrays import Floats, Indices, LogValues, NodeIds, Points, States
 from ppl_bayes.collapse.discrete.batched import BatchedSum
 from ppl_bayes.collapse.discrete.solver import Limits, TooLargeError
 from ppl_bayes.collapse.discrete.sums import WIDE, PartialSums, with_partial_sums
+from ppl_bayes.collapse.gradient import SummedGradient
 from ppl_bayes.collapse.inner.conjugate import RatesPart, SharesPart
 from ppl_bayes.collapse.inner.gaussian import GaussianPart
 from ppl_bayes.collapse.inner.linear_maps import LinearMap, gaussian_terms
 from ppl_bayes.collapse.inner.lines import LinesPart
 from ppl_bayes.collapse.inner.part import Given, Part
 from ppl_bayes.collapse.split import Split
+from ppl_bayes.collapse.switches import HeldSum, find_switches
 from ppl_bayes.collapse.tables import Tables
 from ppl_bayes.graph.expressions import features
 from ppl_bayes.graph.expressions.program import Program, add_logs, substitute
 from ppl_bayes.graph.expressions.structure import scopes
 from ppl_bayes.graph.expressions.tape import Tape
-from ppl_bayes.graph.factors import Domains, Factor, group_by_scope
+from ppl_bayes.graph.factors import Domains, group_by_scope
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.graph.pymc.verify import mismatch, verify_terms
 from ppl_bayes.runtime import single_threaded_blas
@@ -36,15 +38,16 @@ _WORK_PER_PASS = 2**22  # nodes times lanes, which bounds the memory
 _LEAST_LANES = 8
 _MAX_ENTRIES = 2**23  # of one lane's elimination
 _ENTRY_COST = 8  # an exponential and a few additions, in nodes
-_MAX_SWITCH_SIZE, _MAX_SWITCHES = 12, 24  # a variable this small may pick a mode, not label a row
 
 
 class Collapsed:
     """``learned`` are further terms over discrete sites. It writes to its coordinates' tape.
 
+    It is a ``Landscape``, for the search for peaks.
+
     Attributes
     ----------
-    slots, warped : the outer coordinates, and whether each is transformed
+    slots, warped, blocks : the outer coordinates, whether each is transformed, and their variables
     cost : of one lane, in nodes
     """
 
@@ -63,6 +66,9 @@ class Collapsed:
             [x for site in split.outer for x in coordinates.site_scopes[site]]
         ).astype(int)
         self.warped = coordinates.warped[self.slots]
+        self.blocks = coordinates.blocks(self.slots)
+        self._switches = find_switches(density, domains, len(self.slots))
+        self.switch_sizes = tuple(map(len, self._switches.values()))
         self.to_natural = Program(tape, coordinates.natural[self.outer], self.slots)
         self.linear_map = LinearMap(coordinates, split.gaussian)
         self._map_jacobian = self._rewrite_outer(tape, self.linear_map.log_jacobian)
@@ -142,11 +148,10 @@ class Collapsed:
         return (slice(start, start + width) for start in range(0, n_lanes, width))
 
     def log_density(self, points: Points) -> LogValues:
-        return self.log_component(points, None)
+        return self.log_given(points, None)
 
     @np.errstate(all="ignore")
-    def log_component(self, points: Points, components: Indices | None) -> LogValues:
-        """With one switch held at one of its values, in each lane."""
+    def log_given(self, points: Points, states: Indices | None) -> LogValues:
         found = np.empty(points.shape[1])
         with single_threaded_blas():
             for lanes in self.passes(points.shape[1]):
@@ -154,50 +159,22 @@ class Collapsed:
                 total = self.tables.free.total(points[:, lanes]) + add_logs(
                     values[self.tables.constant_rows]
                 )
-                if components is None:
+                if states is None:
                     found[lanes] = total + self.discrete.log_totals(values)
                 else:
-                    found[lanes] = total + self._with_switch(values, components[lanes])
+                    found[lanes] = total + self._held.log_totals(values, states[:, lanes])
         return found
 
     @cached_property
-    def _switches(self) -> Indices:
-        """Rows of a site and a value index."""
-        small = [
-            x
-            for x in self.density.variables.values()
-            if x.discrete and x.sites.size <= _MAX_SWITCH_SIZE
-        ]
-        sites = [site for x in small for site in self.domains.varying(x.sites.ravel().tolist())]
-        sizes = self.domains.sizes
-        found = [
-            (x, k)
-            for x in sites
-            for k in np.unique(np.linspace(0, sizes[x] - 1, 4).round().astype(int))
-        ]
-        return np.array(found[:_MAX_SWITCHES], int).reshape(-1, 2)
+    def _held(self) -> HeldSum:
+        return HeldSum(self.discrete, self._switches, self.tables.n_rows)
 
     @cached_property
-    def _switched(self) -> tuple[BatchedSum, Indices]:
-        """The sum with one more factor for each switch; and the site and value of each new row."""
-        sizes, first = self.discrete.sizes, self.tables.n_rows
-        rows = np.array(
-            [(x, k) for x in np.unique(self._switches[:, 0]).tolist() for k in range(sizes[x])]
-        )
-        masks = [
-            Factor((x,), first + np.flatnonzero(rows[:, 0] == x))
-            for x in np.unique(rows[:, 0]).tolist()
-        ]
-        return BatchedSum([*self.tables.factors, *masks], sizes, self.discrete.limits), rows
-
-    def _with_switch(self, values: LogValues, components: Indices) -> LogValues:
-        (total, rows), (site, value) = self._switched, self._switches[components].T
-        is_other = (rows[:, :1] == site) & (rows[:, 1:] != value)
-        return total.log_totals(np.vstack([values, np.where(is_other, -np.inf, 0)]))
-
-    @property
-    def n_components(self) -> int:
-        return len(self._switches)
+    def gradient(self) -> SummedGradient | None:
+        steps = [*self.tables.free.steps, *self.tables.entries.steps]
+        if self.parts or any(step.opaque for step in steps):
+            return None
+        return SummedGradient(self.tables, self.discrete)
 
     @property
     def prior_points(self) -> Points:

@@ -13,15 +13,14 @@ from ppl_bayes.graph.expressions.features import Roughness
 class CollapsedIntegrand:
     """An ``Integrand``. No range check can see through the inner sums and integrals."""
 
+    blocks, gradient = (), None
+
     def __init__(
         self, collapsed: Collapsed, advance: Callable[[float], None] | None = None
     ) -> None:
         self._collapsed, self.advance = collapsed, advance
-        self.warped, self.cost, self.n_components = (
-            collapsed.warped,
-            collapsed.cost,
-            collapsed.n_components,
-        )
+        self.warped, self.cost = collapsed.warped, collapsed.cost
+        self.switch_sizes = collapsed.switch_sizes
         self.is_smooth = collapsed.roughness == Roughness.SMOOTH
         self.may_hide_windows = False  # or it would have been refused
 
@@ -34,8 +33,8 @@ class CollapsedIntegrand:
             self.advance(self.cost * points.shape[1])
         return self._collapsed.log_density(points)
 
-    def log_component(self, points: Points, components: Indices) -> LogValues:
-        return self._collapsed.log_component(points, components)
+    def log_given(self, points: Points, states: Indices) -> LogValues:
+        return self._collapsed.log_given(points, states)
 
     def cycles(self, low: Floats, high: Floats) -> Floats:
         return self._collapsed.cycles(low, high)

@@ -1,11 +1,15 @@
 """What the search for peaks needs to know of a density, and where it looks first."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from ppl_bayes.arrays import Floats, Indices, LogValues, Mask, Points
+from ppl_bayes.graph.pymc.unconstrained import Block
+
+type GradientFunction = Callable[[Points], tuple[LogValues, Floats]]
 
 # A transformed coordinate is a logarithm or a logit. Beyond this, differences of log-gammas are
 # rounding noise, so a search goes there only if the prior does.
@@ -21,21 +25,29 @@ class Landscape(Protocol):
     warped : for each coordinate, whether a transform lies between it and its variable
     cost : of one evaluation, in nodes of the tape
     prior_points : draws from the prior; not finite where it has none
-    n_components : how many alternatives the density adds up, such as the parts of a mixture or the
-        states of a switch. One of them may have a peak that the others hide.
+    switch_sizes : the density adds up alternatives, such as the parts of a mixture or the values
+        of an indicator, and one may have a peak that the others hide. Each switch has so many.
+    blocks : the variables that the coordinates belong to; needed beyond three dimensions
+    gradient : gives the log density and its gradient, if that is quicker than differences
     """
 
     warped: Mask
     cost: int
-    n_components: int
+    switch_sizes: tuple[int, ...]
+
+    @property
+    def blocks(self) -> Sequence[Block]: ...
+
+    @property
+    def gradient(self) -> GradientFunction | None: ...
 
     @property
     def prior_points(self) -> Points: ...
 
     def log_density(self, points: Points) -> LogValues: ...
 
-    def log_component(self, points: Points, components: Indices) -> LogValues:
-        """The density with, in each lane, one of its alternatives alone."""
+    def log_given(self, points: Points, states: Indices) -> LogValues:
+        """With the switches held at ``(switches, lanes)`` values; -1 leaves a switch summed."""
 
     def cycles(self, low: Floats, high: Floats) -> Floats:
         """For each coordinate, how many times a periodic term repeats between these ends."""

@@ -14,11 +14,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppl_bayes.arrays import Floats, Indices, LogValues, Mask, Points
-from ppl_bayes.modes.landscape import defined
+from ppl_bayes.modes.landscape import GradientFunction, defined
 
 # From points, and the number of the start that each belongs to, to the function's values.
 type BatchObjective = Callable[[Points, Indices], LogValues]
 
+ROUGH = 0.02  # a tolerance, in a peak's widths: near enough for a frame to be fitted to it
 _DIFFERENCE = 0.002  # in frame units: rounding and the third derivative spoil it about equally
 _LEAST_CURVATURE = 1e-3  # so that a frame grows at most thirtyfold in one step
 _MULTIPLES = np.array([1 / 16, 1 / 4, 1, 3, 10])
@@ -32,11 +33,17 @@ class Peak:
     value: float
     frame: Floats  # columns are steps over which the function falls by about a half
     smooth: bool  # whether Newton's method converged there
+    team: int = 0
 
     @property
     def log_mass(self) -> float:
         """Laplace's estimate, but for a constant."""
         return self.value + float(np.linalg.slogdet(self.frame)[1])
+
+
+def are_one(peak: Peak, other: Peak) -> bool:
+    gap = peak.point - other.point
+    return all(np.abs(np.linalg.solve(x.frame, gap)).max() < 0.5 for x in (peak, other))
 
 
 class Newton:
@@ -53,16 +60,15 @@ class Newton:
         *,
         ends: tuple[Floats, Floats] | None = None,
         tolerance: float = 1e-4,
+        frames: Floats | None = None,
+        gradient: GradientFunction | None = None,
     ) -> None:
-        self._objective, self._teams, self._ends, self._tolerance = (
-            objective,
-            teams,
-            ends,
-            tolerance,
-        )
+        self._objective, self._gradient, self._teams = objective, gradient, teams
+        self._ends, self._tolerance = ends, tolerance
         size, count = starts.shape
         self.points = starts.T.astype(float)
-        self.frames = np.eye(size) * np.maximum(0.1, 1e-6 * np.abs(self.points))[:, None, :]
+        widths = np.maximum(0.1, 1e-6 * np.abs(self.points))
+        self.frames = np.eye(size) * widths[:, None, :] if frames is None else frames.copy()
         self.values = self._at(self.points[:, :, None], np.arange(count))[:, 0]
         self._strides, self._stalls = np.ones(count), np.zeros(count, int)
         self.kept = self.values > -np.inf
@@ -77,10 +83,8 @@ class Newton:
                 self._step(np.flatnonzero(self._active))
                 self._merge()
         order = np.flatnonzero(self.kept)[np.argsort(-self.values[self.kept], kind="stable")]
-        return [
-            Peak(self.points[i], float(self.values[i]), self.frames[i], bool(self.smooth[i]))
-            for i in order
-        ]
+        values, smooth, teams = (x.tolist() for x in (self.values, self.smooth, self._teams))
+        return [Peak(self.points[i], values[i], self.frames[i], smooth[i], teams[i]) for i in order]
 
     def _at(self, points: Floats, which: Indices) -> LogValues:
         """From ``(starts, dimensions, trials)`` to ``(starts, trials)``."""
@@ -88,8 +92,16 @@ class Newton:
         values = self._objective(flat, np.repeat(which, points.shape[2]))
         return defined(values).reshape(len(which), points.shape[2])
 
-    def _derivatives(self, which: Indices) -> tuple[Floats, Floats, Mask]:
-        """Slopes and curvatures along each frame, and whether the function is finite around it."""
+    def _from_gradients(self, which: Indices, gradient: GradientFunction) -> tuple[Floats, Floats]:
+        size, frames = self.points.shape[1], self.frames[which]
+        around = self.points[which, :, None] + _DIFFERENCE * frames @ np.eye(size, size + 1)
+        found = gradient(np.moveaxis(around, 1, 0).reshape(size, -1))[1]
+        slopes = frames.mT @ np.moveaxis(found.reshape(size, len(which), -1), 0, 1)
+        bends = (slopes[..., -1:] - slopes[..., :-1]) / _DIFFERENCE
+        return slopes[..., -1], (bends + bends.mT) / 2
+
+    def _from_differences(self, which: Indices) -> tuple[Floats, Floats]:
+        """Slopes and curvatures along each frame."""
         size = self.points.shape[1]
         unit, (first, second) = np.eye(size), np.triu_indices(size, 1)
         diagonals = unit[:, first] + unit[:, second]
@@ -114,15 +126,14 @@ class Newton:
             rises[:, 2 * size : 2 * size + 2 * len(first)].reshape(len(which), 2, -1).sum(axis=1)
         )
         bends[:, second, first] = (across - bends[:, first, first] - bends[:, second, second]) / 2
-        curvatures = -bends / step[..., None] ** 2
-        return (
-            slopes,
-            curvatures,
-            np.isfinite(curvatures).all(axis=(1, 2)) & np.isfinite(slopes).all(1),
-        )
+        return slopes, -bends / step[..., None] ** 2
 
     def _step(self, which: Indices) -> None:
-        slopes, curvatures, is_finite = self._derivatives(which)
+        if self._gradient:
+            slopes, curvatures = self._from_gradients(which, self._gradient)
+        else:
+            slopes, curvatures = self._from_differences(which)
+        is_finite = np.isfinite(curvatures).all(axis=(1, 2)) & np.isfinite(slopes).all(axis=1)
         self.frames[which[~is_finite]] /= 20  # the edge of the support is near
         self._stalls[which[~is_finite]] += 1
         which = which[is_finite]
@@ -161,7 +172,7 @@ class Newton:
             return
         gaps = self.points[kept] - self.points[kept, None]
         inverses = np.linalg.pinv(self.frames[kept], rtol=1e-300)
-        near = np.abs(np.einsum("aij,abj->abi", inverses, gaps)).max(axis=2) < _SAME_PEAK
+        near = np.abs(gaps @ inverses.mT).max(axis=2) < _SAME_PEAK
         rank = np.argsort(np.lexsort((self.values[kept], self.smooth[kept])))
         beaten = (
             near & near.T & (rank > rank[:, None]) & (self._teams[kept] == self._teams[kept, None])

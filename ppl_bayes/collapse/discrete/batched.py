@@ -81,12 +81,16 @@ class BatchedSum:
         self._collect(values, beliefs)
         return beliefs
 
-    def bucket_joints(self, values: LogValues) -> Probabilities:
-        """P(separator, site) in each bucket, ``(entries, lanes)``."""
-        joints = self.beliefs(values)
+    def totals_and_joints(self, values: LogValues) -> tuple[LogValues, Probabilities]:
+        joints = np.zeros((self.n_entries, values.shape[1]))
+        totals = self._collect(values, joints)
         if self.sizes:
             bucket_tree.distribute_lanes(self.tree.layout, joints)
-        return joints
+        return totals, joints
+
+    def bucket_joints(self, values: LogValues) -> Probabilities:
+        """P(separator, site) in each bucket, ``(entries, lanes)``."""
+        return self.totals_and_joints(values)[1]
 
     def joint(self, scope: Scope, values: LogValues, bucket_joints: Probabilities) -> Probabilities:
         """Of some sites, ``(*their sizes, lanes)``."""

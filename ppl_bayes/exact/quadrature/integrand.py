@@ -79,22 +79,21 @@ class Terms:
 class TapeIntegrand(Conditioned):
     """Those terms in one state."""
 
+    blocks, gradient = (), None
+
     def __init__(self, terms: Terms, state: Floats, prior_points: Callable[[], Points]) -> None:
         super().__init__(terms.program, state)
         self._terms, self._prior_points = terms, prior_points
         self._moving = terms.program.slots[len(state) :]
-        self.warped, self.cost, self.n_components = (
-            terms.warped,
-            terms.program.cost,
-            terms.n_components,
-        )
+        self.warped, self.cost = terms.warped, terms.program.cost
+        self.switch_sizes = (terms.n_components,) * bool(terms.n_components)
 
     @property
     def prior_points(self) -> Points:
         return self._prior_points()
 
-    def log_component(self, points: Points, components: Indices) -> LogValues:
-        return self._terms.components.total(np.vstack([self.with_state(points), components]))
+    def log_given(self, points: Points, states: Indices) -> LogValues:
+        return self._terms.components.total(np.vstack([self.with_state(points), states]))
 
     def cycles(self, low: Floats, high: Floats) -> Floats:
         ends = self.with_state(np.column_stack([low, high]))

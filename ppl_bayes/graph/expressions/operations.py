@@ -38,6 +38,8 @@ class Operation:
     range_rule : one of :mod:`ranges`
     cost : of one evaluation in compiled code, in additions
     finite_on : given the ranges of finite arguments, whether the result is surely finite too
+    slopes : for each argument, the derivative along it as a function of the result and all the
+        arguments. If None, a central difference stands in
     """
 
     pytensor: str | None
@@ -47,6 +49,7 @@ class Operation:
     range_rule: Callable[..., Range]
     cost: int = 1
     finite_on: Callable[..., Mask] = _anywhere
+    slopes: tuple[Callable[..., Any], ...] | None = None
 
     def bounds(self, *args: Range) -> Range:
         return self.range_rule(self.numpy, *args)
@@ -73,12 +76,21 @@ def _bitwise(pytensor: str, ufunc: np.ufunc, compiled: Any, rule: Any) -> Operat
     def numpy(a: Floats, b: Floats) -> Floats:
         return ufunc(np.asarray(a).astype(np.int64), np.asarray(b).astype(np.int64))
 
-    return Operation(pytensor, 2, numpy, compiled, rule)
+    return Operation(pytensor, 2, numpy, compiled, rule, slopes=_constant(0, 0))
 
 
 def _structural(arity: int, cost: int = 1) -> Operation:
     """A kind of node that the evaluators treat themselves."""
     return Operation(None, arity, np.minimum, None, ranges.unknown, cost, _nowhere)
+
+
+def _constant(*slopes: float) -> tuple[Callable[..., float], ...]:
+    return tuple(lambda *_, slope=slope: slope for slope in slopes)
+
+
+def _stepwise(pytensor: str, ufunc: np.ufunc, rule: Any, **more: Any) -> Operation:
+    """An operation that is level between its jumps."""
+    return _ufunc(pytensor, ufunc, rule, slopes=_constant(0, 0), **more)
 
 
 def _nowhere(*args: Range) -> Mask:
@@ -142,52 +154,59 @@ class Op(IntEnum):
     TIE = _ufunc(None, np.minimum, ranges.unknown, finite_on=_nowhere)
 
     SWITCH = Operation("Switch", 3, lambda c, a, b: np.where(c != 0, a, b),
-                       lambda c, a, b: a if c != 0 else b, ranges.choice)
+                       lambda c, a, b: a if c != 0 else b, ranges.choice,
+                       slopes=(lambda *_: 0, lambda y, c, *_: c != 0, lambda y, c, *_: c == 0))
     # (log density, whether its parameters are valid)
     CHECK = Operation(None, 2, lambda x, valid: np.where(valid != 0, x, -np.inf),
                       lambda x, valid: x if valid != 0 else -math.inf, ranges.checked,
-                      finite_on=_nowhere)
+                      finite_on=_nowhere, slopes=_constant(1, 0))
 
-    ADD = _ufunc("Add", np.add, ranges.rising)
-    SUB = _ufunc("Sub", np.subtract, ranges.difference)
-    MUL = _ufunc("Mul", np.multiply, ranges.product)
-    DIV = _ufunc("TrueDiv", np.divide, ranges.quotient, finite_on=_nonzero_divisor)
-    FLOORDIV = _ufunc("IntDiv", np.floor_divide, ranges.floor_quotient, finite_on=_nonzero_divisor)
+    ADD = _ufunc("Add", np.add, ranges.rising, slopes=_constant(1, 1))
+    SUB = _ufunc("Sub", np.subtract, ranges.difference, slopes=_constant(1, -1))
+    MUL = _ufunc("Mul", np.multiply, ranges.product, slopes=(lambda y, a, b: b, lambda y, a, b: a))
+    DIV = _ufunc("TrueDiv", np.divide, ranges.quotient, finite_on=_nonzero_divisor,
+                 slopes=(lambda y, a, b: 1 / b, lambda y, a, b: -y / b))
+    FLOORDIV = _stepwise("IntDiv", np.floor_divide, ranges.floor_quotient,
+                         finite_on=_nonzero_divisor)
     MOD = _ufunc("Mod", np.mod, ranges.remainder, finite_on=_nonzero_divisor)
-    NEG = _ufunc("Neg", np.negative, ranges.falling)
+    NEG = _ufunc("Neg", np.negative, ranges.falling, slopes=_constant(-1))
     ABS = _ufunc("Abs", np.abs, ranges.even)
-    SQR = _ufunc("Sqr", np.square, ranges.even)
+    SQR = _ufunc("Sqr", np.square, ranges.even, slopes=(lambda y, x: 2 * x,))
     SQRT = _ufunc("Sqrt", np.sqrt, ranges.rising, finite_on=lambda x: x[0] >= 0)
     MAX = _ufunc("Maximum", np.maximum, ranges.rising)
     MIN = _ufunc("Minimum", np.minimum, ranges.rising)
 
-    LT = _ufunc("LT", np.less, ranges.less)
-    LE = _ufunc("LE", np.less_equal, ranges.less)
-    EQ = _ufunc("EQ", np.equal, ranges.equal)
-    NE = _ufunc("NEQ", np.not_equal, ranges.unequal)
-    ISNAN = _ufunc("IsNan", np.isnan, ranges.is_nan)
+    LT = _stepwise("LT", np.less, ranges.less)
+    LE = _stepwise("LE", np.less_equal, ranges.less)
+    EQ = _stepwise("EQ", np.equal, ranges.equal)
+    NE = _stepwise("NEQ", np.not_equal, ranges.unequal)
+    ISNAN = _stepwise("IsNan", np.isnan, ranges.is_nan)
 
-    SIGN = _ufunc("Sign", np.sign, ranges.rising)
-    FLOOR = _ufunc("Floor", np.floor, ranges.rising)
-    CEIL = _ufunc("Ceil", np.ceil, ranges.rising)
-    TRUNC = _ufunc("Trunc", np.trunc, ranges.rising)
-    ROUND = _ufunc("RoundHalfToEven", np.rint, ranges.rising)
+    SIGN = _stepwise("Sign", np.sign, ranges.rising)
+    FLOOR = _stepwise("Floor", np.floor, ranges.rising)
+    CEIL = _stepwise("Ceil", np.ceil, ranges.rising)
+    TRUNC = _stepwise("Trunc", np.trunc, ranges.rising)
+    ROUND = _stepwise("RoundHalfToEven", np.rint, ranges.rising)
 
     BITAND = _bitwise("AND", np.bitwise_and, lambda a, b: int(a) & int(b), ranges.common_bits)
     BITOR = _bitwise("OR", np.bitwise_or, lambda a, b: int(a) | int(b), ranges.bits)
     BITXOR = _bitwise("XOR", np.bitwise_xor, lambda a, b: int(a) ^ int(b), ranges.bits)
 
     POW = _transcendental("Pow", np.power, ranges.power, finite_on=_real_power)
-    EXP = _transcendental("Exp", np.exp, ranges.rising)
+    EXP = _transcendental("Exp", np.exp, ranges.rising, slopes=(lambda y, x: y,))
     EXPM1 = _transcendental("Expm1", np.expm1, ranges.rising)
-    LOG = _transcendental("Log", np.log, ranges.rising, finite_on=_between(0))
+    LOG = _transcendental("Log", np.log, ranges.rising, finite_on=_between(0),
+                          slopes=(lambda y, x: 1 / x,))
     LOG2 = _transcendental("Log2", np.log2, ranges.rising, finite_on=_between(0))
     LOG10 = _transcendental("Log10", np.log10, ranges.rising, finite_on=_between(0))
-    LOG1P = _transcendental("Log1p", np.log1p, ranges.rising, finite_on=_between(-1))
-    LOGADDEXP = _transcendental(None, np.logaddexp, ranges.rising)
-    SOFTPLUS = _transcendental("Softplus", _softplus, ranges.rising)
+    LOG1P = _transcendental("Log1p", np.log1p, ranges.rising, finite_on=_between(-1),
+                            slopes=(lambda y, x: 1 / (1 + x),))
+    LOGADDEXP = _transcendental(None, np.logaddexp, ranges.rising,
+                                slopes=(lambda y, a, b: np.exp(a - y), lambda y, a, b: np.exp(b - y)))
+    SOFTPLUS = _transcendental("Softplus", _softplus, ranges.rising,
+                               slopes=(lambda y, x: special.expit(x),))
     SIGMOID = _transcendental("Sigmoid", special.expit, ranges.rising,
-                              lambda x: 1 / (1 + math.exp(-x)))
+                              lambda x: 1 / (1 + math.exp(-x)), slopes=(lambda y, x: y * (1 - y),))
     LOG1MEXP = _transcendental("Log1mexp", _log1mexp, ranges.falling, _scalar_log1mexp,
                                finite_on=lambda x: x[1] < 0)
 
@@ -205,7 +224,7 @@ class Op(IntEnum):
     ARCTANH = _transcendental("ArcTanh", np.arctanh, ranges.rising, finite_on=_between(-1, 1))
 
     GAMMALN = _transcendental("GammaLn", special.gammaln, ranges.log_gamma, math.lgamma,
-                              finite_on=_between(0))
+                              finite_on=_between(0), slopes=(lambda y, x: special.psi(x),))
     ERF = _transcendental("Erf", special.erf, ranges.rising, math.erf)
     ERFC = _transcendental("Erfc", special.erfc, ranges.falling, math.erfc)
     ERFCX = _transcendental("Erfcx", special.erfcx, ranges.falling, _scalar_erfcx)

@@ -38,6 +38,18 @@ class _Map:
     jacobian_nodes: NodeIds
 
 
+@dataclass(frozen=True)
+class Block:
+    """Where one variable's coordinates lie in a point, in the variable's shape.
+
+    Shares that add up to one have one coordinate fewer along their last axis.
+    """
+
+    places: Indices
+    kind: type  # of its distribution
+    is_simplex: bool
+
+
 class Unconstrained:
     """Each continuous site as a function of new inputs, numbered after the sites.
 
@@ -139,6 +151,18 @@ class Unconstrained:
         found = np.zeros(self.density.n_sites, bool)
         for each in self._maps:
             found[each.variable.sites] = True
+        return found
+
+    def blocks(self, slots: Indices) -> list[Block]:
+        """For points that have these slots, in rising order."""
+        maps, found = {each.variable.name: each for each in self._maps}, []
+        for name, own in self.coordinates.items():
+            if len(own) and np.isin(own, slots).all():
+                variable = self.density.variables[name]
+                own = maps[name].slots if name in maps else own.reshape(variable.sites.shape)
+                is_simplex = variable.family == "Dirichlet" and own.size < variable.sites.size
+                places = np.asarray(np.searchsorted(slots, own))
+                found.append(Block(places, type(variable.rv.owner.op), is_simplex))
         return found
 
     def verify(self, points: Points) -> None:

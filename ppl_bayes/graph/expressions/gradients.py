@@ -1,0 +1,78 @@
+"""Gradients of a program's outputs, by one pass backwards through its steps.
+
+    adjoint(a) = sum over the nodes n that use a of  adjoint(n) * dn / da
+
+Griewank and Walther (2008), "Evaluating Derivatives", chapter 3.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ppl_bayes.arrays import Floats, Indices
+from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
+from ppl_bayes.graph.expressions.program import Program
+
+_STEP = 1e-6  # of a central difference, relative to the argument
+
+
+class Gradient:
+    """Of a program without black boxes."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._seeds = _Scatter(program.outputs, program.n_variable)
+        self._steps = [
+            (step, {k: _Scatter(arg, program.n_variable) for k, arg in enumerate(step.args)
+                    if step.constants[k] is None})
+            for step in reversed(program.steps)
+            if step.op != Op.TABLE
+        ]  # fmt: skip
+
+    @np.errstate(all="ignore")
+    def __call__(self, values: Floats, weights: Floats) -> Floats:
+        """Of the outputs' weighted sum, ``(slots, lanes)``. ``values`` are those of ``Program.run``."""
+        program, adjoints = self._program, np.zeros(values.shape)
+        self._seeds.add(adjoints, weights)
+        for step, scatters in self._steps:
+            if not (own := adjoints[step.out]).any():
+                continue
+            args = [values[a] if c is None else c for a, c in zip(step.args, step.constants)]
+            for place, scatter in scatters.items():
+                part = own * _slope(step.op, place, values[step.out], args)
+                if np.isnan(part).any():  # in a branch that is not taken
+                    part = np.where(own == 0, 0, part)
+                scatter.add(adjoints, part)
+        found = np.zeros((len(program.slots), values.shape[1]))
+        np.add.at(found, program.input_rows, adjoints[program.inputs])
+        return found
+
+
+def _slope(op: int, place: int, result: Floats, args: Sequence[Floats]) -> Floats:
+    """Along one argument: from the operation's record, or else by a central difference."""
+    record = OPERATIONS[op]
+    if record.slopes:
+        return record.slopes[place](result, *args)
+    step = _STEP * (np.abs(args[place]) + _STEP)
+    up, down = (
+        record.numpy(*args[:place], args[place] + x, *args[place + 1 :]) for x in (step, -step)
+    )
+    return np.subtract(up, down, dtype=float) / (2 * step)
+
+
+class _Scatter:
+    """Adds rows to the positions that they belong to, which may repeat or be those of constants."""
+
+    def __init__(self, positions: Indices, n_variable: int) -> None:
+        kept = np.flatnonzero(positions < n_variable)
+        self._targets, rows = np.unique(positions[kept], return_inverse=True)
+        self._adder = None
+        if len(self._targets) == len(positions):
+            self._targets = positions
+        else:
+            shape = len(self._targets), len(positions)
+            self._adder = csr_array((np.ones(len(kept)), (rows, kept)), shape)
+
+    def add(self, adjoints: Floats, rows: Floats) -> None:
+        adjoints[self._targets] += rows if self._adder is None else self._adder @ rows
