@@ -1,3 +1,6 @@
+from .checking.calibration.calibrate import calibrate as calibrate
+from .checking.calibration.result import Calibration as Calibration
+from .checking.compare import compare as compare
 from .checking.report import Report as Report
 from .checking.verdict import check_draws as check_draws
 from .cluster import use_cluster as use_cluster
@@ -13,6 +16,7 @@ from .files.saved import load as load
 from .files.saved import save as save
 from .posterior import Hypothesis as Hypothesis
 from .posterior import Posterior as Posterior
+from .reference.solve import reference_posterior as reference_posterior
 from .sampling.choice import sample as sample
 from .scenarios.catalogue import load_scenario as load_scenario
 from .scenarios.scenario import Scenario as Scenario

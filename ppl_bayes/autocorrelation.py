@@ -6,13 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, special
 
+_APART_CHANCE = 0.005  # that independent chains' means are taken to differ
 
-def autocorrelation_times(series: NDArray[Any]) -> NDArray[Any]:
+
+def autocorrelation_times(series: NDArray[Any], among: int = 1) -> NDArray[Any]:
     """Geyer's initial monotone estimate for ``(series, chains, draws)``; NaN for a constant.
 
     Chains are centred together, so that chains which disagree count as slow. A time is never
     below 1, and is exactly 1 where independent draws would look the same: estimating it there
-    would only add noise to every test.
+    would only add noise to every test. Where the slowest ``among`` many series is wanted, the
+    chains' means must be further apart to count.
     """
     n_series, n_chains, n_draws = series.shape
     times = np.empty(n_series)
@@ -22,11 +25,11 @@ def autocorrelation_times(series: NDArray[Any]) -> NDArray[Any]:
         constant = np.ptp(part, axis=(1, 2)) == 0
         part -= part.mean(axis=(1, 2), keepdims=True)
         part /= np.where(constant, 1, np.abs(part).max(axis=(1, 2)))[:, None, None]
-        times[start : start + step] = np.where(constant, np.nan, _times(part))
+        times[start : start + step] = np.where(constant, np.nan, _times(part, among))
     return times
 
 
-def _times(centred: NDArray[Any]) -> NDArray[Any]:
+def _times(centred: NDArray[Any], among: int) -> NDArray[Any]:
     _, n_chains, n_draws = centred.shape
     if n_draws < 4:
         return np.full(len(centred), float(n_draws))
@@ -47,5 +50,7 @@ def _times(centred: NDArray[Any]) -> NDArray[Any]:
         * centred.mean(axis=2).var(axis=1, ddof=1)
         / np.maximum(centred.var(axis=(1, 2)), 1e-300)
     )
-    apart = independent & (between > special.chdtri(n_chains - 1, 0.005) / (n_chains - 1))
+    apart = independent & (
+        between > special.chdtri(n_chains - 1, _APART_CHANCE / among) / (n_chains - 1)
+    )
     return np.where(apart, np.minimum(between, n_draws), times)

@@ -131,7 +131,7 @@ class Hypothesis(Mapping[str, Any]):
 
 
 class Posterior(ABC):
-    """The exact posterior of a model as it was when solved; made by ``exact_posterior``.
+    """A model's posterior as it was when solved, by ``exact_posterior`` or ``reference_posterior``.
 
     A name may be that of a free variable or a ``pm.Deterministic``. Results keep the model's dims
     and coords. A question that cannot be answered exactly raises ``IntractableModelError``.
@@ -140,7 +140,10 @@ class Posterior(ABC):
     @property
     @abstractmethod
     def method(self) -> str:
-        """One of "enumeration", "elimination", "closed_form", "quadrature", "mixed" and "nested"."""
+        """One of "enumeration", "elimination", "closed_form", "quadrature", "mixed" and "nested".
+
+        An estimate from ``reference_posterior`` has "importance".
+        """
 
     @property
     @abstractmethod
@@ -150,12 +153,15 @@ class Posterior(ABC):
     @property
     @abstractmethod
     def error(self) -> float:
-        """The larger of the total-variation error and the error of ``log_evidence``."""
+        """The larger of the total-variation error and the error of ``log_evidence``.
+
+        For an estimate, the largest standard error of ``log_evidence`` and of an outer mean in SDs.
+        """
 
     @property
     @abstractmethod
     def error_kind(self) -> str:
-        """Why ``error`` can be trusted: "zero", a proven "bound", or a cautious "estimate"."""
+        """What ``error`` is: "zero", a proven "bound", a cautious "estimate" or a "standard error"."""
 
     def explain(self) -> str:
         """A few lines on which variables were summed or integrated out, and how."""

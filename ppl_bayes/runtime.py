@@ -27,8 +27,10 @@ def in_threads[T, R](work: Callable[[T], R], items: Sequence[T], n_jobs: int) ->
             yield from pool.map(work, items[start : start + 8 * workers])
 
 
-def on_workers[T, R](work: Callable[[T], R], items: Sequence[T], n_jobs: int) -> Iterator[R]:
-    """The same through joblib: on threads, unless ``parallel_config`` names processes or a cluster.
+def on_workers[T, R](
+    work: Callable[[T], R], items: Sequence[T], n_jobs: int, *, prefer: str = "threads"
+) -> Iterator[R]:
+    """The same through joblib: as preferred, unless ``parallel_config`` names a backend or cluster.
 
     So ``work`` must be picklable, and change nothing that it is given.
     """
@@ -39,7 +41,7 @@ def on_workers[T, R](work: Callable[[T], R], items: Sequence[T], n_jobs: int) ->
     # to a worker that may die.
     calls = [delayed(partial(work, item))() for item in items]
     step = 4 * effective_n_jobs(n_jobs)
-    with Parallel(n_jobs, prefer="threads", batch_size=1, max_nbytes=None) as pool:
+    with Parallel(n_jobs, prefer=prefer, batch_size=1, max_nbytes=None) as pool:
         for start in range(0, len(calls), step):
             yield from pool(calls[start : start + step])
 

@@ -37,13 +37,20 @@ def evaluate(comparisons: list[Comparison], tolerance: float) -> pd.DataFrame:
         table[column].to_numpy(float) for column in ("exact", "sd", "reference_draws", "slack")
     )
     sampled = np.array([each.series.mean() for each in comparisons])
-    times, estimated = _times(comparisons, table["row"].to_numpy())
+    times, estimated = _times(comparisons, table["row"].to_numpy(), 1)
     ess = n_chains * n_draws / times
+    # A test errs on the side of slow chains. But among many series some look slow by chance, and
+    # precision is judged by the worst.
+    fair_ess = (
+        n_chains * n_draws / _times(comparisons, table["row"].to_numpy(), len(table))[0]
+        if estimated.any()
+        else ess
+    )
     is_mean = ~np.isnan(sd)
     gap = np.sign(sampled - exact) * np.maximum(np.abs(sampled - exact) - slack, 0)
     with np.errstate(all="ignore"):
         spread = np.where(is_mean, sd, np.sqrt(exact * (1 - exact)))
-        mcse = spread / np.sqrt(ess)
+        mcse = spread / np.sqrt(fair_ess)
         # One draw from a heavy tail moves a mean by many exact SDs, but moves the draws' SD too.
         cautious = np.fmax(sd, [c.series.std() if c.sd else 0.0 for c in comparisons])
         p_mean = special.ndtr(-np.abs(gap) / (cautious * np.sqrt(1 / ess + 1 / outside)))
@@ -53,17 +60,17 @@ def evaluate(comparisons: list[Comparison], tolerance: float) -> pd.DataFrame:
         # An estimated autocorrelation time is itself uncertain, as an estimated variance is.
         p_value = 2 * np.where(estimated, special.stdtr(ess / 3, -score), special.ndtr(-score))
         z = np.where(
-            sampled == exact, 0, (sampled - exact) / (spread * np.sqrt(1 / ess + 1 / outside))
+            sampled == exact, 0, (sampled - exact) / (spread * np.sqrt(1 / fair_ess + 1 / outside))
         )
     allowed = tolerance * np.where(is_mean, _MEAN_TOLERANCE * sd, 1)
     return table[["row", "what", "exact"]].assign(
-        exact_se=np.sqrt((np.where(is_mean, 0, spread**2) + 1 / outside) / outside),
+        exact_se=np.sqrt((spread**2 + np.where(is_mean, 0, 1 / outside)) / outside),
         sampled=sampled,
         mcse=mcse,
         z=z,
         score=score,
         p_adjusted=np.minimum(p_value / table["weight"], 1),
-        ess=ess,
+        ess=fair_ess,
         imprecision=mcse / allowed,
     )
 
@@ -88,14 +95,14 @@ def _smaller_tail(hits: Array, trials: Array, chance: Array) -> Array:
     return np.minimum(above, below)
 
 
-def _times(comparisons: list[Comparison], rows: Array) -> tuple[Array, Array]:
+def _times(comparisons: list[Comparison], rows: Array, among: int) -> tuple[Array, Array]:
     """Autocorrelation times, and which of them are estimates.
 
     A series that seldom or never changes says little about its own time, so it borrows: from the
     same variable where that moves, else from the run as a whole.
     """
     own = np.concatenate([
-        autocorrelation_times(np.array([each.series for each in comparisons[start : start + 256]]))
+        autocorrelation_times(np.array([each.series for each in comparisons[start : start + 256]]), among)
         for start in range(0, len(comparisons), 256)
     ])  # fmt: skip
     moves = np.array([np.count_nonzero(c.series[:, 1:] != c.series[:, :-1]) for c in comparisons])

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.linalg import hadamard
 
 from ppl_bayes.arrays import Array
 from ppl_bayes.checking.comparisons import Comparison
@@ -14,6 +15,7 @@ from ppl_bayes.runtime import listing
 _WORKED_OUT = 12  # of each kind: the rest have a share of alpha, but are too ordinary to use it
 _MAX_PAIRED, _MAX_TRIPLED = 2000, 30
 _STATES = 40
+_MAX_PATTERNS, _MAX_DEPTH = 256, 6  # of all elements together; halvings of each one's range
 
 
 def joint_comparisons(elements: list[Element]) -> list[Comparison]:
@@ -58,6 +60,47 @@ def _sides(elements: list[Element]) -> Iterator[Comparison]:
                 what = f"P(an odd number of {', '.join(names)} are high)"
             series, reference = ours[members].prod(axis=0) > 0, theirs[members].prod(axis=0) > 0
             yield _against("joint: dependence", what, series, reference, 1 / n_sets)
+
+
+def pattern_comparisons(elements: list[Element]) -> list[Comparison]:
+    """Dependence beyond the medians. Their weights add up to at most 1.
+
+    Each element is cut into 2^depth equally likely cells. Two elements' law on that grid is fixed
+    by the means of the products of their Walsh functions, which are chequered patterns of signs.
+    Zhang (2019), "BET on independence".
+    """
+    fine = (
+        x
+        for x in elements
+        if np.ptp(x.reference) > 0
+        and (x.probabilities is None or np.count_nonzero(x.probabilities) > 2)
+    )
+    chosen = list(itertools.islice(fine, _MAX_PATTERNS // 3))
+    if len(chosen) < 2:
+        return []
+    n_cells = 2 ** min(int(np.log2(_MAX_PATTERNS / len(chosen) + 1)), _MAX_DEPTH)
+    walsh, levels = hadamard(n_cells, np.float32)[1:], np.arange(1, n_cells) / n_cells
+    cuts = [just_above(np.quantile(x.reference, levels, method="inverted_cdf")) for x in chosen]
+    ours = np.concatenate([walsh[:, np.searchsorted(c, x.draws)] for x, c in zip(chosen, cuts)])
+    theirs = np.concatenate(
+        [walsh[:, np.searchsorted(c, x.reference)] for x, c in zip(chosen, cuts)]
+    )
+    flat, owner = ours.reshape(len(ours), -1), np.arange(len(ours)) // len(walsh)
+    sampled, exact = (x @ x.T / x.shape[1] for x in (flat, theirs))
+    surprise = np.abs(sampled - exact) / np.sqrt(1 - exact**2 + 4 / flat.shape[1])
+    first, second = np.nonzero(owner[:, None] < owner)
+    worst = np.argsort(-surprise[first, second])[:_WORKED_OUT]
+    return [
+        _against(
+            "joint: fine dependence",
+            f"P({chosen[owner[i]].row} and {chosen[owner[j]].row} fall on the dark squares "
+            "of a chequered pattern)",
+            ours[i] == ours[j],
+            theirs[i] == theirs[j],
+            1 / len(first),
+        )
+        for i, j in zip(first[worst], second[worst])
+    ]
 
 
 def _common_states(elements: list[Element]) -> Iterator[Comparison]:

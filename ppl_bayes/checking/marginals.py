@@ -30,6 +30,8 @@ class Element:
     probabilities: Array | None = None
     unvisited: float = np.nan
     outside: Array = field(default_factory=lambda: np.zeros(0, bool))  # draws of no listed value
+    mean: float = np.nan
+    sd: float = np.nan
 
     @property
     def alpha_units(self) -> float:
@@ -53,6 +55,7 @@ def elements_of(
     quantity, labels = events.defined_quantity(solution, name), solution.density.labels
     shape = quantity.nodes.shape
     rows, flat = labels.elements(name, shape), reference.reshape(len(reference), -1).T.astype(float)
+    error = 0.0 if solution.is_estimate else exact.error  # an estimate's is noise, and counted so
     try:
         values, table = events.table(solution, quantity)
     except ValueError:  # continuous, or a function of too many sites to tabulate
@@ -62,7 +65,7 @@ def elements_of(
             nearest = values[np.searchsorted((values[1:] + values[:-1]) / 2, draws)]
             draws = np.where(np.isclose(draws, nearest, 1e-6, 1e-12), nearest, draws)
         elements = [
-            _discrete(*each, values, lambda value: labels.state(name, value), exact.error)
+            _discrete(*each, values, lambda value: labels.state(name, value), error)
             for each in zip(rows, draws, flat, table)
         ]
         return elements, xr.Dataset({"probability": exact.marginal(name)})
@@ -78,10 +81,13 @@ def elements_of(
         ("law", name),
         lambda: (attempt(laws.mean), attempt(laws.sd), attempt(laws.quantile, LEVELS)),
     )
-    slack = exact.error + (
-        0 if exact.error == 0 and name in exact.solution.density.variables else 2e-4
-    )
-    truths = zip(means.ravel(), sds.ravel(), cuts.reshape(len(LEVELS), -1).T)
+    slack = error + (0 if exact.error == 0 and name in solution.density.variables else 2e-4)
+    # Where single values have mass of their own, a quantile overshoots its level.
+    usable = [
+        np.where(has_atoms(x, solution.is_estimate), np.nan, own)
+        for x, own in zip(flat, cuts.reshape(len(LEVELS), -1).T)
+    ]
+    truths = zip(means.ravel(), sds.ravel(), usable)
     elements = [
         _continuous(*each, *truth, slack) for each, truth in zip(zip(rows, draws, flat), truths)
     ]
@@ -146,8 +152,7 @@ def _discrete(
 def _continuous(
     row: str, draws: Array, reference: Array, mean: float, sd: float, cuts: Array, slack: float
 ) -> Element:
-    # Where single values have mass of their own, a quantile overshoots its level.
-    known = np.isfinite(cuts).all() and not has_piles(reference)
+    known = np.isfinite(cuts).all()
     cuts = cuts if known else just_above(np.quantile(reference, LEVELS, method="inverted_cdf"))
 
     def between(low: float, high: float, level: float) -> Comparison:
@@ -169,16 +174,18 @@ def _continuous(
         )
     pooled = np.sort(draws.ravel())
     below = [np.searchsorted(x, pooled, "right") / len(x) for x in (pooled, np.sort(reference))]
-    return Element(row, draws, reference, comparisons, float(np.abs(below[0] - below[1]).max()))
+    distance = float(np.abs(below[0] - below[1]).max())
+    return Element(row, draws, reference, comparisons, distance, mean=mean, sd=sd)
 
 
-def has_piles(reference: Array) -> bool:
+def has_atoms(reference: Array, is_resampled: bool) -> bool:
     """Whether single values have mass of their own: truly, or by rounding next to a bound."""
-    return bool(np.unique(reference, return_counts=True)[1].max() >= 3)
+    least = max(len(reference) // 200, 3) if is_resampled else 3
+    return bool(np.unique(reference, return_counts=True)[1].max() >= least)
 
 
 def just_above(cuts: Array) -> Array:
-    """Clear of a pile, which another program may have rounded a little differently."""
+    """Clear of an atom, which another program may have rounded a little differently."""
     return cuts + 1e-11 * np.abs(cuts) + 1e-200
 
 

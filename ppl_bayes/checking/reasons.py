@@ -9,6 +9,44 @@ from ppl_bayes.runtime import listing
 _SHOWN = 4
 
 
+def kind_of(method: str) -> str:
+    """What to call a posterior of this method. An estimate is never called exact."""
+    return "reference" if method == "importance" else "exact"
+
+
+def method_text(method: str) -> str:
+    return "importance sampling" if method == "importance" else method.replace("_", " ")
+
+
+def estimated(error: float) -> str:
+    return (
+        "This model has no exact answer. The reference is an estimate by importance sampling, "
+        f"whose standard error of {error:.1g} the tests allow for."
+    )
+
+
+def corrected(missed: float) -> str:
+    return (
+        f"The draws led to {missed:.2g} of the posterior's mass that the first reference had missed, "
+        "so that was computed again. Do not rely on its other answers."
+    )
+
+
+def withdrawn(cause: Exception) -> str:
+    return (
+        "The draws differ from the reference, but it did not survive a second look from where "
+        f"they stand. {cause}"
+    )
+
+
+def outlying(row: str, value: float) -> str:
+    return f"A draw has {row} = {value:.4g}, which is too far out in the tail to be chance."
+
+
+def inconsistent(name: str, share: float) -> str:
+    return f"In {share:.0%} of the draws, `{name}` is not what the model computes from the free variables."
+
+
 def impossible(count: int, total: int, owners: list[str]) -> str:
     return (
         f"{count:,} of {total:,} draws have probability zero: {listing(f'`{x}`' for x in owners)} "
@@ -16,14 +54,14 @@ def impossible(count: int, total: int, owners: list[str]) -> str:
     )
 
 
-def errors(failed: pd.DataFrame) -> list[str]:
+def errors(failed: pd.DataFrame, kind: str) -> list[str]:
     worst = failed.sort_values("score", ascending=False).drop_duplicates("row")
     # One wrong marginal upsets many joint tests, which then add nothing.
     worst = worst.sort_values("row", key=lambda rows: rows.str.startswith("joint: "), kind="stable")
     found = []
     for test in worst.head(_SHOWN).itertuples():
         text = f"{test.what[0].upper()}{test.what[1:]} is {test.sampled:.4g} in the draws, "
-        text += f"but {'about ' * (test.exact_se > 0)}{test.exact:.4g} in the exact posterior"
+        text += f"but {'about ' * (test.exact_se > 0)}{test.exact:.4g} in the {kind} posterior"
         if test.sampled in (0, 1) and test.what.startswith("P("):
             text += f": no draw ever visits {abs(test.sampled - test.exact):.3g} of the mass."
         else:

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 import pandas as pd
 import xarray as xr
 
+from ppl_bayes.checking.reasons import kind_of, method_text
+
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
@@ -43,7 +45,7 @@ class Report:
     draws_needed : int or None
         Where imprecise draws leave the verdict inconclusive, how many in each chain would settle it.
     method, log_evidence
-        Of the exact posterior.
+        Of the posterior that the draws were held against; "importance" if that is an estimate.
     draws : xarray.DataTree
     exact : dict of xarray.Dataset
         For each name, ``probability``; or ``mean``, ``sd``, ``quantiles`` and independent ``draws``.
@@ -74,26 +76,26 @@ class Report:
         """Overlay the draws and the exact posterior, for the twelve elements that agree least."""
         from ppl_bayes.checking.plots import overlay  # ArviZ is slow to import
 
-        return overlay(self.draws["posterior"].to_dataset(), self.exact, self.table, var_names)
+        draws = self.draws["posterior"].to_dataset()
+        return overlay(draws, self.exact, self.table, var_names, kind_of(self.method))
 
     def _shown(self) -> tuple[pd.DataFrame, list[str]]:
+        kind = kind_of(self.method)
         shown = self.table.head(_SHOWN_ROWS)[_SHOWN_COLUMNS].copy()
         for column, pattern in _FORMATS.items():
             shown[column] = ["" if pd.isna(x) else pattern.format(x) for x in shown[column]]
         shown.loc[self.table["exact_se"].head(_SHOWN_ROWS) > 0, "exact"] = "~" + shown["exact"]
         shown["test"] = [textwrap.shorten(test, 44, placeholder=" ...") for test in shown["test"]]
-        notes = ["~ marks an estimate from independent exact draws."] * bool(
+        notes = [f"~ marks an estimate from independent {kind} draws."] * bool(
             shown["exact"].str.startswith("~").any()
         )
         if len(self.table) > _SHOWN_ROWS:
             notes.append(f"These are the worst {_SHOWN_ROWS} of {len(self.table):,} rows.")
         if self.log_evidence is not None:
-            notes.append(
-                f"Log evidence: {self.log_evidence:.4f} by {self.method.replace('_', ' ')}"
-            )
+            notes.append(f"Log evidence: {self.log_evidence:.4f} by {method_text(self.method)}")
             sampled = self.sampled_log_evidence
             notes[-1] += "." if sampled is None else f", {sampled:.4f} from the draws."
-        return shown, notes
+        return shown.rename(columns={"exact": kind}), notes
 
     def __repr__(self) -> str:
         shown, notes = self._shown()

@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -12,23 +13,25 @@ import pymc as pm
 import xarray as xr
 
 from ppl_bayes.arrays import Array
-from ppl_bayes.checking import joint, reasons
+from ppl_bayes.checking import extremes, joint, reasons
 from ppl_bayes.checking.comparisons import Comparison, evaluate
-from ppl_bayes.checking.marginals import Element, elements_of, has_piles
+from ppl_bayes.checking.marginals import Element, elements_of, has_atoms
 from ppl_bayes.checking.memory import remembered
-from ppl_bayes.checking.possible import impossible_terms
+from ppl_bayes.checking.possible import impossible_terms, mismatched_share, unrounded
 from ppl_bayes.checking.report import Report
+from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.posterior import ExactPosterior
-from ppl_bayes.exact.solve import exact_posterior
 from ppl_bayes.graph.draws import posterior_group, read_draws, read_states
 from ppl_bayes.graph.pymc.quantities import values_of
 from ppl_bayes.posterior import Posterior
+from ppl_bayes.reference.solve import hints_from, missed_share, reference_posterior, second_opinion
 from ppl_bayes.runtime import as_names, require_probability
 
 # Shares of alpha. The marginals' is fixed, so that their power does not depend on the joint tests.
-_MARGINALS, _JOINT, _UNVISITED = 0.72, 0.24, 0.04
+_MARGINALS, _JOINT, _PATTERNS, _UNVISITED, _EXTREMES = 0.72, 0.24, 0.02, 0.015, 0.005
 _REFERENCE_SEED = 20_221_130
 _FROZEN_CHANCE = 1e-4
+_ROUNDED_SHARE = 0.005  # of the draws, in which rounding may tip a Deterministic that jumps
 
 
 def check_draws(
@@ -39,14 +42,14 @@ def check_draws(
     alpha: float = 0.01,
     tolerance: float = 0.02,
 ) -> Report:
-    """Judge any sampler's draws against the exact posterior.
+    """Judge any sampler's draws against the exact posterior, or an estimate of it.
 
     Parameters
     ----------
     draws : xarray.DataTree
         With a ``posterior`` group, as ``pm.sample`` returns.
     reference : Posterior or pm.Model, optional
-        A model, by default the one in context, is first solved by ``exact_posterior``.
+        A model, by default the one in context, is first solved by ``reference_posterior``.
     var_names : str or list of str, optional
         Free variables or Deterministics to check; by default all free variables.
     alpha : float
@@ -71,11 +74,30 @@ def check_draws(
         raise TypeError(
             f"`reference` must be a Posterior or a pm.Model, not {type(reference).__name__}."
         )
-    exact = reference if isinstance(reference, ExactPosterior) else exact_posterior(reference)
+    exact = (
+        reference
+        if isinstance(reference, ExactPosterior)
+        else reference_posterior(reference, random_seed=_REFERENCE_SEED)
+    )
     assert isinstance(exact, ExactPosterior)
     tree = draws if isinstance(draws, xr.DataTree) and "posterior" in draws.children else None
-    check = _Check(exact, posterior, as_names(var_names or exact.solution.density.variables))
-    return check.report(tree or xr.DataTree.from_dict({"posterior": posterior}), alpha, tolerance)
+    tree = tree or xr.DataTree.from_dict({"posterior": posterior})
+    names = as_names(var_names or exact.solution.density.variables)
+    check = _Check(exact, posterior, names)
+    report = check.report(tree, alpha, tolerance)
+    if report.verdict != "disagrees" or check.is_beyond_doubt:
+        return report
+    # Nothing vouches for itself: the draws may have found what the reference did not.
+    try:
+        second = second_opinion(exact, hints_from(check.density, posterior), _REFERENCE_SEED + 1)
+    except IntractableModelError as failure:
+        return replace(report, verdict="inconclusive", reasons=[reasons.withdrawn(failure)])
+    if second is None:
+        return report
+    report = _Check(second, posterior, names).report(tree, alpha, tolerance)
+    return replace(
+        report, reasons=[*report.reasons, reasons.corrected(missed_share(exact, second))]
+    )
 
 
 class _Check:
@@ -94,17 +116,42 @@ class _Check:
         self.stored: dict[str, xr.Dataset] = {}
         for name, values in draws.items():
             finite = np.nan_to_num(values, nan=-1e100, posinf=1e100, neginf=-1e100)
-            reference = values_of(density, name, self.reference)
+            reference = _rounded(values_of(density, name, self.reference), posterior[name].dtype)
             elements, self.stored[name] = elements_of(exact, name, finite, reference)
             self.elements += elements
         self.states = None
         if all(name in posterior for name in density.variables):
             self.states = read_states(density, posterior).reshape(density.n_sites, -1)
+            types = [
+                posterior[x].dtype for x in density.variables if posterior[x].dtype.kind == "f"
+            ]
+            self.dtype = min([np.dtype(float), *types], key=lambda each: each.itemsize)
+            if self.dtype != float:
+                self.states = unrounded(
+                    exact.solution.coordinates, self.states, np.finfo(self.dtype)
+                )
         self.is_whole = set(names) >= set(density.variables)
+        self.impossible = self._impossible()
+        self.inconsistent = self._inconsistent(draws)
+
+    @property
+    def is_beyond_doubt(self) -> bool:
+        """Whether the model itself, with no reference, shows the draws to be wrong."""
+        return bool(self.impossible or self.inconsistent)
+
+    def _inconsistent(self, draws: dict[str, Array]) -> list[str]:
+        if self.states is None or self.impossible:
+            return []
+        shares = {
+            name: mismatched_share(self.density, name, x.reshape(len(x), -1), self.states)
+            for name, x in draws.items()
+            if name not in self.density.variables
+        }
+        return [reasons.inconsistent(name, x) for name, x in shares.items() if x > _ROUNDED_SHARE]
 
     def _impossible(self) -> dict[str, Array]:
-        found = {} if self.states is None else impossible_terms(self.density, self.states)
         solution = self.exact.solution
+        found = {} if self.states is None else impossible_terms(solution.coordinates, self.states)
         if self.states is not None and solution.given_sites:
             sites = sorted(solution.given_sites)
             if (
@@ -116,32 +163,60 @@ class _Check:
                 found[each.row] = each.outside.ravel()
         return found
 
-    def report(self, draws: xr.DataTree, alpha: float, tolerance: float) -> Report:
-        impossible = self._impossible()
+    @cached_property
+    def _log_densities(self) -> tuple[Array, Array] | None:
+        """Of the draws and of the reference draws, if whole states are being checked."""
+        if not self.is_whole or self.states is None or self.impossible:
+            return None
+        total, key = self.density.program.total, ("log density", self.reference.shape[1])
+        return total(self.states), remembered(self.exact, key, lambda: total(self.reference))
+
+    def _comparisons(self) -> list[Comparison]:
+        solution = self.exact.solution
         marginal = [c for each in self.elements for c in each.comparisons]
         units = sum(each.alpha_units for each in self.elements)
         together = joint.joint_comparisons(self.elements)
-        log_densities = None
-        if self.is_whole and self.states is not None and not impossible:
-            total, key = self.density.program.total, ("log density", self.reference.shape[1])
-            theirs = remembered(self.exact, key, lambda: total(self.reference))
-            log_densities = ours, theirs = total(self.states), theirs
-            rounded = any(map(has_piles, self.reference[~self.density.discrete]))
-            if self.density.n_sites > 1 and not rounded:
+        if self._log_densities and self.density.n_sites > 1:
+            ours, theirs = self._log_densities
+            real = _rounded(self.reference[~self.density.discrete], self.dtype)
+            if not any(has_atoms(x, solution.is_estimate) for x in real):
                 together += joint.density_comparisons(ours.reshape(self.layout), theirs)
-        tests = evaluate(
-            _scaled(marginal, _MARGINALS / units) + _scaled(together, _JOINT / 4), tolerance
-        )
-        table = self._table(tests)
+        found = _scaled(marginal, _MARGINALS / units) + _scaled(together, _JOINT / 4)
+        found += _scaled(joint.pattern_comparisons(self.elements), _PATTERNS)
+        if not solution.is_estimate:
+            return found
+        # The weights are most uneven in the tails, and one draw of each inner variable adds noise.
+        worth = min(solution.effective_size, self.exact.error**-2) / 2
+        return [replace(x, reference_draws=1 / (1 / x.reference_draws + 1 / worth)) for x in found]
+
+    def _faults(self, tests: pd.DataFrame, alpha: float) -> list[str]:
+        """The reasons to disagree."""
         found = []
-        if impossible:
-            count = int(np.logical_or.reduce(list(impossible.values())).sum())
-            found.append(reasons.impossible(count, math.prod(self.layout), list(impossible)))
-        found += reasons.errors(tests[tests["p_adjusted"] < alpha])
-        if log_densities is not None and self.density.discrete.all():
-            missing, expected, p_value = self._unvisited(ours, theirs, tests["ess"].min())
-            if p_value < alpha * _UNVISITED:
-                found.append(reasons.unvisited("states", missing, expected))
+        if self.impossible:
+            count = int(np.logical_or.reduce(list(self.impossible.values())).sum())
+            found.append(reasons.impossible(count, math.prod(self.layout), list(self.impossible)))
+        found += self.inconsistent
+        found += reasons.errors(
+            tests[tests["p_adjusted"] < alpha], reasons.kind_of(self.exact.method)
+        )
+        furthest = [extremes.by_chebyshev(self.elements)]
+        if self._log_densities and self.states is not None:
+            ours, theirs = self._log_densities
+            furthest.append(
+                extremes.by_density(self.exact.solution, self.states, ours, self.reference)
+            )
+            if self.density.discrete.all():
+                missing, expected, p_value = self._unvisited(ours, theirs, tests["ess"].min())
+                if p_value < alpha * _UNVISITED:
+                    found.append(reasons.unvisited("states", missing, expected))
+        row, value, p_value = min(furthest, key=lambda each: each[2])
+        if p_value < alpha * _EXTREMES / 2 and not self.impossible:
+            found.append(reasons.outlying(row, value))
+        return found
+
+    def report(self, draws: xr.DataTree, alpha: float, tolerance: float) -> Report:
+        tests = evaluate(self._comparisons(), tolerance)
+        table, found = self._table(tests), self._faults(tests, alpha)
         frozen, needed = self._frozen(table["ess"]), None
         loosest = tests.loc[tests["imprecision"].idxmax()]
         verdict = (
@@ -163,9 +238,11 @@ class _Check:
         table["verdict"] = np.where(table["p_adjusted"] < alpha, "disagrees", unsettled)
         rank = table["verdict"].map({"disagrees": 0, "inconclusive": 1, "agrees": 2})
         table = table.iloc[np.lexsort((-table.pop("score"), rank))]
+        found = found or [reasons.agreement(len(tests), tolerance)]
+        found += [reasons.estimated(self.exact.error)] * self.exact.solution.is_estimate
         return Report(
             verdict=verdict,
-            reasons=found or [reasons.agreement(len(tests), tolerance)],
+            reasons=found,
             table=table,
             draws_needed=needed,
             method=self.exact.method,
@@ -220,6 +297,14 @@ class _Check:
         )
         own["r_hat"] = _r_hat(np.array([each.draws for each in self.elements]))
         return table.join(own).rename_axis(None)
+
+
+def _rounded(values: Array, dtype: np.dtype) -> Array:
+    """As draws of that type would hold them."""
+    with np.errstate(over="ignore"):
+        return (
+            values.astype(dtype).astype(float) if dtype.kind == values.dtype.kind == "f" else values
+        )
 
 
 def _scaled(comparisons: list[Comparison], factor: float) -> list[Comparison]:

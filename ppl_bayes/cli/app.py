@@ -22,7 +22,7 @@ app = typer.Typer(
 
 _STATUS = {"agrees": 0, "disagrees": 1, "inconclusive": 3}
 
-Sampler = StrEnum("Sampler", ["auto", "tempered", "nuts", "pymc"])
+Sampler = StrEnum("Sampler", ["auto", "collapsed", "tempered", "nuts", "pymc"])
 ExactMethod = StrEnum(
     "ExactMethod",
     ["auto", "enumeration", "elimination", "closed_form", "quadrature", "mixed", "nested"],
@@ -124,12 +124,33 @@ def check(
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """Hold draws from your own model against its exact posterior."""
+    """Hold draws from your own model against its exact or reference posterior."""
     from ppl_bayes.cli.check import run
 
     with _working(), use_cluster(scheduler):
         methods = sampler.value, exact_method.value
         text, verdict = run(target, draws, *methods, given or [], out, seed, jobs, as_json=as_json)
+    _finish(text, verdict)
+
+
+@app.command()
+def calibrate(
+    target: Annotated[str, typer.Argument(metavar="FILE", help="FILE.py[:NAME], as for check.")],
+    sampler: Annotated[Sampler, typer.Option(help='"pymc" is stock pm.sample.')] = Sampler.auto,
+    simulations: Annotated[int, typer.Option(min=1, help="Data sets to simulate and fit.")] = 200,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Folder for index.html and table.csv.")
+    ] = None,
+    seed: Seed = 1,
+    jobs: Jobs = -1,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> None:
+    """Check a sampler on data that your model simulates, where it has no reference."""
+    from ppl_bayes.cli.calibrate import run
+
+    with _working(), use_cluster(scheduler):
+        text, verdict = run(target, sampler.value, simulations, out, seed, jobs, as_json=as_json)
     _finish(text, verdict)
 
 

@@ -30,7 +30,10 @@ def run(
     draws = read_tree(draws_file) if draws_file else None
     model, unobserved = load_model(target, parse_given(given))
     model = _observing(model, unobserved) if unobserved else model
-    exact = pb.exact_posterior(model, method=exact_method, n_jobs=n_jobs)
+    if exact_method == "auto":
+        exact = pb.reference_posterior(model, random_seed=seed, n_jobs=n_jobs)
+    else:
+        exact = pb.exact_posterior(model, method=exact_method, n_jobs=n_jobs)
     if out:
         output.make_folder(out)
     if draws is None:
@@ -69,6 +72,7 @@ def run(
     )
     result = {name: getattr(report, name) for name in fields} | {
         "error": exact.error,
+        "error_kind": exact.error_kind,
         "table": table,
     }
     return output.as_json(result), report.verdict

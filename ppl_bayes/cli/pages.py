@@ -14,6 +14,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
+from ppl_bayes.checking.reasons import kind_of, method_text
 from ppl_bayes.checking.report import Report
 from ppl_bayes.cli.output import number
 from ppl_bayes.files.atomic import write_text
@@ -35,7 +36,8 @@ def report_view(report: Report) -> dict[str, Any]:
     sizes = report.draws["posterior"].sizes
     return {
         "image": embedded(report.plot().viz["figure"].item()),
-        "method": report.method.replace("_", " "),
+        "method": method_text(report.method),
+        "kind": kind_of(report.method),
         "sampler": report.draws["posterior"].attrs.get("sampling_method", "another sampler"),
         "layout": f"{sizes['chain']} chains of {sizes['draw']:,} draws",
         "log_evidence": report.log_evidence,

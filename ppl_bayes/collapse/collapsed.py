@@ -24,6 +24,7 @@ from ppl_bayes.collapse.inner.part import Given, Part
 from ppl_bayes.collapse.split import Split
 from ppl_bayes.collapse.switches import HeldSum, find_switches
 from ppl_bayes.collapse.tables import Tables
+from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.expressions import features
 from ppl_bayes.graph.expressions.program import Program, add_logs, substitute
 from ppl_bayes.graph.expressions.structure import scopes
@@ -36,6 +37,7 @@ from ppl_bayes.runtime import single_threaded_blas
 _CONJUGATE_PARTS = {part.family: part for part in (SharesPart, RatesPart)}
 _WORK_PER_PASS = 2**22  # nodes times lanes, which bounds the memory
 _LEAST_LANES = 8
+_LEAST_ROUNDING, _MOST_ROUNDING = 1e-12, 3e-4  # of a log density: worth stating; still acceptable
 _MAX_ENTRIES = 2**23  # of one lane's elimination
 _ENTRY_COST = 8  # an exponential and a few additions, in nodes
 
@@ -180,6 +182,18 @@ class Collapsed:
     def prior_points(self) -> Points:
         return self.coordinates.prior_points(self.split.outer, self.slots.tolist())
 
+    @property
+    def prior_centre(self) -> Points:
+        if not len(self.slots):
+            return np.zeros((0, 1))
+        return np.median(np.nan_to_num(self.prior_points), axis=1, keepdims=True)
+
+    def points_of(self, states: States) -> Points:
+        """The outer coordinates of those states that have any."""
+        coordinates = self.coordinates
+        points = coordinates.from_natural(states)[np.searchsorted(coordinates.slots, self.slots)]
+        return points[:, np.isfinite(points).all(axis=0)]
+
     def _ends(self, outer: Floats, inner: Floats) -> Floats:
         """``(all coordinates, 2)``, from the ends of each outer one and of any inner one."""
         slots = self.coordinates.slots
@@ -232,23 +246,49 @@ class Collapsed:
                     states[part.sites, lanes] = values
         return states, log_pdf
 
+    @property
+    def lines(self) -> LinesPart | None:
+        return next((part for part in self.parts if isinstance(part, LinesPart)), None)
+
+    @np.errstate(all="ignore")
+    def inner_error(self, points: Points) -> float:
+        """Of the log density at these typical points, from its one-dimensional integrals."""
+        if (lines := self.lines) is None:
+            return 0.0
+        states, sites = self.sample(points, np.random.default_rng(0))[0], list(self.domains.sizes)
+        gaps = lines.errors(self.given(points, sites, states[sites]))
+        return 2 * float(np.nan_to_num(gaps, nan=1).mean()) + 1e-9 * len(lines.groups)
+
     def gaussian_sites(self, given: Given) -> Floats:
         """The sites of the linear map, from the values of its variables."""
         return given.run(self._mapped)
 
-    def verify(self, points: Points, tolerance: float) -> None:
+    @np.errstate(all="ignore")
+    def verify(self, points: Points, tolerance: float) -> float:
         """Raise unless log p(outer) = log p(outer, inner) - log p(inner | outer) at drawn inner values.
 
         The joint density is the model's own, which is held against PyMC's at the same states.
+        Returns the error that rounding causes, which shows where data lie far from zero.
         """
         states, log_pdf = self.sample(points, np.random.default_rng(0))
         verify_terms(self.density, states)
         joint, ours = self.density.program.total(states), self.log_density(points)
         gaps = np.abs(joint - log_pdf + self.log_jacobian.total(points) - ours)
+        last_digits = np.where(self.density.discrete[:, None], 0, np.spacing(states))
+        signs = np.random.default_rng(0).choice([-1, 1], states.shape)
+        rounding = np.median(
+            np.nan_to_num(
+                np.abs(self.density.program.total(states + signs * last_digits) - joint), posinf=0
+            )
+        )
         # A draw next to a bound is rounded, which can spoil one lane but not most of them.
-        if (
-            not np.median(np.nan_to_num(gaps, nan=np.inf))
-            <= tolerance + 1e-10 * np.abs(joint).max()
-        ):
+        gap = float(np.median(np.nan_to_num(gaps, nan=np.inf)))
+        if not gap <= tolerance + 1e-10 * np.abs(joint).max() + min(100 * rounding, _MOST_ROUNDING):
             names = self.density.names(self.outer) or "the data"
+            if rounding > tolerance:
+                raise IntractableModelError(
+                    f"The density of {names} is spoilt by rounding: some values are too large beside "
+                    "their spread. Subtract a constant from the data."
+                )
             raise mismatch(f"the density of {names}, with the rest integrated out,")
+        return 3 * gap if rounding > _LEAST_ROUNDING else 0.0

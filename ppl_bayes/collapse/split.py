@@ -6,7 +6,7 @@ move can block a better one.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -43,15 +43,24 @@ class Split:
     lines: list[Group] = field(default_factory=list)
     work: float = 0.0  # terms evaluated for one outer value
 
-    @property
-    def rank(self) -> tuple[int, float]:
-        return max(self.n_dimensions, FEW_DIMENSIONS), self.work * _WORK_PER_DIMENSION ** min(
-            self.n_dimensions, FEW_DIMENSIONS
-        )
+
+type Ranking = Callable[[Split], tuple[float, ...]]  # the lowest is best
+
+
+def fewest_dimensions(split: Split) -> tuple[float, ...]:
+    """For quadrature."""
+    size = split.n_dimensions
+    return max(size, FEW_DIMENSIONS), split.work * _WORK_PER_DIMENSION ** min(size, FEW_DIMENSIONS)
+
+
+def least_work(split: Split) -> tuple[float, ...]:
+    """For sampling, where one more dimension costs far less than one more inner integral."""
+    return (math.log(max(split.work, 1)) + split.n_dimensions * math.log(_WORK_PER_DIMENSION),)
 
 
 class Splitter:
-    def __init__(self, coordinates: Unconstrained, *, use_conjugacy: bool = True) -> None:
+    def __init__(self, coordinates: Unconstrained, rank: Ranking, *, use_conjugacy: bool) -> None:
+        self._rank = rank
         self._coordinates = coordinates.branch()  # trials leave nodes behind
         self._density, self._use_conjugacy = self._coordinates.density, use_conjugacy
         self._variables = [
@@ -83,7 +92,7 @@ class Splitter:
         found = [self._greedy(order) for order in (closed_forms_first, largest_first)]
         return min(
             (x for x in found if x and self._is_self_contained(x)),
-            key=lambda x: x.rank,
+            key=self._rank,
             default=None,
         )
 
@@ -116,7 +125,11 @@ class Splitter:
         best = self._split(inner, False)
         for move, by_lines in moves:
             trial = None if move <= inner else self._split(inner | move, by_lines)
-            if trial and best and (trial.rank < best.rank or not self._is_self_contained(best)):
+            if (
+                trial
+                and best
+                and (self._rank(trial) < self._rank(best) or not self._is_self_contained(best))
+            ):
                 inner, best = inner | move, trial
         return best
 

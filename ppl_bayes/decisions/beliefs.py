@@ -88,7 +88,7 @@ class States:
 
 class Exact:
     def __init__(self, solution: Solution) -> None:
-        self._solution, self.approximate = solution, False
+        self._solution, self.approximate = solution, solution.is_estimate
 
     def mean(self, target: Target, nodes: Array) -> Array:
         return laws.mean(self._solution, nodes)
@@ -96,6 +96,7 @@ class Exact:
     def margin(self, target: Target, contrast: Array) -> Array | float:
         solution = self._solution
         error = solution.quadrature_error + solution.truncation_error + 1e-9 * bool(solution.blocks)
+        error *= _TIE_IN_MCSE / 2 if solution.is_estimate else 1  # a chance's SD is at most a half
         return (ROUNDING + error) * np.abs(contrast).sum(axis=1)
 
     def states(self, count: int, rng: np.random.Generator) -> Array:

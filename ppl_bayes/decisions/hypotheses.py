@@ -82,7 +82,7 @@ def locally_best(
 
 
 def _improve(coordinates: Unconstrained, score: Callable[[Array], Array], state: Array) -> Array:
-    density, point = coordinates.density, coordinates.from_natural(state)
+    density, point = coordinates.density, coordinates.from_natural(state[:, None])[:, 0]
     sites = np.flatnonzero(density.discrete)
     if len(point) - len(sites) > _MAX_SEARCHED:
         raise IntractableModelError(

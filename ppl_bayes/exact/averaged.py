@@ -12,7 +12,7 @@ from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.discrete.convolution import law_of_sum
 from ppl_bayes.collapse.discrete.solver import MAX_TABLE, TooLargeError
 from ppl_bayes.collapse.discrete.sums import WholeSum, law_of_halves
-from ppl_bayes.exact.outer_integral import OuterIntegral
+from ppl_bayes.exact.quadrature.nodes import WeightedNodes
 from ppl_bayes.graph.expressions.structure import Scope
 
 _MAX_WORK = 2**31  # entries of a joint table, times nodes
@@ -25,7 +25,7 @@ class AveragedSolver:
 
     method = "nested"
 
-    def __init__(self, collapsed: Collapsed, integral: OuterIntegral) -> None:
+    def __init__(self, collapsed: Collapsed, integral: WeightedNodes) -> None:
         self._collapsed, self._integral, self._sum = collapsed, integral, collapsed.discrete
         self.log_total = integral.log_mass
         self.sites = tuple(

@@ -17,11 +17,12 @@ from ppl_bayes.collapse.conjugate.normal_posterior import ImproperPosteriorError
 from ppl_bayes.collapse.conjugate.rows import NotConjugateError
 from ppl_bayes.collapse.discrete.products import solve_product
 from ppl_bayes.collapse.discrete.solver import MAX_TABLE, Limits, TooLargeError
+from ppl_bayes.collapse.failures import TooMuchWorkError, in_users_words
 from ppl_bayes.collapse.groups import Block, Group, find_groups
 from ppl_bayes.collapse.truncation import truncate
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.quadrature.block import MAX_DIMENSIONS, Quadrature
-from ppl_bayes.exact.solution import Solution, Table, TooMuchWorkError, block_table, in_users_words
+from ppl_bayes.exact.solution import Solution, Table, block_table
 from ppl_bayes.graph.factors import Domains, group_by_scope
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.runtime import count_text
@@ -31,6 +32,7 @@ _FIRST_DEPTH = _NEGLIGIBLE + 8  # enough at once, unless the evidence is below e
 _MAX_DEEPENINGS = 6
 _MAX_AUDITED_LINES = 32
 _TYPICAL_COUNT = 50  # values of a count that has yet to be cut
+_MANY_STATES = 2**17  # of one group's scope: every quantile then searches a mixture of so many
 _SLOW_SHARE = 0.05  # of the limit of work: about three seconds
 
 
@@ -49,15 +51,19 @@ class BlockSolver:
 
     @property
     def is_slow(self) -> bool:
-        """Whether it would repeat quadrature for more than a few seconds."""
+        """Whether it would take more than a few seconds, or follow jumps through several dimensions."""
         density = self.density
         high = np.where(
             density.is_count, np.minimum(density.high, density.low + _TYPICAL_COUNT), density.high
         )
         sizes = np.nan_to_num(high - density.low + 1, posinf=_TYPICAL_COUNT)
-        numeric = [block for block in self.blocks if isinstance(block, Quadrature)]
+        numeric = [x for x in self.blocks if isinstance(x, Quadrature) and len(x.warped) > 1]
+        if any(x.has_jumps(density.low[list(x.group.scope)]) for x in numeric):
+            return True
         with np.errstate(over="ignore"):
-            return sum(x.cost(sizes[list(x.group.scope)].prod()) for x in numeric) > _SLOW_SHARE
+            counts = [sizes[list(x.group.scope)].prod() for x in self.blocks]
+            cost = sum(x.cost(count) for x, count in zip(self.blocks, counts))
+        return cost > _SLOW_SHARE or max(counts, default=0) > _MANY_STATES
 
     def solve(self) -> Solution:
         density = self.density

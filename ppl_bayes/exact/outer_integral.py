@@ -6,7 +6,7 @@ import numpy as np
 
 from ppl_bayes.arrays import Floats, Indices, LogValues, Points
 from ppl_bayes.collapse.collapsed import Collapsed
-from ppl_bayes.exact.quadrature.integral import Integral, Rule
+from ppl_bayes.exact.quadrature.nodes import Rule, WeightedNodes
 from ppl_bayes.graph.expressions.features import Roughness
 
 
@@ -47,25 +47,20 @@ class CollapsedIntegrand:
         return np.full(low.shape[1], np.inf)
 
 
-class PointMass:
+class PointMass(WeightedNodes):
     """The integral over no dimension at all."""
 
     error, target, size = 0.0, 1e-12, 0
 
     def __init__(self, log_mass: float) -> None:
-        self.log_mass, self.nodes = log_mass, (np.zeros((0, 1)), np.ones(1))
+        self.log_mass, self.peaks = log_mass, []
+
+    @property
+    def nodes(self) -> Rule:
+        return np.zeros((0, 1)), np.ones(1)
 
     def rules(self) -> Iterator[Rule]:
         yield from [self.nodes] * 2
 
     def sample(self, count: int, rng: np.random.Generator) -> Points:
         return np.zeros((0, count))
-
-    def typical_points(self, count: int) -> Points:
-        return np.zeros((0, count))
-
-    def central_points(self, tail: float) -> Points:
-        return np.zeros((0, 1))
-
-
-type OuterIntegral = Integral | PointMass

@@ -86,6 +86,7 @@ class ExactPosterior(Posterior):
             "zero": "There is no error but rounding.",
             "bound": f"The error is at most {self.error:.1g}.",
             "estimate": f"The estimated error is {self.error:.1g}.",
+            "standard error": f"This is an estimate, with a standard error of {self.error:.1g}.",
         }
         return "\n".join([*lines, errors[self.error_kind]])
 
@@ -122,7 +123,7 @@ class ExactPosterior(Posterior):
         learned = events.conditioned(self.solution.branch(), values)
         impossible = learned is None or learned.solver.log_total == -np.inf
         if learned is not None and not impossible and learned.truncation_error < _MAX_CUT_SHARE:
-            return ExactPosterior(learned, self._labelled)
+            return type(self)(learned, self._labelled)
         text = listing(f"`{name}` = {np.asarray(x).tolist()}" for name, x in values.items())
         if self.solution.log_neglected > -np.inf:
             raise IntractableModelError(
@@ -188,4 +189,5 @@ class ExactPosterior(Posterior):
         require_room(self._density, chains * draws)
         states = self.solution.sample(chains * draws, np.random.default_rng(random_seed))
         attrs = {"sampling_method": "exact", "exact_method": self.method}
+        attrs = {"sampling_method": self.method} if self.solution.is_estimate else attrs
         return to_datatree(self._density, states.reshape(-1, chains, draws), attrs)

@@ -1,7 +1,7 @@
 """A solved model, over sites: a distribution of the discrete ones, and blocks given those."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,50 +15,19 @@ from ppl_bayes.collapse.discrete.solver import (
     DiscreteLaw,
     DiscreteSolver,
     Limits,
-    TooLargeError,
-    UndefinedDensityError,
 )
+from ppl_bayes.collapse.failures import in_users_words
 from ppl_bayes.collapse.groups import Block
 from ppl_bayes.collapse.plan import Plan, integration_steps, summation_steps
-from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope, scopes
 from ppl_bayes.graph.factors import Domains, Factor, digits, group_by_scope
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
-from ppl_bayes.runtime import count_text, listing
 
 _VANISHING = 1e-12
 
 type Table = tuple[Scope, Callable[[], Factor]]
-
-
-class TooMuchWorkError(IntractableModelError):
-    """The model is too large for one method, which is no fault of its density."""
-
-
-@contextmanager
-def in_users_words(density: Density, domains: Domains, doing: str) -> Iterator[None]:
-    """Turn the solvers' failures, which know only site numbers, into errors that name variables."""
-    try:
-        yield
-    except TooLargeError as failure:
-        raise TooMuchWorkError(
-            f"{doing} needs {count_text(failure.entries)} states or table entries, above the limit "
-            f"of {failure.limit:,}. The largest factor joins {len(failure.scope):,} element(s) of "
-            f"{density.names(failure.scope)}, and has {count_text(domains.count(failure.scope))} "
-            "states. Make those variables smaller or fix some"
-            f"{', raise max_states' * failure.can_be_raised}, or use pb.sample."
-        ) from None
-    except UndefinedDensityError as failure:
-        state = listing(
-            f"{density.site_name(site)} = {domains.low[site] + index:.0f}"
-            for site, index in failure.state.items()
-        )
-        raise ValueError(
-            f"The model's log density is undefined (NaN or +inf) at {state or 'every state'}, which "
-            "nothing else rules out. Look for an index beyond its array, or the log of a negative."
-        ) from None
 
 
 def block_table(block: Block, domains: Domains, scores: Callable[[Floats], LogValues]) -> Table:
@@ -136,6 +105,16 @@ class Solution:
     @property
     def quadrature_error(self) -> float:
         return sum(block.error for block in self.blocks)
+
+    @property
+    def effective_size(self) -> float:
+        """How many independent draws it is worth, if it rests on a random sample."""
+        return np.inf
+
+    @property
+    def is_estimate(self) -> bool:
+        """Whether ``quadrature_error`` is the standard error of a random sample."""
+        return self.effective_size < np.inf
 
     @property
     def truncation_error(self) -> float:

@@ -4,11 +4,12 @@ import numpy as np
 import pymc as pm
 
 from ppl_bayes.collapse.discrete.solver import Limits
+from ppl_bayes.collapse.failures import TooMuchWorkError
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.blocks import BlockSolver
 from ppl_bayes.exact.impossible import impossible_data
 from ppl_bayes.exact.posterior import ExactPosterior
-from ppl_bayes.exact.solution import Solution, TooMuchWorkError
+from ppl_bayes.exact.solution import Solution
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.graph.pymc.tracer import MAX_ROWS
@@ -16,6 +17,7 @@ from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.posterior import Posterior
 from ppl_bayes.runtime import require_choice, require_count, require_jobs
 
+MAX_STATES = 100_000_000
 METHODS = ("auto", "enumeration", "elimination", "closed_form", "quadrature", "mixed", "nested")
 
 
@@ -23,7 +25,7 @@ def exact_posterior(
     model: pm.Model | None = None,
     *,
     method: str = "auto",
-    max_states: int = 100_000_000,
+    max_states: int = MAX_STATES,
     n_jobs: int = -1,
     progressbar: bool = True,
 ) -> Posterior:
@@ -65,8 +67,11 @@ def exact_posterior(
         max_states = int(max_states)
     require_count("max_states", max_states)
     require_jobs(n_jobs)
-    limits = Limits(int(max_states), n_jobs, progressbar)
-    density, coordinates = read_model(model)
+    return solve_exactly(read_model(model)[1], Limits(int(max_states), n_jobs, progressbar), method)
+
+
+def solve_exactly(coordinates: Unconstrained, limits: Limits, method: str) -> ExactPosterior:
+    density = coordinates.density
     _require_applicable(method, density)
     if density.tape.is_const(density.terms, -np.inf).any():
         raise impossible_data(density, None, limits)
@@ -107,8 +112,6 @@ def _solve(coordinates: Unconstrained, limits: Limits, method: str) -> Solution:
 def _solve_nested(coordinates: Unconstrained, limits: Limits) -> Solution:
     from ppl_bayes.exact.nested import solve_nested  # numba is slow to import
 
-    if coordinates.density.too_long:
-        raise IntractableModelError("The data are too long to read.")
     return solve_nested(coordinates, limits)
 
 

@@ -25,7 +25,7 @@ _MAX_COMPONENTS = 8
 _MAX_COMBINATIONS = 512  # for one pair of labels
 
 
-def relabellings(blocks: Sequence[Block], size: int) -> list[Relabelling]:
+def relabellings(blocks: Sequence[Block], size: int) -> Sequence[Relabelling]:
     if size <= _FEW_DIMENSIONS:
         signs = list(itertools.product([1, -1], repeat=size))
         orders = itertools.permutations(np.eye(size))
@@ -78,7 +78,7 @@ def _swap(first: Indices, second: Indices, size: int) -> sparse.csr_array:
     return sparse.eye_array(size, format="csr")[order]
 
 
-def _combinations(swaps: Sequence[sparse.csr_array]) -> list[Relabelling]:
+def _combinations(swaps: Sequence[sparse.csr_array]) -> Sequence[Relabelling]:
     """All of them; or of many, those of one or two swaps and a random few."""
     count = len(swaps)
     if 2**count <= _MAX_COMBINATIONS:

@@ -60,7 +60,7 @@ class SwitchSearch:
         return [each for each in found if each[1].log_mass > found[0][1].log_mass - depth]
 
     def _search(self, starts: dict[State, Points]) -> None:
-        states = np.array(list(starts)).T
+        states = np.array(list(starts), int).T
         teams = np.repeat(np.arange(len(starts)), [x.shape[1] for x in starts.values()])
         newton = Newton(
             lambda points, which: self._log_given(points, states[:, teams[which]]),

@@ -16,6 +16,8 @@ import numpy as np
 from ppl_bayes.arrays import Floats, LogValues, Points
 from ppl_bayes.modes.landscape import Landscape, Region, defined
 
+# An unbiased estimate exceeds the truth by this many nats in under 2% of runs, however poor it is.
+AUDIT_MARGIN = 4.0
 _WORK = 3e8  # nodes in all
 _LEAST_PARTICLES, _MOST_PARTICLES = 48, 128  # the second for each dimension
 _TYPICAL_STEPS, _MAX_STEPS = 12, 60

@@ -1,5 +1,6 @@
 """MCMC. Nothing here may see the exact engine, or agreement with it would prove nothing.
 
-``choice`` picks a sampler, with ``mode_check`` to tell whether NUTS will do. ``tempering`` runs a
-ladder of densities from an easy one to the posterior, and ``moves`` explores each of them.
+``choice`` picks a sampler, with ``mode_check`` to tell whether NUTS will do. ``collapsed`` samples
+only the outer variables. ``tempering`` never collapses: it runs a ladder of densities from an easy
+one to the posterior, and ``moves`` explores each of them.
 """

@@ -1,5 +1,8 @@
 """``sample``: chooses a sampler and gives it dispersed, possible starts."""
 
+import warnings
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,12 +10,25 @@ import pymc as pm
 import xarray as xr
 from joblib import cpu_count, effective_n_jobs
 
-from ppl_bayes.arrays import Floats
+from ppl_bayes.arrays import Floats, States
+from ppl_bayes.collapse.collapser import Collapser, with_best_split
+from ppl_bayes.collapse.discrete.solver import Limits
+from ppl_bayes.collapse.split import least_work
+from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.draws import add_log_likelihood, posterior_group, read_states, require_room
+from ppl_bayes.graph.factors import Domains
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.graph.pymc.snapshot import resolve_model
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.posterior import RandomSeed
-from ppl_bayes.runtime import require_choice, require_count, require_jobs, require_probability
+from ppl_bayes.runtime import (
+    plural,
+    require_choice,
+    require_count,
+    require_jobs,
+    require_probability,
+)
+from ppl_bayes.sampling.collapsed.sampler import CollapsedSampler
 from ppl_bayes.sampling.mode_check import N_SEARCHES, are_separate, search
 from ppl_bayes.sampling.moves.prepared import PreparedModel
 from ppl_bayes.sampling.starts import (
@@ -24,7 +40,13 @@ from ppl_bayes.sampling.starts import (
 )
 from ppl_bayes.sampling.tempering.sampler import TemperedSampler
 
-METHODS = ("auto", "tempered", "nuts", "pymc")
+METHODS = ("auto", "collapsed", "tempered", "nuts", "pymc")
+_MANY_INNER = 4  # elements, from which collapsing them pays
+_MANY_ROWS = 50  # terms, from which tempering a few variables is slow
+_FEW_OUTER = 20  # dimensions, up to which a fitted mixture beats NUTS on a continuous model
+_MAX_STATES = 10**8
+# NUTS evaluates a density some twenty times as often as the collapsed sampler, after compiling it.
+_NUTS_RATIO, _CHEAP = 20, 2e5
 
 
 def sample(
@@ -40,7 +62,7 @@ def sample(
     n_jobs: int = -1,
     progressbar: bool = True,
 ) -> xr.DataTree:
-    """Draw from a model's posterior by MCMC, without any help from the exact engine.
+    """Draw from a model's posterior by MCMC, with no help from quadrature or a reference.
 
     Parameters
     ----------
@@ -48,9 +70,11 @@ def sample(
         By default, the model in context. It is not changed.
     draws, tune, chains : int
         Draws kept from each chain, steps spent on adaptation before them, and chains.
-    method : {"auto", "tempered", "nuts", "pymc"}
-        "auto" tempers a model that has a discrete variable, separate modes or regions of zero
-        density, and otherwise uses PyMC's own NUTS. "pymc" is stock ``pm.sample``, for comparison.
+    method : {"auto", "collapsed", "tempered", "nuts", "pymc"}
+        "collapsed" samples a few outer variables, with the rest summed or integrated out and then
+        drawn given those. "auto" does that where it helps. Otherwise it tempers a model that has a
+        discrete variable, separate modes or regions of zero density, and uses PyMC's own NUTS on
+        the rest. "pymc" is stock ``pm.sample``, for comparison.
     random_seed : int or numpy.random.Generator, optional
     initvals : dict, or list with one dict for each chain, optional
         Starting values by name. The rest start at draws from the prior.
@@ -64,8 +88,9 @@ def sample(
     Returns
     -------
     xarray.DataTree
-        As ``pm.sample`` returns, with ``attrs["sampling_method"]``. Tempering adds ``round_trips``
-        and ``log_evidence`` to the attrs of ``sample_stats``. After Ctrl-C, the draws so far.
+        As ``pm.sample`` returns, with ``sampling_method`` and ``sampling_reason`` in its attrs.
+        Those of ``sample_stats`` have ``log_evidence`` unless NUTS ran. After Ctrl-C, tempering
+        returns the draws so far.
 
     Raises
     ------
@@ -102,30 +127,151 @@ def sample(
     if method == "nuts" and density.discrete.any():
         names = density.names(np.flatnonzero(density.discrete))
         raise ValueError(f'NUTS cannot sample the discrete {names}. Use method="auto".')
-    rng = np.random.default_rng(random_seed)
-    finite = np.isfinite(density.high - density.low).all()
-    dispersed = prior_draws(coordinates, chains if finite else max(chains, N_SEARCHES), rng)
-    prepared = PreparedModel(coordinates, dispersed)
-    lost = ~np.isfinite(dispersed)  # a vague prior's draws can overflow
-    dispersed[lost] = (prepared.reference.centre + rng.standard_normal(dispersed.shape))[lost]
-    if density.tape.is_const(density.terms, -np.inf).any():
-        raise no_possible_state(coordinates, dispersed[:1])
-    starts = dispersed[:chains]
-    if method == "nuts" and sets_everything(density, initvals):
-        return _nuts(prepared, with_initvals(coordinates, starts, initvals), rng, options)
-    if method != "tempered" and not density.discrete.any():
-        found = search(prepared, dispersed, rng, n_jobs)
-        if method == "nuts" and not len(found.ends):
-            raise no_possible_state(coordinates, dispersed[:chains])
-        if method == "nuts" or not (
-            found.met_zero_density or are_separate(prepared, found.ends, rng, n_jobs)
+    run = _Run(coordinates, np.random.default_rng(random_seed), initvals, n_jobs, options)
+    tree = run.auto() if method == "auto" else getattr(run, method)()
+    reason = "; ".join(run.reasons) if method == "auto" else "it was asked for"
+    tree.attrs["sampling_reason"] = tree["posterior"].attrs["sampling_reason"] = reason
+    for doubt in run.doubts:
+        warnings.warn(doubt, UserWarning, stacklevel=2)
+    return tree
+
+
+class _Run:
+    """One call of ``sample``, with a method for each sampler. ``options`` are those of ``pm.sample``."""
+
+    def __init__(
+        self,
+        coordinates: Unconstrained,
+        rng: np.random.Generator,
+        initvals: Initvals,
+        n_jobs: int,
+        options: dict[str, Any],
+    ) -> None:
+        self.coordinates, self.density = coordinates, coordinates.density
+        self.rng, self.initvals, self.n_jobs, self.options = rng, initvals, n_jobs, options
+        self.chains: int = options["chains"]
+        self.reasons: list[str] = []
+        self.doubts: list[str] = []
+        if self.density.tape.is_const(self.density.terms, -np.inf).any():
+            raise no_possible_state(coordinates, self._prepared[1][:1])
+
+    def auto(self) -> xr.DataTree:
+        density = self.density
+        is_long = density.count_rows(np.arange(len(density.terms))) >= _MANY_ROWS
+        if density.discrete.all():
+            self.reasons.append("every variable is discrete")
+            return self.tempered()
+        if density.discrete.any():
+            self.reasons.append(
+                f"NUTS cannot move {density.names(np.flatnonzero(density.discrete))}"
+            )
+            return (
+                self._collapsed_if(lambda x: is_long or _n_inner(x) >= _MANY_INNER)
+                or self.tempered()
+            )
+        if "target_accept" not in self.options and (tree := self._collapsed_if(_beats_nuts)):
+            return tree
+        prepared, dispersed = self._prepared
+        found = search(prepared, dispersed, self.rng, self.n_jobs)
+        if not (
+            found.met_zero_density or are_separate(prepared, found.ends, self.rng, self.n_jobs)
         ):
-            starts = with_initvals(coordinates, np.resize(found.ends, starts.shape), initvals)
-            return _nuts(prepared, starts, rng, options)
-    starts = with_initvals(coordinates, starts, initvals)
-    return TemperedSampler(prepared, starts, rng, n_jobs).sample(
-        draws, tune, progressbar=progressbar
-    )
+            self.reasons.append("searches from the prior found one mode and no constraint")
+            return self._nuts_from(found.ends)
+        self.reasons.append("searches from the prior found separate modes or a constraint")
+        return (is_long and self._collapsed_if(lambda x: not _beats_nuts(x))) or self.tempered()
+
+    def _collapsed_if(self, helps: Callable[[Collapser], bool]) -> xr.DataTree | None:
+        try:
+            return self.collapsed(helps)
+        except IntractableModelError as failure:
+            self.reasons.append(f"collapsing failed ({str(failure).split('. ')[0].rstrip('.')})")
+            return None
+
+    def collapsed(self, helps: Callable[[Collapser], bool] | None = None) -> xr.DataTree | None:
+        def work(collapser: Collapser) -> xr.DataTree | None:
+            if helps and not helps(collapser):
+                return None
+            draws, tune = self.options["draws"], self.options["tune"]
+            accept = self.options.get("target_accept")
+            tree, self.doubts = CollapsedSampler(
+                collapser,
+                self._given_states(),
+                draws,
+                tune,
+                self.chains,
+                accept,
+                self.rng,
+                self.n_jobs,
+                bool(helps),
+            ).sample()
+            left = f"which leaves {collapser.names}" if collapser.names else "which is all"
+            self.reasons.append(
+                f"{plural(_n_inner(collapser), 'element')} can be summed or integrated out, {left}"
+            )
+            return tree
+
+        limits = Limits(_MAX_STATES, self.n_jobs, self.options["progressbar"])
+        return with_best_split(self.coordinates, limits, least_work, work)
+
+    def _given_states(self) -> States:
+        if self.initvals is None:
+            return np.zeros((self.density.n_sites, 0))
+        starts = with_initvals(self.coordinates, self._prepared[1][: self.chains], self.initvals)
+        return self.coordinates.to_natural(starts.T)
+
+    @cached_property
+    def _prepared(self) -> tuple[PreparedModel, Floats]:
+        """With dispersed ``(starts, coordinates)``."""
+        finite = np.isfinite(self.density.high - self.density.low).all()
+        dispersed = prior_draws(
+            self.coordinates, self.chains if finite else max(self.chains, N_SEARCHES), self.rng
+        )
+        prepared = PreparedModel(self.coordinates, dispersed)
+        lost = ~np.isfinite(dispersed)  # a vague prior's draws can overflow
+        dispersed[lost] = (prepared.reference.centre + self.rng.standard_normal(dispersed.shape))[
+            lost
+        ]
+        return prepared, dispersed
+
+    def tempered(self) -> xr.DataTree:
+        (prepared, dispersed), options = self._prepared, self.options
+        starts = with_initvals(self.coordinates, dispersed[: self.chains], self.initvals)
+        sampler = TemperedSampler(prepared, starts, self.rng, self.n_jobs)
+        tree, self.doubts = sampler.sample(
+            options["draws"], options["tune"], progressbar=options["progressbar"]
+        )
+        return tree
+
+    def nuts(self) -> xr.DataTree:
+        prepared, starts = self._prepared
+        if not sets_everything(self.density, self.initvals):
+            ends = search(prepared, starts, self.rng, self.n_jobs).ends
+            if not len(ends):
+                raise no_possible_state(self.coordinates, starts[: self.chains])
+            starts = ends
+        return self._nuts_from(starts)
+
+    def _nuts_from(self, points: Floats) -> xr.DataTree:
+        starts = with_initvals(
+            self.coordinates, np.resize(points, (self.chains, points.shape[1])), self.initvals
+        )
+        return _nuts(self._prepared[0], starts, self.rng, self.options)
+
+
+def _n_inner(collapser: Collapser) -> int:
+    return collapser.coordinates.density.n_sites - len(collapser.split.outer)
+
+
+def _beats_nuts(collapser: Collapser) -> bool:
+    """A model with no outer variable is left to NUTS, whose draws are then a check on the closed form."""
+    split, density = collapser.split, collapser.coordinates.density
+    if not (
+        split.outer and _n_inner(collapser) >= _MANY_INNER and split.n_dimensions <= _FEW_OUTER
+    ):
+        return False
+    cost = collapser.collapse(Domains.between(density.low, density.high, density.discrete)).cost
+    return cost <= max(_CHEAP, _NUTS_RATIO * density.program.cost)
 
 
 def _nuts(

@@ -18,9 +18,7 @@ def prior_draws(coordinates: Unconstrained, count: int, rng: np.random.Generator
     """``(count, coordinates)``; not finite where a draw is outside its transform's range."""
     density = coordinates.density
     states = [density.state_of(density.snapshot.prior_draw(rng)) for _ in range(count)]
-    return np.array(
-        [coordinates.from_natural(np.clip(x, density.low, density.high)) for x in states]
-    )
+    return coordinates.from_natural(np.clip(states, density.low, density.high).T).T.copy()
 
 
 def with_initvals(coordinates: Unconstrained, starts: Floats, initvals: Initvals) -> Floats:
@@ -34,7 +32,7 @@ def with_initvals(coordinates: Unconstrained, starts: Floats, initvals: Initvals
     for state, given in zip(coordinates.to_natural(starts.T).T, each):
         for key, value in (given or {}).items():
             _set(density, state, _name(key), value)
-        found.append(coordinates.from_natural(state))
+        found.append(coordinates.from_natural(state[:, None])[:, 0])
         if not (
             np.isfinite(found[-1]).all()
             and ((density.low <= state) & (state <= density.high)).all()

@@ -17,6 +17,7 @@ from pytensor.graph.traversal import ancestors
 
 import ppl_bayes as pb
 from ppl_bayes.graph.expressions import evaluator
+from ppl_bayes.graph.expressions.gradients import Gradient
 from ppl_bayes.graph.expressions.indexing import Nodes, as_nodes
 from ppl_bayes.graph.expressions.operations import OPERATIONS, STRUCTURAL, Op
 from ppl_bayes.graph.expressions.program import Program
@@ -193,3 +194,16 @@ def test_random_graphs(seed):
     assert not wrong, "\n".join(wrong)
     assert outcomes["same"] > 0.75 * sum(outcomes.values())
     assert outcomes["ill conditioned"] < 0.03 * sum(outcomes.values())
+
+
+@pytest.mark.parametrize("op", [op for op in OPS if op != Op.CHECK], ids=lambda op: op.name)
+def test_gradients_match_differences(op, seed):
+    record, tape = OPERATIONS[op], Tape()
+    inputs = tape.inputs(np.arange(record.arity), -np.inf, np.inf)
+    program = Program(tape, np.atleast_1d(tape.apply(op, *inputs)), np.arange(record.arity))
+    points = np.random.default_rng(seed).uniform(0.1, 0.9, (record.arity, 5)) * (
+        -1 if op == Op.LOG1MEXP else 1
+    )
+    steps = 1e-7 * np.eye(record.arity)[..., None]
+    expected = [(program(points + step) - program(points - step))[0] / 2e-7 for step in steps]
+    assert_allclose(Gradient(program)(program.run(points), np.ones((1, 5))), expected, 1e-5, 1e-6)

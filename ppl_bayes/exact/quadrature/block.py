@@ -9,6 +9,7 @@ from ppl_bayes.collapse.groups import Group, Maxima
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.quadrature.integral import Integral
 from ppl_bayes.exact.quadrature.integrand import Conditioned, TapeIntegrand, Terms
+from ppl_bayes.exact.quadrature.nodes import WeightedNodes
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.squares import with_sufficient_statistics
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
@@ -51,12 +52,20 @@ class Quadrature:
             / MAX_WORK
         )
 
+    def _integrand(self, state: Floats) -> TapeIntegrand:
+        prior = partial(self.coordinates.prior_points, self.group.sites, self.group.coordinates)
+        return TapeIntegrand(self._joint, state, prior)
+
+    def has_jumps(self, state: Floats) -> bool:
+        integrand = self._integrand(state)
+        return not (integrand.is_smooth or integrand.may_hide_windows)
+
     def integral(self, state: Floats) -> Integral:
         key = np.asarray(state, float).tobytes()
         if key not in self._solved:
-            prior = partial(self.coordinates.prior_points, self.group.sites, self.group.coordinates)
-            integrand = TapeIntegrand(self._joint, state, prior)
-            self._solved[key] = Integral(integrand, self.names, audited=self.is_audited)
+            self._solved[key] = Integral(
+                self._integrand(state), self.names, audited=self.is_audited
+            )
             self.error = max(self.error, self._solved[key].error)
         return self._solved[key]
 
@@ -93,7 +102,7 @@ class Quadrature:
 
 
 def maximum_over(
-    integral: Integral, objective: Objective, natural: Objective
+    integral: WeightedNodes, objective: Objective, natural: Objective
 ) -> tuple[float, Floats]:
     """An objective's maximum, and the ``natural`` points that reach it; NaN unless they are points."""
     nowhere = np.full_like(natural(np.zeros((integral.size, 1))), np.nan)

@@ -32,6 +32,7 @@ NEAR, FAR = 25.0, 300.0
 _EDGE = 45.0  # in t: 10^19 widths
 _PEAK_WIDTHS = 6.0  # of a box whose nodes cannot all miss a peak
 _MAX_WORK = 4e9  # nodes of the tape
+_OVERTIME = 2  # times the work, for an error that is nearly small enough to accept
 _MAX_NODES = {1: 2**17, 2: 2**24, 3: 2**24}
 
 # From (dimensions, boxes, nodes) to values, and the least and most that they may be in each box.
@@ -202,11 +203,14 @@ class Cubature:
 
     def _refine(self, boxes: Boxes) -> Boxes:
         spent = len(boxes)
-        while spent < self._most:
+        while spent < _OVERTIME * self._most:
             log_error = np.where(boxes.can_be_cut(boxes.axis), boxes.log_error, -np.inf)
             top, total = log_error.max(), logsumexp(boxes.log_mass)
             wanted = self.target if spent < self._patience else GOOD_ENOUGH
             if top == -np.inf or logsumexp(log_error) < total + np.log(wanted / 2):
+                break
+            error = 2 * np.exp(min(logsumexp(log_error) - total, 0)) if total > -np.inf else 1
+            if spent >= self._most and not 0.9 * MAX_ERROR < error < 2 * MAX_ERROR:
                 break
             if top > total + 10:  # still searching: follow the most promising boxes
                 chosen = np.argsort(-log_error)[: max(4, len(boxes) // 8)]

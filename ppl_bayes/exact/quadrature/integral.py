@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from ppl_bayes.arrays import Floats, Points, Probabilities
+from ppl_bayes.arrays import Floats, Points
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.quadrature.cubature import (
     FAR,
@@ -29,9 +29,10 @@ from ppl_bayes.exact.quadrature.cubature import (
 )
 from ppl_bayes.exact.quadrature.integrand import Integrand
 from ppl_bayes.exact.quadrature.lattice import Lattice, LatticeError
+from ppl_bayes.exact.quadrature.nodes import Rule, WeightedNodes
 from ppl_bayes.modes.newton import Peak
 from ppl_bayes.modes.search import PeakSearch, TooPeriodicError
-from ppl_bayes.modes.tempering import Particles, temper
+from ppl_bayes.modes.tempering import AUDIT_MARGIN, Particles, temper
 
 _FIRST_SPACING = 1.0  # in a peak's widths
 _REFINEMENT = {1: 2.0, 2: 1.6, 3: 1.4}  # each lattice has two or three times the nodes of the last
@@ -41,14 +42,11 @@ _TAIL_FALL = 6.0  # by which a tail's share must shrink on a deeper lattice, if 
 _MAX_NODES = {1: 2**14, 2: 2**19, 3: 2**21}  # of one lattice
 _MAX_WORK = 6e9  # nodes of the tape, for one lattice: about ten seconds
 _AUDITS = 3
-# An unbiased estimate exceeds the truth by this many nats in under 2% of runs, however poor it is.
-_AUDIT_MARGIN = 4.0
+_UNIT_REACH = 30.0  # beyond this, boxes around the origin are too coarse to see a peak on an edge
 _WAY_OUT = "Use pb.sample, which needs no exact reference."
 
-type Rule = tuple[Points, Probabilities]
 
-
-class Integral:
+class Integral(WeightedNodes):
     """The integral of an integrand over ``names``, and the distribution that it normalises."""
 
     def __init__(self, integrand: Integrand, names: str, *, audited: bool = True) -> None:
@@ -69,7 +67,7 @@ class Integral:
                 return
             particles = temper(integrand, search.region, attempt)
             strays = self._strays(particles)
-            if not strays.size and particles.log_mass < self.log_mass + _AUDIT_MARGIN:
+            if not strays.size and particles.log_mass < self.log_mass + AUDIT_MARGIN:
                 return
             search.search_from(
                 np.unique(strays if strays.size else particles.points, axis=1)[:, :32]
@@ -152,7 +150,9 @@ class Integral:
             attempts.append(result)
             if result.log_mass > -np.inf and result.error < 2 * GOOD_ENOUGH:
                 break
-        best = min(attempts, key=lambda each: each.error if each.log_mass > -np.inf else np.inf)
+        # Boxes can miss mass but not invent it, so one that found much less is wrong.
+        floor = max(each.log_mass - min(3 * each.error, 10) for each in attempts) - 0.01
+        best = min(attempts, key=lambda x: x.error if -np.inf < x.log_mass >= floor else np.inf)
         if best.log_mass == -np.inf:
             raise IntractableModelError(
                 f"Quadrature found no value of {self._names} with positive density. The data may be "
@@ -179,10 +179,17 @@ class Integral:
                 yield Frame(peak.point, root, NEAR), 0.5
             yield Frame(peak.point, np.diag(widths), NEAR), 1.0
             return
-        yield Frame(np.zeros(self.size), np.eye(self.size), NEAR), 1.0
+        is_far = (
+            self.size > 1 and bool(self.peaks) and np.abs(self.peaks[0].point).max() > _UNIT_REACH
+        )
+        if not is_far:
+            yield Frame(np.zeros(self.size), np.eye(self.size), NEAR), 1.0
         if self.peaks:
             peak = self.peaks[0]
-            yield Frame(peak.point, np.diag(np.linalg.norm(peak.frame, axis=1)), NEAR), 0.5
+            yield (
+                Frame(peak.point, np.diag(np.linalg.norm(peak.frame, axis=1)), NEAR),
+                1.0 if is_far else 0.5,
+            )
 
     def rules(self) -> Iterator[Rule]:
         """Weighted nodes of ever finer rules. The first two are free, and the second is as ``error`` says."""
@@ -198,20 +205,8 @@ class Integral:
 
     @property
     def nodes(self) -> Rule:
-        """Those of the rule whose error is ``error``."""
         last = self._lattices[-1] if self._lattices else None
         return (last.points, last.weights) if last else self.boxes.weighted_nodes
-
-    def typical_points(self, count: int) -> Points:
-        """Nodes at evenly spaced shares of the mass."""
-        points, weights = self.nodes
-        return points[:, np.searchsorted(np.cumsum(weights[:-1]), (np.arange(count) + 0.5) / count)]
-
-    def central_points(self, tail: float) -> Points:
-        """All nodes but the lightest, which together hold this share of the mass."""
-        points, weights = self.nodes
-        order = np.argsort(weights)
-        return points[:, order[np.cumsum(weights[order]) >= tail]]
 
     def expect(self, function: RangedFunction, outputs: int) -> tuple[Floats, Floats, Floats]:
         """Expectations of a function's outputs, their relative errors, and their tails' shares."""
@@ -295,7 +290,6 @@ class Integral:
         return segments / [[1], [1], [segments[2].sum()]]
 
     def sample(self, count: int, rng: np.random.Generator) -> Points:
-        """Independent draws."""
         return (self._lattices[-1] if self._lattices else self.boxes).sample(count, rng)
 
 

@@ -21,8 +21,10 @@ from ppl_bayes.collapse.inner.part import Given, Part, adder
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.nested import NestedSolution
 from ppl_bayes.exact.quadrature.cubature import MAX_ERROR, RangedFunction
-from ppl_bayes.exact.quadrature.integral import Integral, Rule
+from ppl_bayes.exact.quadrature.integral import Integral
 from ppl_bayes.exact.quadrature.integrand import Conditioned
+from ppl_bayes.exact.quadrature.nodes import Rule
+from ppl_bayes.exact.queries.estimated_law import EstimatedLaw
 from ppl_bayes.exact.queries.numeric_law import NumericLaw
 from ppl_bayes.graph.expressions.linear_forms import AffineForms
 from ppl_bayes.graph.expressions.operations import Op
@@ -99,13 +101,22 @@ class InnerLaw:
         """Means and variances, ``(nodes, lanes)``."""
         return self._sums.moments(given)
 
-    def _moments(self, rule: Rule) -> Floats:
+    @property
+    def has_variances(self) -> bool:
+        return self._sums.has_variances
+
+    def components(self, rule: Rule) -> tuple[Floats, Floats, Probabilities]:
+        """The means and variances in each lane, and the lanes' weights."""
         given, weights = self._lanes(rule)
         parts = [
             self._conditional(given[x])
             for x in self.collapsed.passes(len(weights), 8 * len(self.nodes))
         ]
         means, variances = (np.hstack(each) for each in zip(*parts))
+        return means, variances, weights
+
+    def _moments(self, rule: Rule) -> Floats:
+        means, variances, weights = self.components(rule)
         mean = means @ weights
         gaps = np.abs(means - mean[:, None])
         order = np.argsort(weights)
@@ -150,7 +161,7 @@ class InnerLaw:
         return self._mean_and_sd[0]
 
     def sd(self) -> Floats:
-        if not self._sums.has_variances:
+        if not self.has_variances:
             raise IntractableModelError(
                 f"The SD of that sum of {self._names} has no exact form here. {_BY_DRAWS}"
             )
@@ -399,7 +410,7 @@ class FunctionLaw(InnerLaw):
 
 def nested_laws(
     solution: NestedSolution, nodes: NodeIds
-) -> Iterator[tuple[Indices, InnerLaw | OuterLaw]]:
+) -> Iterator[tuple[Indices, InnerLaw | OuterLaw | EstimatedLaw]]:
     """Yield positions among nodes that use some continuous site, each time with their law."""
     collapsed, domains = solution.collapsed, solution.domains
     group_of = {x: group for part in collapsed.parts for group in part.groups for x in group.sites}
@@ -417,6 +428,14 @@ def nested_laws(
         members[scope, parts, degree > 1, len(inner) > 1].append(place)
     n_nodes = len(solution.integral.nodes[1])
     for (scope, parts, is_function, _), places in members.items():
+        if solution.is_estimate:
+            size = max(1, _VALUES // (n_nodes * domains.count(scope)))
+            for chosen in np.array_split(places, min(len(places), 1 + len(places) // size)):
+                inner_law = (
+                    InnerLaw(solution, nodes[chosen], scope) if parts and not is_function else None
+                )
+                yield chosen, EstimatedLaw(solution, nodes[chosen], inner_law)
+            continue
         if not (scope or parts):
             held = tuple(
                 x

@@ -10,7 +10,6 @@ from ppl_bayes.collapse.inner.linear_maps import is_moot
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.nested import NestedSolution
 from ppl_bayes.exact.quadrature.block import maximum_over
-from ppl_bayes.exact.quadrature.integral import Integral
 from ppl_bayes.exact.queries.maximise import no_maximum
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.quantities import values_of
@@ -40,7 +39,7 @@ def nested_maximum(
             f"{density.names(sorted(named))} cannot be maximised, since summing and integrating inside "
             f"quadrature leaves no joint maximum to read off. Use mean or marginal{outer}."
         )
-    if isinstance(solution.integral, Integral):
+    if solution.integral.size:
         score, states = maximum_over(solution.integral, objective.score, objective.states)
     else:
         score, states = (

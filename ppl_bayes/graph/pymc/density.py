@@ -51,6 +51,8 @@ class Density(Sites):
 
     def __init__(self, model: pm.Model | None) -> None:
         self.snapshot = snapshot = Snapshot(model)
+        if not snapshot.free:
+            raise ValueError("The model has no free variable, so there is nothing to infer.")
         self.tape = Tape()
         self.constants = snapshot.constants()
         self.reader = Reader(snapshot, self.tape, self.constants)

@@ -19,6 +19,10 @@ class FreeVariable:
     discrete: bool
     family: str | None  # its distribution's name in PyMC, if some method treats it specially
 
+    @property
+    def is_flat(self) -> bool:
+        return self.family in ("Flat", "HalfFlat")
+
 
 class Sites:
     """A *site* is one element of one free variable, and a *state* gives every site a value.
@@ -39,7 +43,7 @@ class Sites:
 
     @property
     def is_improper(self) -> bool:
-        return any(variable.family in ("Flat", "HalfFlat") for variable in self.variables.values())
+        return any(variable.is_flat for variable in self.variables.values())
 
     def state_of(self, point: Mapping[Variable, Array]) -> Floats:
         """From a value for each variable to a value for each site."""

@@ -49,8 +49,6 @@ class Snapshot:
         self.transforms = {rv: model.rvs_to_transforms[rv] for rv in self.free}
         self.check_bounds = model.check_bounds
         self._undrawable: set[Variable] = set()
-        if not self.free:
-            raise ValueError("The model has no free variable, so there is nothing to infer.")
         self.values = {rv: rv.type(name=rv.name) for rv in self.free}
         self.values |= {rv: model.rvs_to_values[rv] for rv in self.observed}
         densities = [*self._log_densities(), *self.potentials]

@@ -18,7 +18,7 @@ from ppl_bayes.graph.expressions.program import Program, substitute
 from ppl_bayes.graph.expressions.structure import Scope, scopes
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.interpreter import evaluate
-from ppl_bayes.graph.pymc.lanes import Lanes
+from ppl_bayes.graph.pymc.lanes import LaneInterpreter, Lanes
 from ppl_bayes.graph.pymc.reader import Reader
 from ppl_bayes.graph.pymc.sites import FreeVariable
 from ppl_bayes.graph.pymc.verify import agrees, lanes_of, mismatch
@@ -58,7 +58,7 @@ class Unconstrained:
     natural : the node of each site in the new coordinates; discrete sites stay as they are
     jacobians, jacobian_sites : terms of the log Jacobian, and a site that each belongs to
     coordinates : for each continuous variable, the slots of its inputs
-    warped : for each new input, whether a transform lies between it and its site
+    warped : for each new input, whether a nonlinear transform lies between it and its site
     restricted : names of the variables whose transform, such as ``ordered``, cuts the support
     """
 
@@ -91,7 +91,7 @@ class Unconstrained:
         slots = self.n_slots + np.arange(int(np.prod(shape)))
         self.coordinates[variable.name] = slots
         self.n_slots += len(slots)
-        self.warped = np.append(self.warped, np.full(len(slots), transform is not None))
+        self.warped = np.append(self.warped, np.zeros(len(slots), bool))
         free = self.tape.inputs(slots, -np.inf, np.inf).reshape(shape)
         if transform is None:
             return free
@@ -103,6 +103,8 @@ class Unconstrained:
         self._maps.append(
             _Map(variable, value, slots.reshape(shape), backward, log_jacobian, jacobian)
         )
+        # The first of some ordered values, or a zero-sum effect, keeps its variable's own units.
+        self.warped[slots] = np.isin(slots, Program(self.tape, jacobian).slots)
         owners = variable.sites.reshape(jacobian.size, -1)[:, :1].ravel()
         self.jacobians = np.append(self.jacobians, jacobian.ravel()[: len(owners)])
         self.jacobian_sites = np.append(self.jacobian_sites, owners)
@@ -227,16 +229,35 @@ class Unconstrained:
                 known = self._reader.constants | self.density.snapshot.prior_draw(rng, rvs)
                 draws.append(np.concatenate([np.ravel(x) for x in evaluate(graphs, known)]))
             sizes = [len(self.coordinates[name]) for name in key]
-            is_flat = np.repeat(
-                [x.family in ("Flat", "HalfFlat") for x in variables.values()], sizes
-            )
+            is_flat = np.repeat([x.is_flat for x in variables.values()], sizes)
             self._prior_draws[key] = np.where(is_flat[:, None], np.nan, np.transpose(draws))
         return self._prior_draws[key][
             np.searchsorted(np.concatenate([self.coordinates[x] for x in key]), slots)
         ]
 
-    def from_natural(self, state: Floats) -> Floats:
-        """One state in the order of ``slots``; not finite where a transform rules it out."""
-        known = self._reader.constants | self.density.point_of(state)
-        real = evaluate(list(self._forward.values()), known)
-        return np.concatenate([state[self.density.discrete], *map(np.ravel, real)])
+    def from_natural(self, states: States) -> Points:
+        """In the order of ``slots``; not finite where a transform rules a state out."""
+        real = self._transformed(states, list(self._forward)).values()
+        return np.vstack([states[self.density.discrete], *real])
+
+    def ruled_out(self, states: States) -> dict[str, Mask]:
+        """For each variable whose transform, such as ``ordered``, rules out some states, which."""
+        names = [name for name in self._forward if name in self.restricted]
+        found = {
+            name: np.isnan(x).any(axis=0) for name, x in self._transformed(states, names).items()
+        }
+        return {name: mask for name, mask in found.items() if mask.any()}
+
+    def _transformed(self, states: States, names: Sequence[str]) -> dict[str, Points]:
+        """The coordinates of these continuous variables, by PyMC's own transforms."""
+        n_lanes, found = states.shape[1], {}
+        known = lanes_of(self.density, self._reader, states)
+        for name in names:
+            interpreter = LaneInterpreter(n_lanes)
+            values = interpreter.evaluate(self._forward[name], known) if n_lanes else None
+            found[name] = np.full((len(self.coordinates[name]), n_lanes), np.nan)
+            if values is not None:
+                found[name][:, ~interpreter.failed] = values.reshape(n_lanes, -1)[
+                    ~interpreter.failed
+                ].T
+        return found

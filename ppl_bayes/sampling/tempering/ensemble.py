@@ -15,9 +15,11 @@ from joblib import effective_n_jobs
 from ppl_bayes.arrays import Array, Floats, Probabilities
 from ppl_bayes.graph.expressions.evaluator import Callback
 from ppl_bayes.runtime import on_workers
+from ppl_bayes.sampling.moves.leaps import Leaps
 from ppl_bayes.sampling.moves.prepared import PreparedModel
 from ppl_bayes.sampling.moves.state import Moves, Target
 from ppl_bayes.sampling.tempering import scans
+from ppl_bayes.sampling.tempering.peaks import NO_PEAKS, KnownPeaks
 
 _WORK_PER_CALL = 4e7  # for one chain: a few tenths of a second, so that Ctrl-C is soon heard
 _WORTH_SHARING = 5e6  # joblib takes a hundredth of a second to hand results back
@@ -32,6 +34,7 @@ class _Stepper:
     target: Target
     callback: Callback
     moves: Moves
+    leaps: Leaps
     ladder: Floats
     widths: Floats
 
@@ -44,7 +47,15 @@ class _Stepper:
         for chain, tallies in deepcopy(chains):
             out = np.empty((draws, chain.x.shape[1] + 1))
             scans.advance(
-                target, self.moves, chain, self.ladder, self.widths, tallies, scans_per_draw, out
+                target,
+                self.moves,
+                self.leaps,
+                chain,
+                self.ladder,
+                self.widths,
+                tallies,
+                scans_per_draw,
+                out,
             )
             if self.callback.error:
                 raise self.callback.error
@@ -62,6 +73,7 @@ class Ensemble:
         widths: Floats,
         states: Floats,
         rng: np.random.Generator,
+        peaks: KnownPeaks = NO_PEAKS,
     ) -> None:
         self.prepared, self.ladder, self.widths = prepared, ladder, widths
         self.chains = [self._chain(each, rng) for each in states]
@@ -71,6 +83,11 @@ class Ensemble:
             for _ in self.chains
         ]
         self.interrupted = False
+        self.use(peaks)
+
+    def use(self, peaks: KnownPeaks) -> None:
+        """Leap among these from now on."""
+        self.peaks, self._leaps = peaks, peaks.leaps(self.prepared, self.ladder)
 
     def _chain(self, states: Floats, rng: np.random.Generator) -> scans.Chain:
         flat, n_rungs = self.prepared.flat, len(states)
@@ -79,7 +96,7 @@ class Ensemble:
             values=np.tile(flat.program.value, (n_rungs, 1)),
             entry=np.empty((n_rungs, len(flat.factors)), np.int64),
             random=rng.integers(2**64, size=_PADDING, dtype=np.uint64),
-            scratch=np.empty(_PADDING + max(self.prepared.schedule.n_states, states.shape[1])),
+            scratch=np.empty(_PADDING + max(self.prepared.schedule.n_states, 2 * states.shape[1])),
             on_rung=np.arange(n_rungs),
             heading=np.zeros(n_rungs, np.int64),
             log_densities=np.zeros((n_rungs, 3)),
@@ -146,6 +163,7 @@ class Ensemble:
             prepared.target,
             prepared.flat.callback,
             prepared.schedule.moves,
+            self._leaps,
             self.ladder,
             self.widths,
         )

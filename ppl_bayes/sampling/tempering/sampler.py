@@ -11,7 +11,6 @@ A *trace* is the last rung's states, ``(chains, draws, coordinates)``.
 """
 
 import math
-import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -29,6 +28,7 @@ from ppl_bayes.sampling.tempering.diagnostics import doubts
 from ppl_bayes.sampling.tempering.ensemble import Ensemble
 from ppl_bayes.sampling.tempering.evidence import stepping_stone_estimate
 from ppl_bayes.sampling.tempering.ladder import MAX_RUNGS, MIN_RUNGS, first_ladder, retuned
+from ppl_bayes.sampling.tempering.peaks import find_peaks
 
 # Work, in nodes for each chain, is counted and not timed, so that a seed decides the result.
 _WORK_PER_DRAW = 8e6  # the most that thinning may spend: about a minute for a thousand draws
@@ -41,6 +41,7 @@ _CHEAP_MARGIN = 3  # where it is cheap, thin this many times more than the pilot
 _MAX_THINNING = 1000  # however cheap a scan is, a chain that needs more is better warned of
 
 _FIRST_ROUND = 4  # scans: the fewest that give a usable rejection rate
+_ROUNDS_WITH_LEAPS = 3  # the last ones, so that the ladder suits the peaks that leaps bring in
 _SHORTEST_TUNING = 16  # scans: with fewer there is no round of adaptation, and so no pilot
 _LONGEST_TRACE = 2000  # bounds the memory of a tuning run, which is thinned to fit
 _PILOT_DRAWS = 150  # thinned, over all chains. A shorter pilot understates a long autocorrelation
@@ -70,8 +71,8 @@ class TemperedSampler:
         widths = np.repeat(prepared.schedule.widths[None], len(ladder), axis=0)
         self.ensemble = Ensemble(prepared, ladder, widths, states, rng)
 
-    def sample(self, draws: int, tune: int, *, progressbar: bool) -> xr.DataTree:
-        """Tune, draw, and warn of anything doubtful."""
+    def sample(self, draws: int, tune: int, *, progressbar: bool) -> tuple[xr.DataTree, list[str]]:
+        """Tune and draw. Returns the draws, and the warnings to give."""
         with progress("Tuning", tune, show=progressbar) as advance:
             scans_per_draw = self._tune(tune, advance)
         with progress("Sampling", draws, show=progressbar) as advance:
@@ -100,9 +101,7 @@ class TemperedSampler:
             swap_rejection=self.ensemble.rejection,
         )
         add_log_likelihood(tree, density, states)
-        for doubt in doubts(self.ensemble, states, draws):
-            warnings.warn(doubt, UserWarning, stacklevel=3)
-        return tree
+        return tree, doubts(self.ensemble, trace, states, draws)
 
     def _spread_over_reference(self, start: Floats) -> float:
         """How much the model's log density varies among draws from the reference, in nats."""
@@ -115,8 +114,12 @@ class TemperedSampler:
 
     def _tune(self, scans: int, advance: Callable[[float], None]) -> int:
         """Adapt for half of the scans, and run a pilot for the rest. Returns the scans for a draw."""
-        for halvings in range(int(math.log2(max(scans, 1) / _FIRST_ROUND)), 1, -1):
-            self._adapt(self._run(scans >> halvings, advance))
+        rounds = [scans >> k for k in range(int(math.log2(max(scans, 1) / _FIRST_ROUND)), 1, -1)]
+        for length in rounds[:-_ROUNDS_WITH_LEAPS]:
+            self._adapt(self._run(length, advance))
+        self.ensemble.use(find_peaks(self.prepared, self.ensemble.states[:, -1], self.rng))
+        for length in rounds[-_ROUNDS_WITH_LEAPS:]:
+            self._adapt(self._run(length, advance))
         self._find_possible_states()
         return 1 if scans < _SHORTEST_TUNING else self._choose_thinning(scans // 2, advance)
 
@@ -164,7 +167,7 @@ class TemperedSampler:
         states = self._with_sound_last_rungs(old.states)[:, np.round(places).astype(int)]
         if (self._log_densities(states[:, -1]) > -np.inf).all():
             self.prepared.reference.cover(states[:, -1])
-        self.ensemble = Ensemble(self.prepared, ladder, widths, states, self.rng)
+        self.ensemble = Ensemble(self.prepared, ladder, widths, states, self.rng, old.peaks)
 
     def _find_possible_states(self) -> None:
         """Go on adapting until some rung of some chain has a state of positive probability."""
@@ -197,7 +200,12 @@ class TemperedSampler:
     def _restart(self, states: Floats) -> None:
         """The same ladder with its tallies cleared."""
         self.ensemble = Ensemble(
-            self.prepared, self.ensemble.ladder, self.ensemble.widths, states, self.rng
+            self.prepared,
+            self.ensemble.ladder,
+            self.ensemble.widths,
+            states,
+            self.rng,
+            self.ensemble.peaks,
         )
 
     def _log_densities(self, states: Floats) -> LogValues:

@@ -1,7 +1,8 @@
 """The compiled loop of non-reversible parallel tempering, for one chain.
 
 A chain keeps one state x_n on each rung 0 = beta_0 < ... < beta_N = 1. A *scan* first explores:
-x_0 is drawn afresh from the reference, and the others get a sweep of local moves. Then neighbours
+x_0 is drawn afresh from the reference, and the others get a leap among the known peaks
+and a sweep of local moves. Then neighbours
 swap states with probability
 
     min(1, pi_n(x_{n+1}) pi_{n+1}(x_n) / (pi_n(x_n) pi_{n+1}(x_{n+1}))),
@@ -21,6 +22,7 @@ from numba import njit
 
 from ppl_bayes.arrays import Array, Floats, Indices, LogValues
 from ppl_bayes.compiling import entry_point, inlined
+from ppl_bayes.sampling.moves.leaps import Leaps, leap
 from ppl_bayes.sampling.moves.random_numbers import uniform
 from ppl_bayes.sampling.moves.reference_draws import redraw
 from ppl_bayes.sampling.moves.state import Moves, Replica, Target, load, whole_model
@@ -70,7 +72,7 @@ def load_all(t: Target, chain: Chain, states: Floats) -> None:
 
 @njit(inline="always")
 def _explore(
-    t: Target, m: Moves, chain: Chain, ladder: Floats, widths: Floats, distance: Floats
+    t: Target, m: Moves, p: Leaps, chain: Chain, ladder: Floats, widths: Floats, distance: Floats
 ) -> None:
     """Move each rung's state, and score it on its own rung and on the two beside it."""
     last = len(ladder) - 1
@@ -79,6 +81,8 @@ def _explore(
         if ladder[rung] == 0:
             redraw(t, r)
         else:
+            if len(p.states):
+                leap(t, p, r, rung, ladder[rung])
             hits = sweep(t, m, r, ladder[rung], widths[rung], distance[rung])
             chain.counts[ZERO_DENSITY_HITS] += hits
         sums, reference = sum_terms(t, r, whole_model(t), True), 0.0
@@ -120,6 +124,7 @@ def _count_scan(chain: Chain) -> None:
 def advance(
     t: Target,
     m: Moves,
+    p: Leaps,
     chain: Chain,
     ladder: Floats,
     widths: Floats,
@@ -130,7 +135,7 @@ def advance(
     """Fill each row of ``draws`` with the last rung's state, then the round trips so far."""
     for draw in range(len(draws)):
         for _ in range(scans_per_draw):
-            _explore(t, m, chain, ladder, widths, tallies.distance)
+            _explore(t, m, p, chain, ladder, widths, tallies.distance)
             x = chain.x[chain.on_rung[len(ladder) - 1]]
             for i in range(len(x)):
                 draws[draw, i] = x[i]

@@ -1,0 +1,1 @@
+"""Posteriors with a standard error, by importance sampling over the outer variables."""

@@ -1,0 +1,203 @@
+"""Draws the outer variables u from p(u | data) by MCMC, and then the inner ones from p(z | u, data).
+
+Liu (1994), "The collapsed Gibbs sampler in Bayesian computations with applications to a gene
+regulation problem", for why leaving z out of the chain can only shorten its memory.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+from ppl_bayes.arrays import Points, States
+from ppl_bayes.collapse.collapsed import Collapsed
+from ppl_bayes.collapse.collapser import Collapser
+from ppl_bayes.collapse.inner.lines import MAX_LEVEL
+from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.graph.draws import add_log_likelihood, to_datatree
+from ppl_bayes.graph.expressions.features import Roughness
+from ppl_bayes.modes.count_cuts import CountCuts
+from ppl_bayes.modes.landscape import Region, defined
+from ppl_bayes.modes.proposal import NoPeakError, Proposal
+from ppl_bayes.modes.search import TooPeriodicError, climbed
+from ppl_bayes.runtime import progress
+from ppl_bayes.sampling.collapsed.hamiltonian import nuts_chains
+from ppl_bayes.sampling.collapsed.independence import OuterDraws, independence_chains
+from ppl_bayes.sampling.disagreement import disagreement
+
+MAX_FITTED = 64  # dimensions, beyond which no mixture is fitted and no peak is searched for
+_ATTEMPTS = 2  # of independence Metropolis
+_INNER_ERROR = 1e-3  # of the log density, far below what a few thousand draws can show
+_VERIFIED_POINTS, _AUDITED_POINTS = 5, 48
+_CLIMBS = 12
+_LEAST_FOR_NUTS = 12  # dimensions: with fewer, tempering does better on what no mixture fits
+
+
+@dataclass(frozen=True)
+class CollapsedSampler:
+    """``given`` are the states at which the user starts the chains, if any.
+
+    If it ``may_decline``, it raises ``IntractableModelError`` where another sampler would do better.
+    """
+
+    collapser: Collapser
+    given: States
+    draws: int
+    tune: int
+    chains: int
+    target_accept: float | None
+    rng: np.random.Generator
+    n_jobs: int
+    may_decline: bool
+
+    def sample(self) -> tuple[xr.DataTree, list[str]]:
+        """The draws, and the warnings to give."""
+        cuts = CountCuts(self.collapser, self.collapser.collapse)
+        while True:
+            collapsed = self.collapser.collapse(cuts.domains)
+            outer = self._refined_outer_draws(collapsed)
+            points = outer.points.reshape(len(outer.points), self.chains * self.draws)
+            states = collapsed.coordinates.inside_supports(collapsed.sample(points, self.rng)[0])
+            if not cuts.widen(points, states[cuts.sites].max(axis=1) >= cuts.high[cuts.sites]):
+                break
+        collapsed.verify(points[:, -_VERIFIED_POINTS:], 1e-6)
+        density, layout = collapsed.density, (self.chains, self.draws)
+        stats = outer.stats | {"lp": collapsed.log_density(points).reshape(layout)}
+        states = states.reshape(-1, *layout)
+        tree = to_datatree(
+            density, states, {"sampling_method": "collapsed", "tuning_steps": self.tune}, stats
+        )
+        attrs = {
+            x: value
+            for x, value in outer.attrs.items()
+            if not ("evidence" in x and density.is_improper)
+        }
+        tree["sample_stats"].attrs.update(attrs)
+        add_log_likelihood(tree, density, states)
+        warnings = [
+            f'Do not trust the draws of {self.collapser.names}: {x}. Try method="tempered".'
+            for x in outer.doubts
+        ]
+        return tree, warnings + disagreement(density, states[collapsed.outer], collapsed.outer)
+
+    def _refined_outer_draws(self, collapsed: Collapsed) -> OuterDraws:
+        """Again with finer inner integrals, until those are good enough."""
+        while True:
+            with progress("Sampling", 1, show=self.collapser.limits.progressbar) as advance:
+                outer = self._outer_draws(collapsed, advance)
+            some = outer.points.reshape(len(outer.points), self.chains * self.draws)[
+                :, -_AUDITED_POINTS:
+            ]
+            if (lines := collapsed.lines) is None or collapsed.inner_error(some) <= _INNER_ERROR:
+                return outer
+            if lines.level >= MAX_LEVEL:
+                names = collapsed.density.names(lines.sites)
+                raise IntractableModelError(
+                    f'The densities of {names} are too irregular to integrate out. Use method="tempered".'
+                )
+            lines.level += 2
+
+    def _outer_draws(self, collapsed: Collapsed, advance: Callable[[float], None]) -> OuterDraws:
+        size, hints = len(collapsed.slots), collapsed.points_of(self.given)
+        if not size:
+            if not (total := float(collapsed.log_density(np.zeros((0, 1)))[0])) > -np.inf:
+                raise self._found_nothing()
+            return OuterDraws(
+                np.zeros((0, self.chains, self.draws)),
+                {},
+                {"log_evidence": total, "log_evidence_se": 0.0},
+            )
+        is_rough = collapsed.roughness == Roughness.WINDOWS
+        doubts = self._doubted(
+            "the density tests for a narrow range of values, which a search may miss"
+            if is_rough
+            else None
+        )
+        proposal = self._proposal(collapsed, hints) if size <= MAX_FITTED else None
+        for _ in range(_ATTEMPTS if proposal else 0):
+            assert proposal
+            found = self._doubted(proposal.doubt)
+            starts = (
+                hints
+                if hints.shape[1] == self.chains
+                else proposal.mixture.draw(self.chains, self.rng)
+            )
+            if outer := independence_chains(
+                proposal, starts, self.draws, self.tune, self.rng, self.n_jobs, advance
+            ):
+                flat = outer.points.reshape(size, -1)
+                if proposal.reaches_the_edge(flat, np.full(flat.shape[1], 1 / flat.shape[1])):
+                    found += self._doubted("the posterior does not fall off in its tails")
+                return replace(outer, doubts=doubts + found)
+        if self.may_decline and not (
+            collapsed.gradient and collapsed.discrete.sizes and size >= _LEAST_FOR_NUTS
+        ):
+            raise IntractableModelError(
+                f"No mixture of Student's t laws fits the posterior of {self.collapser.names}."
+            )
+        if proposal:
+            starts = np.column_stack([x.point for x in proposal.peaks])[
+                :, np.arange(self.chains) % len(proposal.search.weighty(5))
+            ]
+            doubts += [proposal.doubt] if proposal.doubt else []
+        else:
+            starts, found = self._climbed_starts(collapsed)
+            doubts += found
+        if (
+            hints.shape[1] == self.chains
+            and (defined(collapsed.log_density(hints)) > -np.inf).all()
+        ):
+            starts = hints
+        outer = nuts_chains(
+            collapsed,
+            proposal,
+            starts,
+            self.draws,
+            self.tune,
+            self.target_accept,
+            self.rng,
+            advance,
+        )
+        return replace(outer, doubts=doubts + outer.doubts)
+
+    def _doubted(self, doubt: str | None) -> list[str]:
+        if doubt and self.may_decline:
+            raise IntractableModelError(f"For {self.collapser.names}, {doubt}.")
+        return [doubt] if doubt else []
+
+    def _found_nothing(self) -> IntractableModelError:
+        return IntractableModelError(
+            'The collapsed sampler found no state of positive probability. Use method="tempered", '
+            "which searches among constraints, or give a possible state as `initvals`."
+        )
+
+    def _proposal(self, collapsed: Collapsed, hints: Points) -> Proposal:
+        try:
+            return Proposal(collapsed, self.rng, 2 * self.chains * self.draws, hints)
+        except NoPeakError:
+            raise self._found_nothing() from None
+        except TooPeriodicError:
+            raise IntractableModelError(
+                f"The density repeats too often in {self.collapser.names} for every peak to "
+                'be found. Narrow the prior, or use method="tempered".'
+            ) from None
+
+    @np.errstate(all="ignore")
+    def _climbed_starts(self, collapsed: Collapsed) -> tuple[Points, list[str]]:
+        """The highest ends of some climbs from the prior, and a doubt unless they all meet."""
+        region = Region.of(collapsed)
+        points, doubts = region.draws[:, :_CLIMBS], []
+        if gradient := collapsed.gradient:
+            points = np.column_stack([climbed(gradient, x, region) for x in points.T])
+        values = defined(collapsed.log_density(points))
+        if values.max() == -np.inf:
+            raise self._found_nothing()
+        order = np.argsort(-values)[: (values > -np.inf).sum()]
+        middles = defined(collapsed.log_density((points[:, order] + points[:, order[:1]]) / 2))
+        if collapsed.switch_sizes or (gradient and (middles < values[order] - 2).any()):
+            doubts.append(
+                "the density may have several peaks, which are not searched for beyond "
+                f"{MAX_FITTED} dimensions"
+            )
+        return points[:, np.resize(order, self.chains)], doubts
