@@ -9,6 +9,8 @@ Hoogerheide, Opschoor and van Dijk (2012), "A class of adaptive importance sampl
 algorithms for efficient and robust posterior and predictive simulation".
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -17,13 +19,14 @@ from scipy import special
 from ppl_bayes.arrays import LogValues, Points, Probabilities
 from ppl_bayes.modes.landscape import Landscape, defined
 from ppl_bayes.modes.newton import Peak, are_one
-from ppl_bayes.modes.search import MAX_PEAKS, PeakSearch
+from ppl_bayes.modes.search import MAX_PEAKS, PeakSearch, TooPeriodicError
 from ppl_bayes.modes.student_mixture import StudentMixture, fitted, joined
 from ppl_bayes.modes.switches import SwitchSearch
 from ppl_bayes.modes.tempering import AUDIT_MARGIN, temper
 from ppl_bayes.modes.weights import efficiency
 from ppl_bayes.runtime import single_threaded_blas
 
+NOTHING_POSSIBLE = "no state of positive probability was found, so the data may be impossible"
 _DEPTH = 14.0  # nats below the best peak: Laplace's estimate of a curved ridge may be far too low
 _PRIOR_SHARE = 0.02  # of the draws, that go wherever the prior does
 _EVEN_SHARE = 0.06  # of the draws, that the components share evenly, so that none starves
@@ -39,8 +42,21 @@ _MAX_STARTS = 16
 _EDGE, _EDGE_MASS = 3.0, 1e-3  # this near the end of the searched region, so much mass is too much
 
 
-class NoPeakError(Exception):
-    """No point of positive density was found."""
+class NoProposalError(Exception):
+    """Its message is the cause, as a clause."""
+
+
+@contextmanager
+def _fitting() -> Iterator[None]:
+    try:
+        with single_threaded_blas(), np.errstate(all="ignore"):
+            yield
+    except np.linalg.LinAlgError:
+        raise NoProposalError(
+            "the density is level in some direction, and may be improper"
+        ) from None
+    except TooPeriodicError:
+        raise NoProposalError("the density repeats too often within the prior") from None
 
 
 class Proposal:
@@ -58,13 +74,13 @@ class Proposal:
     ) -> None:
         self.landscape, self._rng, self._wanted = landscape, rng, wanted
         self.doubt: str | None = None
-        with single_threaded_blas(), np.errstate(all="ignore"):
+        with _fitting():
             self.search = search = PeakSearch(landscape)
             self.region = search.region
             if not search.peaks:
                 search.search_from(hints[:, :_MAX_STARTS])
             if not search.peaks:
-                raise NoPeakError
+                raise NoProposalError(NOTHING_POSSIBLE)
             self._covered = self._first_peaks()
             self._fitted = _around(self._covered)
             self._adapt()
@@ -92,7 +108,7 @@ class Proposal:
 
     def learn(self, points: Points, log_weights: LogValues) -> None:
         """Fit again, after a larger sample has shown where the weights are too high."""
-        with single_threaded_blas(), np.errstate(all="ignore"):
+        with _fitting():
             self._cover(points[:, np.argsort(-log_weights)[:_MAX_STARTS]])
 
     def _first_peaks(self) -> list[Peak]:

@@ -8,6 +8,7 @@ show mass that q never reaches; the proposal's audit and Pareto's k are there fo
 Owen (1997), "Scrambled net variance for integrals of smooth functions".
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -18,8 +19,7 @@ from ppl_bayes.arrays import LogValues, Points
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.quadrature.nodes import Rule, WeightedNodes
 from ppl_bayes.modes.landscape import Landscape
-from ppl_bayes.modes.proposal import NoPeakError, Proposal
-from ppl_bayes.modes.search import TooPeriodicError
+from ppl_bayes.modes.proposal import NoProposalError, Proposal
 from ppl_bayes.modes.weights import efficiency, has_heavy_tail
 from ppl_bayes.runtime import in_threads, single_threaded_blas
 
@@ -30,7 +30,6 @@ _WORK = 2e10  # nodes, beyond which the points are not doubled: under a minute
 _LEAST_EFFECTIVE = 400  # for a standard error of .05
 _LARGEST_WEIGHT = 1e-3  # of their sum: a fifth of the standard error that is aimed at
 _ATTEMPTS = 3
-_WAY_OUT = "Use pb.sample, and pb.calibrate to check it."
 
 
 class ImportanceSample(WeightedNodes):
@@ -47,33 +46,33 @@ class ImportanceSample(WeightedNodes):
         n_jobs: int,
         advance: Callable[[float], None],
     ) -> None:
-        self.size, self._names, self._n_jobs = len(landscape.warped), names, n_jobs
+        self.size, self._n_jobs = len(landscape.warped), n_jobs
         rng = np.random.default_rng(seed)
         try:
-            self._proposal = proposal = Proposal(landscape, rng, self.target**-2, hints)
-        except NoPeakError:
-            raise self._refusal(
-                "no value of positive density was found, so the data may be impossible"
+            self._proposal = Proposal(landscape, rng, self.target**-2, hints)
+            points, logs = self._trusted_sample(rng, advance)
+        except NoProposalError as cause:
+            raise IntractableModelError(
+                f"Importance sampling over {names} cannot be trusted: {cause}. Use pb.sample, and "
+                "pb.calibrate to check it."
             ) from None
-        except TooPeriodicError:
-            raise self._refusal("the density repeats too often within the prior") from None
-        for attempt in range(1, _ATTEMPTS + 1):
-            if proposal.doubt:
-                raise self._refusal(proposal.doubt)
+        self.peaks, weights = self._proposal.peaks, special.softmax(logs)
+        self._nodes = points[:, weights > 1e-14], weights[weights > 1e-14]
+        self.n_points, self.effective_size = len(logs), efficiency(logs) * len(logs)
+
+    def _trusted_sample(
+        self, rng: np.random.Generator, advance: Callable[[float], None]
+    ) -> tuple[Points, LogValues]:
+        for attempt in itertools.count(1):
+            if self._proposal.doubt:
+                raise NoProposalError(self._proposal.doubt)
             points, logs = self._draw(rng, advance)
             if (fault := self._fault(points, logs)) is None:
                 break
             if attempt == _ATTEMPTS:
-                raise self._refusal(fault)
-            proposal.learn(points, logs)
-        self.peaks, weights = proposal.peaks, special.softmax(logs)
-        self._nodes = points[:, weights > 1e-14], weights[weights > 1e-14]
-        self.n_points, self.effective_size = len(logs), efficiency(logs) * len(logs)
-
-    def _refusal(self, cause: str) -> IntractableModelError:
-        return IntractableModelError(
-            f"Importance sampling over {self._names} cannot be trusted: {cause}. {_WAY_OUT}"
-        )
+                raise NoProposalError(fault)
+            self._proposal.learn(points, logs)
+        return points, logs
 
     def _draw(
         self, rng: np.random.Generator, advance: Callable[[float], None]
@@ -120,7 +119,9 @@ class ImportanceSample(WeightedNodes):
         if has_heavy_tail(weights, _LARGEST_WEIGHT):
             return "a few points carry too much of the weight, as Pareto's k is above 0.7"
         if self._proposal.reaches_the_edge(points, weights):
-            raise self._refusal("the posterior does not fall off in its tails, and may be improper")
+            raise NoProposalError(
+                "the posterior does not fall off in its tails, and may be improper"
+            )
         return None
 
     @property

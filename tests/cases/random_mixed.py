@@ -67,7 +67,7 @@ def switched_slopes(rng):
 
 @kind
 def labelled_rows(rng):
-    n, gap = rng.integers(6, 16), 10 ** rng.uniform(0, 1)
+    n, gap = int(rng.integers(6, 16)), 10 ** rng.uniform(0, 1)
     means = pm.Normal("mean", [0, gap * rng.integers(2)], gap * 10 ** rng.uniform(0, 1.5))
     labels = pm.Bernoulli("label", pm.Beta("share", 2, 2), shape=n)
     pm.Normal("y", means[labels], 1, observed=rng.normal(gap * (np.arange(n) % 2), 1))
@@ -102,7 +102,7 @@ def ordered_change(rng):
 
 @kind
 def unseen_totals(rng):
-    sites = rng.integers(2, 7)
+    sites = int(rng.integers(2, 7))
     totals = pm.Poisson("total", pm.Gamma("density", 3, 0.6), shape=sites)
     pm.Binomial(
         "y",

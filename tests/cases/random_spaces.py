@@ -43,7 +43,7 @@ def one_factor(rng, name, t, grid, *, may_split):
 @kind
 def rotated_factors(rng):
     """Under a spherical prior, a rotation's coordinates are independent. Up to three have two modes."""
-    size, width, unit = rng.integers(4, 15), rng.uniform(1, 4), 10 ** rng.uniform(-2, 3)
+    size, width, unit = int(rng.integers(4, 15)), rng.uniform(1, 4), 10 ** rng.uniform(-2, 3)
     rotation, grid = (
         stats.ortho_group.rvs(size, random_state=rng),
         np.linspace(-9, 9, 40_001) * width,
@@ -122,7 +122,7 @@ def three_clusters(rng):
 @kind
 def unknown_scales(rng):
     """Hierarchies that share a mean, each with a scale of its own, so there are funnels and inner effects."""
-    size, width = rng.integers(4, 9), rng.uniform(0.5, 5)
+    size, width = int(rng.integers(4, 9)), rng.uniform(0.5, 5)
     errors = rng.uniform(0.3, 3, (size, 4))
     y = rng.normal(0, np.hypot(errors, rng.exponential(1, (size, 1))))
     scales = pm.HalfNormal("x", width, shape=size)

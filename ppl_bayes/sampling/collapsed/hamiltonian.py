@@ -30,7 +30,7 @@ _STATS = {
     "acceptance_rate": "mean_tree_accept",
 }
 _FEW_CROSSINGS = 25  # for each chain, as a share is then good to about .05
-_WEIGHTY = 5.0  # nats below the best peak
+WEIGHTY = 5.0  # nats below the best peak
 
 
 class _LogDensity(Op):
@@ -118,7 +118,7 @@ def _jump(proposal: Proposal, point: Floats, rng: np.random.Generator) -> Floats
 
 def _crossings(proposal: Proposal, points: Floats) -> float:
     """How often the nearest peak changes; infinite if there is only one."""
-    peaks, flat = proposal.search.weighty(_WEIGHTY), points.reshape(len(points), -1)
+    peaks, flat = proposal.search.weighty(WEIGHTY), points.reshape(len(points), -1)
     if len(peaks) == 1:
         return np.inf
     distances = [

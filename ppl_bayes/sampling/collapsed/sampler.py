@@ -19,10 +19,10 @@ from ppl_bayes.graph.draws import add_log_likelihood, to_datatree
 from ppl_bayes.graph.expressions.features import Roughness
 from ppl_bayes.modes.count_cuts import CountCuts
 from ppl_bayes.modes.landscape import Region, defined
-from ppl_bayes.modes.proposal import NoPeakError, Proposal
-from ppl_bayes.modes.search import TooPeriodicError, climbed
+from ppl_bayes.modes.proposal import NOTHING_POSSIBLE, NoProposalError, Proposal
+from ppl_bayes.modes.search import climbed
 from ppl_bayes.runtime import progress
-from ppl_bayes.sampling.collapsed.hamiltonian import nuts_chains
+from ppl_bayes.sampling.collapsed.hamiltonian import WEIGHTY, nuts_chains
 from ppl_bayes.sampling.collapsed.independence import OuterDraws, independence_chains
 from ppl_bayes.sampling.disagreement import disagreement
 
@@ -30,6 +30,7 @@ MAX_FITTED = 64  # dimensions, beyond which no mixture is fitted and no peak is 
 _ATTEMPTS = 2  # of independence Metropolis
 _INNER_ERROR = 1e-3  # of the log density, far below what a few thousand draws can show
 _VERIFIED_POINTS, _AUDITED_POINTS = 5, 48
+_WINDOWS = "the density tests for a narrow range of values, which a search may miss"
 _CLIMBS = 12
 _LEAST_FOR_NUTS = 12  # dimensions: with fewer, tempering does better on what no mixture fits
 
@@ -56,7 +57,12 @@ class CollapsedSampler:
         cuts = CountCuts(self.collapser, self.collapser.collapse)
         while True:
             collapsed = self.collapser.collapse(cuts.domains)
-            outer = self._refined_outer_draws(collapsed)
+            try:
+                outer = self._refined_outer_draws(collapsed)
+            except NoProposalError as cause:
+                raise IntractableModelError(
+                    f'The model cannot be sampled collapsed, since {cause}. Use method="tempered".'
+                ) from None
             points = outer.points.reshape(len(outer.points), self.chains * self.draws)
             states = collapsed.coordinates.inside_supports(collapsed.sample(points, self.rng)[0])
             if not cuts.widen(points, states[cuts.sites].max(axis=1) >= cuts.high[cuts.sites]):
@@ -102,52 +108,50 @@ class CollapsedSampler:
         size, hints = len(collapsed.slots), collapsed.points_of(self.given)
         if not size:
             if not (total := float(collapsed.log_density(np.zeros((0, 1)))[0])) > -np.inf:
-                raise self._found_nothing()
-            return OuterDraws(
-                np.zeros((0, self.chains, self.draws)),
-                {},
-                {"log_evidence": total, "log_evidence_se": 0.0},
-            )
-        is_rough = collapsed.roughness == Roughness.WINDOWS
-        doubts = self._doubted(
-            "the density tests for a narrow range of values, which a search may miss"
-            if is_rough
-            else None
-        )
-        proposal = self._proposal(collapsed, hints) if size <= MAX_FITTED else None
-        for _ in range(_ATTEMPTS if proposal else 0):
-            assert proposal
-            found = self._doubted(proposal.doubt)
-            starts = (
-                hints
-                if hints.shape[1] == self.chains
-                else proposal.mixture.draw(self.chains, self.rng)
-            )
+                raise NoProposalError(NOTHING_POSSIBLE)
+            attrs = {"log_evidence": total, "log_evidence_se": 0.0}
+            return OuterDraws(np.zeros((0, self.chains, self.draws)), {}, attrs)
+        doubts = self._doubted(_WINDOWS if collapsed.roughness == Roughness.WINDOWS else None)
+        wanted = 2 * self.chains * self.draws
+        proposal = Proposal(collapsed, self.rng, wanted, hints) if size <= MAX_FITTED else None
+        outer = proposal and self._by_metropolis(proposal, hints, advance)
+        outer = outer or self._by_nuts(collapsed, proposal, hints, advance)
+        return replace(outer, doubts=doubts + outer.doubts)
+
+    def _by_metropolis(
+        self, proposal: Proposal, hints: Points, advance: Callable[[float], None]
+    ) -> OuterDraws | None:
+        for _ in range(_ATTEMPTS):
+            doubts, is_given = self._doubted(proposal.doubt), hints.shape[1] == self.chains
+            starts = hints if is_given else proposal.mixture.draw(self.chains, self.rng)
             if outer := independence_chains(
                 proposal, starts, self.draws, self.tune, self.rng, self.n_jobs, advance
             ):
-                flat = outer.points.reshape(size, -1)
+                flat = outer.points.reshape(len(starts), -1)
                 if proposal.reaches_the_edge(flat, np.full(flat.shape[1], 1 / flat.shape[1])):
-                    found += self._doubted("the posterior does not fall off in its tails")
-                return replace(outer, doubts=doubts + found)
-        if self.may_decline and not (
-            collapsed.gradient and collapsed.discrete.sizes and size >= _LEAST_FOR_NUTS
-        ):
-            raise IntractableModelError(
-                f"No mixture of Student's t laws fits the posterior of {self.collapser.names}."
-            )
+                    doubts += self._doubted("the posterior does not fall off in its tails")
+                return replace(outer, doubts=doubts)
+        return None
+
+    def _by_nuts(
+        self,
+        collapsed: Collapsed,
+        proposal: Proposal | None,
+        hints: Points,
+        advance: Callable[[float], None],
+    ) -> OuterDraws:
+        is_large = len(collapsed.slots) >= _LEAST_FOR_NUTS
+        if self.may_decline and not (collapsed.gradient and collapsed.discrete.sizes and is_large):
+            raise NoProposalError("no mixture of Student's t laws fits the posterior")
         if proposal:
-            starts = np.column_stack([x.point for x in proposal.peaks])[
-                :, np.arange(self.chains) % len(proposal.search.weighty(5))
-            ]
-            doubts += [proposal.doubt] if proposal.doubt else []
+            peaks = np.column_stack([x.point for x in proposal.search.weighty(WEIGHTY)])
+            starts, doubts = (
+                peaks[:, np.arange(self.chains) % peaks.shape[1]],
+                self._doubted(proposal.doubt),
+            )
         else:
-            starts, found = self._climbed_starts(collapsed)
-            doubts += found
-        if (
-            hints.shape[1] == self.chains
-            and (defined(collapsed.log_density(hints)) > -np.inf).all()
-        ):
+            starts, doubts = self._climbed_starts(collapsed)
+        if hints.shape[1] == self.chains and np.isfinite(collapsed.log_density(hints)).all():
             starts = hints
         outer = nuts_chains(
             collapsed,
@@ -163,25 +167,8 @@ class CollapsedSampler:
 
     def _doubted(self, doubt: str | None) -> list[str]:
         if doubt and self.may_decline:
-            raise IntractableModelError(f"For {self.collapser.names}, {doubt}.")
+            raise NoProposalError(doubt)
         return [doubt] if doubt else []
-
-    def _found_nothing(self) -> IntractableModelError:
-        return IntractableModelError(
-            'The collapsed sampler found no state of positive probability. Use method="tempered", '
-            "which searches among constraints, or give a possible state as `initvals`."
-        )
-
-    def _proposal(self, collapsed: Collapsed, hints: Points) -> Proposal:
-        try:
-            return Proposal(collapsed, self.rng, 2 * self.chains * self.draws, hints)
-        except NoPeakError:
-            raise self._found_nothing() from None
-        except TooPeriodicError:
-            raise IntractableModelError(
-                f"The density repeats too often in {self.collapser.names} for every peak to "
-                'be found. Narrow the prior, or use method="tempered".'
-            ) from None
 
     @np.errstate(all="ignore")
     def _climbed_starts(self, collapsed: Collapsed) -> tuple[Points, list[str]]:
@@ -192,7 +179,7 @@ class CollapsedSampler:
             points = np.column_stack([climbed(gradient, x, region) for x in points.T])
         values = defined(collapsed.log_density(points))
         if values.max() == -np.inf:
-            raise self._found_nothing()
+            raise NoProposalError(NOTHING_POSSIBLE)
         order = np.argsort(-values)[: (values > -np.inf).sum()]
         middles = defined(collapsed.log_density((points[:, order] + points[:, order[:1]]) / 2))
         if collapsed.switch_sizes or (gradient and (middles < values[order] - 2).any()):

@@ -84,7 +84,7 @@ class KnownPeaks:
         )
 
     def stuck_switches(self, trace: Floats) -> Indices:
-        """Those that seldom change in ``(chains, draws, coordinates)``, and may hide a peak not searched for."""
+        """Those that seldom change in ``(chains, draws, coordinates)``, and may hide a peak."""
         changes = np.count_nonzero(np.diff(trace[..., self.switches], axis=1), axis=(0, 1))
         return self.switches[(changes < _STUCK) & (not self.is_complete)]
 
