@@ -1,4 +1,6 @@
-"""The exact summary of each applied case against stock sampling, and its growth with the data.
+"""The summary of each applied case against stock sampling, and its growth with the data.
+
+It is exact up to three outer dimensions, and beyond that an estimate.
 
 Both sides run in fresh processes on all cores, with compile caches warm from a run before.
 """
@@ -19,7 +21,7 @@ GROWN = {"site_occupancy": 2500, "local_level": 300, "regimes": 300, "two_normal
 
 def exact(name: str) -> float:
     model = applied_cases.CASES[name]()[0]
-    return timed(lambda: pb.exact_posterior(model).summary())[0]
+    return timed(lambda: pb.reference_posterior(model, random_seed=1).summary())[0]
 
 
 def stock(name: str, draws: int) -> float | None:
@@ -44,17 +46,18 @@ def grown(name: str, size: int) -> tuple[float, float]:
 
 if __name__ == "__main__":
     ratios = []
-    print("| Case | Outer dimensions | Exact, s | pm.sample, s | Ratio |")
+    print("| Case | Outer dimensions | Ours, s | pm.sample, s | Ratio |")
     for name in sys.argv[1:] or applied_cases.CASES:
-        if (outer := applied_cases.CASES[name]()[1]["outer"]) > 3:
-            continue
+        outer = applied_cases.CASES[name]()[1]["outer"]
         in_fresh_process(exact, name)
         in_fresh_process(stock, name, 5)
         ours, theirs = in_fresh_process(exact, name)[0], in_fresh_process(stock, name, 1000)[0]
-        ratios += [theirs / ours] if theirs else []
+        ratios += [theirs / ours] if theirs and outer <= 3 else []
         peer = f"{theirs:.1f} | {theirs / ours:.1f}" if theirs else "fails |"
         print(f"| {name} | {outer} | {ours:.2f} | {peer} |", flush=True)
-    print(f"Geometric mean {np.exp(np.log(ratios).mean()):.1f}, least {min(ratios):.1f}")
+    print(
+        f"Exact: geometric mean {np.exp(np.log(ratios or 1).mean()):.1f}, least {min(ratios or [1]):.1f}"
+    )
     for name, size in {} if sys.argv[1:] else GROWN.items():
         small, large = (np.array(in_fresh_process(grown, name, n)[0]) for n in (size, 10 * size))
         seconds, memory = large / small

@@ -44,7 +44,7 @@ def run(name: str, method: str) -> str:
         exact = pb.exact_posterior(model, n_jobs=1)
     except (pb.IntractableModelError, pb.ImpossibleDataError):
         exact = None
-    if method == "auto" and model.discrete_value_vars:
+    if method == "auto" and not model.continuous_value_vars:
         return "as tempered"
     outcomes = []
     for seed in range(SEEDS[method]):

@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from _common import hard_cases
+from cases import applied_cases
 from joblib import Parallel, delayed
 
 import ppl_bayes as pb
@@ -49,6 +50,20 @@ def on_hard_case(name: str, seeds: int) -> dict[str, Counter[str]]:
     return found
 
 
+def on_applied_case(name: str, seeds: int) -> dict[str, Counter[str]]:
+    """The collapsed sampler's draws are held against a reference that shares none of their noise."""
+    model = applied_cases.CASES[name]()[0]
+    reference = pb.reference_posterior(model, random_seed=0, n_jobs=1)
+    runs = (
+        pb.sample(model, method="collapsed", random_seed=seed, n_jobs=1, progressbar=False)
+        for seed in range(1, 1 + seeds // 2)
+    )
+    kind = "an estimate" if reference.method == "importance" else "the exact posterior"
+    return {
+        f"applied cases against {kind}": Counter(pb.check_draws(x, reference).verdict for x in runs)
+    }
+
+
 def planted() -> dict[str, tuple[Callable[[], Any], Callable[[np.random.Generator], np.ndarray]]]:
     def shifted(size: int) -> tuple[Callable[[], Any], Callable[[np.random.Generator], np.ndarray]]:
         chances = np.append(0.55, np.full(size - 1, 0.5))
@@ -58,6 +73,10 @@ def planted() -> dict[str, tuple[Callable[[], Any], Callable[[np.random.Generato
 
     return {
         **{f"a shift from .5 to .55 among {size:,}": shifted(size) for size in (1, 30, 1000)},
+        "right, of 1,000 variables": (
+            lambda: pm.Bernoulli("x", 0.4, shape=1000),
+            lambda rng: 1 * (rng.random((*LAYOUT, 1000)) < 0.4),
+        ),
         "two coins in lockstep": (
             lambda: pm.Bernoulli("x", 0.5, shape=2),
             lambda rng: rng.integers(2, size=(*LAYOUT, 1)).repeat(2, -1),
@@ -106,6 +125,7 @@ if __name__ == "__main__":
     jobs = [delayed(on_planted)(label, seeds) for label in planted()] + [
         delayed(on_proportional_proposal)(seeds)
     ]
+    jobs += [delayed(on_applied_case)(name, seeds) for name in applied_cases.CASES]
     totals: dict[str, Counter[str]] = {}
     for found in Parallel(-1)(jobs + [delayed(on_hard_case)(name, seeds) for name in hard_cases()]):
         for label, counts in found.items():

@@ -9,6 +9,7 @@ import ppl_bayes as pb
 from ppl_bayes.cli import output
 from ppl_bayes.cli.inputs import load_model, parse_given
 from ppl_bayes.files.saved import read_tree
+from ppl_bayes.graph.pymc.observing import observing
 from ppl_bayes.posterior import Labels
 from ppl_bayes.runtime import listing
 
@@ -86,6 +87,6 @@ def _observing(model: pm.Model, given: dict[str, object]) -> pm.Model:
         )
     values = {name: labels.value(name, value) for name, value in given.items()}
     try:
-        return pm.observe(model, values)
+        return observing(model, values)
     except (TypeError, NotImplementedError) as error:
         raise ValueError(f"--given does not fit the model: {error}") from None

@@ -180,3 +180,13 @@ def test_a_failed_save_loses_nothing_and_bad_files_are_named(report, tmp_path):
     path.write_bytes(path.read_bytes()[:3000])
     with pytest.raises(ValueError, match="damaged"):
         pb.load(path)
+
+
+def test_calibrate_writes_a_page_and_refuses_a_potential(tmp_path):
+    options = "--sampler", "collapsed", "--simulations", 4, "--jobs", 1, "--json"
+    result = run("calibrate", EXAMPLES / "doses.py", *options, "--out", tmp_path)
+    found = json.loads(result.stdout)
+    assert (result.exit_code, found["failed"], len(found["table"])) == (3, 0, 3)
+    assert "too few" in (tmp_path / "index.html").read_text(encoding="utf-8")
+    refused = run("calibrate", EXAMPLES / "dice.py")
+    assert refused.exit_code == 2 and "Potential `seven`" in refused.stderr

@@ -284,3 +284,34 @@ def test_flat_priors_that_the_data_leave_free_are_refused():
         )
     with pytest.raises(pb.IntractableModelError, match="`a` is improper"):
         pb.exact_posterior(model)
+
+
+def test_a_change_point_in_continuous_time(seed):
+    """The density is level between whole years, so the evidence is a sum over them."""
+    y = np.random.default_rng(seed).poisson(np.repeat([3, 1], [20, 25]))
+    with pm.Model():
+        early, late = pm.Exponential("early", 1), pm.Exponential("late", 1)
+        pm.Poisson("y", pt.switch(np.arange(45) < pm.Uniform("k", 0, 44), early, late), observed=y)
+        exact = pb.exact_posterior()
+    n, a = np.arange(1, 45), 1 + y.cumsum()[:-1]
+    b = 2 + y.sum() - a
+    logs = special.gammaln([a, b]).sum(0) - a * np.log(n + 1) - b * np.log(46 - n)
+    truth = special.logsumexp(logs) - special.gammaln(y + 1).sum() - np.log(44)
+    assert exact.method == "nested" and abs(exact.log_evidence - truth) <= exact.error
+
+
+def test_units_and_offsets_change_only_the_evidence():
+    def solved(unit, offset):
+        with pm.Model():
+            start, ordered = offset + unit * np.array([0, 20]), pm.distributions.transforms.ordered
+            pair = pm.Normal("pair", start, 20 * unit, transform=ordered, initval=start)
+            pm.NormalMixture("z", [0.4, 0.6], pair, sigma=6 * unit, observed=offset + unit * SCORES)
+            first = pb.exact_posterior()
+        with pm.Model():
+            tau = pm.HalfNormal("tau", 5 * unit)
+            theta = pm.Normal("theta", pm.Normal("mu", offset, 5 * unit), tau, shape=8)
+            pm.Normal("y", theta, unit * ERRORS, observed=offset + unit * SCORES)
+            second = pb.exact_posterior()
+        return np.array([first.log_evidence, second.log_evidence]) + 8 * np.log(unit)
+
+    assert_allclose([solved(1e4, 0), solved(1e-3, 2459000.5)], [solved(1, 0)] * 2, atol=1e-4)

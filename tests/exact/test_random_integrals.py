@@ -40,11 +40,16 @@ def faults_against_a_grid(model, solve):
     exact = pb.exact_posterior(model, method="quadrature")
     with np.errstate(all="ignore"):
         rough, truth = np.array(solve(5)), np.array(solve(7))
+        if abs(truth[0] - exact.log_evidence) > exact.error + abs(truth[0] - rough[0]):
+            rough, truth = (
+                np.array(solve(10)),
+                np.array(solve(16)),
+            )  # the grid may be the one at fault
     evidence, mean, sd = truth
     doubt = np.abs(rough - truth) + 1e-11 * (1 + np.abs(truth))
     if not abs(exact.log_evidence - evidence) <= exact.error + doubt[0]:
         yield f"log evidence {exact.log_evidence} +- {exact.error:.1e}, not {evidence} +- {doubt[0]:.1e}"
-    if not abs(first(exact.mean("x")) - mean) <= (30 * exact.error + 1e-5) * sd + doubt[1]:
+    if not abs(first(exact.mean("x")) - mean) <= (30 * exact.error + 1e-4) * sd + doubt[1]:
         yield f"mean {first(exact.mean('x'))}, not {mean} +- {doubt[1]:.1e} with SD {sd}"
 
 

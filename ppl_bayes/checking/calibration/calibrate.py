@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
+from joblib import wrap_non_picklable_objects
 
 from ppl_bayes.checking.calibration.result import Calibration
 from ppl_bayes.checking.calibration.simulation import (
@@ -96,10 +97,14 @@ def calibrate(
     names = as_names(var_names or density.variables)
     rows = [row for name in names for row in density.labels.elements(name, shape_of(density, name))]
     simulated = simulate(model, coordinates, simulations, np.random.default_rng(random_seed))
-    fits = []
+    # joblib's own pickler cannot take a model.
+    task, fits = (
+        wrap_non_picklable_objects(partial(fit, model, sampler or sample_quietly, names)),
+        [],
+    )
     with progress("Calibrating", simulations, show=progressbar) as advance:
         for each in on_workers(
-            partial(fit, model, sampler or sample_quietly, names),
+            task,
             simulated,
             n_jobs,
             prefer="processes",

@@ -26,6 +26,7 @@ from ppl_bayes.autocorrelation import autocorrelation_times
 from ppl_bayes.graph.draws import posterior_group, read_states
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.density import Density
+from ppl_bayes.graph.pymc.observing import observing
 from ppl_bayes.graph.pymc.quantities import values_of
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
@@ -89,7 +90,7 @@ def simulate(
     density, found = coordinates.density, []
     free, observed = [model[name] for name in density.variables], model.observed_RVs
     try:
-        draw = pm.compile([], [*free, *observed], random_seed=rng)
+        draw = pm.compile([], [*free, *observed], random_seed=int(rng.integers(2**31)))
         for _ in range(_MAX_REDRAWS):
             drawn = [draw() for _ in range(count)]
             states = np.array(
@@ -111,7 +112,7 @@ def simulate(
 
 
 def fit(model: pm.Model, sampler: Sampler, names: list[str], simulation: Simulation) -> Fit:
-    model = pm.observe(model, simulation.data)
+    model = observing(model, simulation.data)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # hundreds of them would say less than the ranks do

@@ -67,8 +67,10 @@ def _order(
 
 
 def _cheapest(graph: Graph, sizes: Mapping[int, int], limit: int) -> Order:
-    # Imported here because small models never need it, and it takes a while.
     """The minimum-degree order, or the minimum-fill one if that is worth trying and cheaper."""
+    if not any(graph.values()):
+        return [(site, ()) for site in graph]
+    # Imported here because small models never need it, and it takes a while.
     from networkx.algorithms.approximation.treewidth import (
         MinDegreeHeuristic,
         min_fill_in_heuristic,

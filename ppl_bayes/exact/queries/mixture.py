@@ -10,6 +10,7 @@ from ppl_bayes.exact.solution import Solution
 from ppl_bayes.graph.expressions.structure import Scope
 
 _EDGE_SHARE = 1e-10  # of a moment, that the last values before a cut may hold
+_NUMERIC_EDGE_SHARE = 1e-7  # the same under quadrature, whose moments are no better than this
 _EXTREME_LEVEL = 1e-10
 
 
@@ -66,11 +67,12 @@ class Mixture(ABC):
     def _average(self, by_state: Floats) -> Floats:
         density, edges = self.solution.density, self.solution.edges
         unbounded = ~(density.tape.high[self.nodes] - density.tape.low[self.nodes] < np.inf)
+        allowed = _NUMERIC_EDGE_SHARE if self.solution.quadrature_error else _EDGE_SHARE
         for site, values in zip(self.scope, self.states):
             if site in edges:
                 parts = np.abs(by_state[unbounded]) * self.weights
                 at_edge = parts[:, values >= edges[site]].sum(axis=1)
-                if (at_edge > _EDGE_SHARE * parts.sum(axis=1)).any():
+                if (at_edge > allowed * parts.sum(axis=1)).any():
                     raise IntractableModelError(
                         f"That moment depends on values of {density.names([site])} in the tail that "
                         "was cut off, and may not exist. Use quantile, or bound the count yourself."
