@@ -81,8 +81,9 @@ class Region:
         scale = np.where(
             is_known & (upper > lower), (upper - lower) / 2.5, np.where(warped, 3, 100)
         )
-        low = np.minimum(draws.min(axis=1) - 5, -TRANSFORMED_REACH)
-        high = np.maximum(draws.max(axis=1) + 5, TRANSFORMED_REACH)
+        margin = np.clip(3 * scale, 5, 20)  # beyond a few draws, to the end of the prior's tail
+        low = np.minimum(draws.min(axis=1) - margin, -TRANSFORMED_REACH)
+        high = np.maximum(draws.max(axis=1) + margin, TRANSFORMED_REACH)
         return cls(
             centre, scale, np.where(warped, low, -np.inf), np.where(warped, high, np.inf), draws
         )

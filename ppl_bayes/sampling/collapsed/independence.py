@@ -16,12 +16,14 @@ from scipy import special
 
 from ppl_bayes.arrays import Array, Floats, Indices, LogValues, Points
 from ppl_bayes.modes.proposal import Proposal
-from ppl_bayes.modes.weights import efficiency, has_heavy_tail
+from ppl_bayes.modes.weights import efficiency
 from ppl_bayes.runtime import in_threads, single_threaded_blas
 
 LEAST_EFFICIENCY = 0.03
 _WARM_UP = 50  # draws at the most: each has forgotten the one before
-_LARGEST_WEIGHT = 0.01  # of their sum. A chain stays on such a point for that share of all draws
+_LONGEST_STAY = 8  # draws, for which the point of the largest weight may be expected to be held
+_WORK, _MAX_THINNING = 1e10, 100  # nodes; steps for each draw
+_TOO_SLOW = 4  # times the thinning that can be afforded: a fifth of the draws are then effective
 _BATCH = 2048
 
 
@@ -45,25 +47,34 @@ def independence_chains(
     """None if the weights are too uneven. The proposal has then learned from them."""
     if proposal.efficiency < LEAST_EFFICIENCY:
         return None
-    chains, thin = starts.shape[1], math.ceil(2 / proposal.efficiency - 1)
-    length = (min(tune, _WARM_UP) + draws) * thin
-    points = np.hstack([starts, proposal.mixture.draw(max(chains * length, _BATCH), rng)])
-    found = []
-    with single_threaded_blas():
-        for each in in_threads(
-            proposal.log_weights,
-            np.array_split(points, 1 + points.shape[1] // _BATCH, axis=1),
-            n_jobs,
-        ):
-            found.append(each)
-            advance(len(each) / points.shape[1])
-    logs = np.concatenate(found)
-    fresh = logs[chains:]
-    if efficiency(fresh) < proposal.efficiency / 3 or has_heavy_tail(
-        special.softmax(fresh), _LARGEST_WEIGHT
-    ):
+    chains, n_kept = starts.shape[1], min(tune, _WARM_UP) + draws
+    most = int(
+        np.clip(
+            _WORK / (proposal.landscape.cost * chains * n_kept),
+            2 / proposal.efficiency,
+            _MAX_THINNING,
+        )
+    )
+    points, logs, thin, wanted = (
+        starts,
+        proposal.log_weights(starts),
+        0,
+        2 / proposal.efficiency - 1,
+    )
+    while thin < min(wanted, most):  # more offers may show larger weights, which need more again
+        thin = min(math.ceil(max(wanted, 1.5 * thin)), most)
+        more = proposal.mixture.draw(max(chains * (n_kept * thin + 1) - len(logs), _BATCH), rng)
+        points, logs = (
+            np.hstack([points, more]),
+            np.append(logs, _weighed(proposal, more, n_jobs, advance)),
+        )
+        fresh = logs[chains:]
+        longest_stay = special.softmax(fresh).max() * len(fresh)
+        wanted = max(2 / efficiency(fresh) - 1, longest_stay / _LONGEST_STAY)
+    if wanted > _TOO_SLOW * thin:
         proposal.learn(points[:, chains:], fresh)
         return None
+    length = n_kept * thin
     offers = chains + np.arange(chains * length).reshape(chains, length)
     paths = np.array(
         [
@@ -80,6 +91,17 @@ def independence_chains(
         "log_evidence_se": math.sqrt(max(1 / efficiency(fresh) - 1, 0) / len(fresh)),
     }
     return OuterDraws(points[:, kept[..., -1]], {"acceptance_rate": accepted}, attrs)
+
+
+def _weighed(
+    proposal: Proposal, points: Points, n_jobs: int, advance: Callable[[float], None]
+) -> LogValues:
+    found, batches = [], np.array_split(points, 1 + points.shape[1] // _BATCH, axis=1)
+    with single_threaded_blas():
+        for each in in_threads(proposal.log_weights, batches, n_jobs):
+            found.append(each)
+            advance(1 / len(batches))
+    return np.concatenate(found)
 
 
 def _path(

@@ -27,7 +27,7 @@ from ppl_bayes.sampling.collapsed.independence import OuterDraws, independence_c
 from ppl_bayes.sampling.disagreement import disagreement
 
 MAX_FITTED = 64  # dimensions, beyond which no mixture is fitted and no peak is searched for
-_ATTEMPTS = 2  # of independence Metropolis
+_ATTEMPTS = 3  # of independence Metropolis
 _INNER_ERROR = 1e-3  # of the log density, far below what a few thousand draws can show
 _VERIFIED_POINTS, _AUDITED_POINTS = 5, 48
 _WINDOWS = "the density tests for a narrow range of values, which a search may miss"
