@@ -141,8 +141,9 @@ def test_chains_and_shards_do_not_depend_on_where_they_run(cluster):
     def results(n_jobs):
         exact = pb.exact_posterior(wide, method="enumeration", n_jobs=n_jobs)
         options = {"draws": 150, "tune": 100, "chains": 2, "random_seed": 1, "n_jobs": n_jobs}
-        drawn = [pb.sample(model, **options)["posterior"] for model in (mixed, boxed)]
-        return [exact.log_evidence, exact.marginal("bits"), drawn[0]["size"], drawn[1]["dice"]]
+        runs = [(mixed, "size", "tempered"), (mixed, "size", "collapsed"), (boxed, "dice", "auto")]
+        drawn = [pb.sample(x, method=method, **options).posterior[name] for x, name, method in runs]
+        return [exact.log_evidence, exact.marginal("bits"), *drawn]
 
     expected = results(1)
     with pb.use_cluster(cluster.address):

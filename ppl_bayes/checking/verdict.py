@@ -62,7 +62,7 @@ def check_draws(
     --------
     >>> with pm.Model() as model:
     ...     _ = pm.Bernoulli("coins", 0.5, shape=2)
-    >>> draws = exact_posterior(model).sample(random_seed=1)
+    >>> draws = reference_posterior(model).sample(random_seed=1)
     >>> draws.posterior["coins"][..., 1] = draws.posterior["coins"][..., 0].values
     >>> check_draws(draws, model).verdict
     'disagrees'

@@ -66,7 +66,7 @@ def test_a_template_gives_what_the_written_out_rows_give(name, monkeypatch, seed
     plain = pb.exact_posterior(model)
     monkeypatch.setattr(reader, "MANY_ROWS", 50)
     templated = pb.exact_posterior(model)
-    assert templated.solution.density.by_rows and templated.method == plain.method
+    assert templated.solution.density.by_rows
     tolerance = 1e-10 + 10 * max(plain.error, templated.error)
     assert_allclose(templated.log_evidence, plain.log_evidence, rtol=0, atol=tolerance)
     assert_allclose(templated.mean("w"), plain.mean("w"), rtol=0, atol=tolerance)

@@ -17,6 +17,7 @@ from ppl_bayes.sampling.moves.tempered_density import penalty
 from ppl_bayes.sampling.starts import prior_draws
 from ppl_bayes.sampling.tempering import scans
 from ppl_bayes.sampling.tempering.ensemble import Ensemble
+from ppl_bayes.sampling.tempering.peaks import NO_PEAKS
 
 TRIALS = 6000
 
@@ -34,10 +35,12 @@ def after_one_move(prepared, move, beta, starts, rng):
     ladder, widths = np.array([beta]), prepared.schedule.widths[None]
     ensemble = Ensemble(prepared, ladder, widths, starts[:1, None], rng)
     chain, tallies = ensemble.chains[0], ensemble.tallies[0]
-    ends = np.empty((len(starts), starts.shape[1] + 1))
+    ends, leaps = np.empty((len(starts), starts.shape[1] + 1)), NO_PEAKS.leaps(prepared, ladder)
     for i in range(len(starts)):
         scans.load_all(prepared.target, chain, starts[i : i + 1])
-        scans.advance(prepared.target, moves, chain, ladder, widths, tallies, 1, ends[i : i + 1])
+        scans.advance(
+            prepared.target, moves, leaps, chain, ladder, widths, tallies, 1, ends[i : i + 1]
+        )
     return ends[:, :-1]
 
 

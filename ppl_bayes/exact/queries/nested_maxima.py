@@ -58,6 +58,7 @@ class _Marginal:
     def __init__(self, solution: NestedSolution) -> None:
         self._collapsed = solution.collapsed
 
+    @np.errstate(all="ignore")
     def score(self, points: Points) -> LogValues:
         return self._collapsed.log_density(points) - self._collapsed.log_jacobian.total(points)
 

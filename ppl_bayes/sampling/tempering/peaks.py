@@ -29,6 +29,7 @@ _MAX_DIMENSIONS = 48
 _WORK, _MOST_STATES, _ITERATIONS = 4e9, 1024, 12  # nodes; states; Newton steps that are typical
 _MOST_PEAKS = 256
 _LOGISTIC = 0.6  # the scale of the logistic law that is nearest to a standard Gaussian
+_NARROWEST = 1e-11  # relative: rounding moves a narrower proposal off its own density
 _EVEN_SHARE = 0.1  # of the leaps, that go to any peak alike, since Laplace's weights may be off
 _STARTS, _LONE_STARTS = 2, 24  # from the reference: for each state; where there is no switch
 _STUCK = 20  # changes in all chains, below which a switch has not shown that it can move
@@ -55,7 +56,8 @@ class KnownPeaks:
             np.reshape([x.point for _, x in self.found], (count, size)) - origin,
         )
         beta = ladder[:, None, None]
-        own = beta / np.maximum(stretches, 1e-100) ** 2
+        sizes = 1 + np.abs(tops).sum(axis=1, keepdims=True) + np.abs(origin / widths).sum()
+        own = beta / np.maximum(stretches, _NARROWEST * sizes) ** 2
         precisions = own + 1 - beta
         logs = ladder[:, None] * [x.value for _, x in self.found]
         logs -= (np.log(precisions) + (1 - beta) * own / precisions * tops**2).sum(axis=-1) / 2
