@@ -27,6 +27,7 @@ def run_jags(
     watched: list[str],
     draws: int,
     module: str | None = None,
+    adaptation: int = 1000,
 ) -> tuple[float, np.ndarray]:
     """CPU seconds, and the watched variables' draws as ``(elements, chains, draws)``."""
     with tempfile.TemporaryDirectory() as name:
@@ -39,7 +40,7 @@ def run_jags(
             own = r_dump(start | {".RNG.seed": chain}) + '".RNG.name" <- "base::Mersenne-Twister"\n'
             (folder / f"start{chain}.R").write_text(own)
             script.append(f"parameters in start{chain}.R, chain({chain})")
-        script += ["initialize", "adapt 1000", f"update {draws // 10}"]
+        script += ["initialize", f"adapt {adaptation}", f"update {draws // 10}"]
         script += [*(f"monitor {x}" for x in watched), f"update {draws}", "coda *", "exit", ""]
         (folder / "script").write_text("\n".join(script))
         before = _children_seconds()

@@ -115,7 +115,8 @@ def ours(name: str) -> list[float]:
 def jags(name: str) -> float:
     model, outer = case(name)
     if name == "regressions":
-        seconds, draws = run_jags(REGRESSIONS, regression_data(), {}, outer, 1000, "glm")
+        # Block updates and a short adaptation are the best for JAGS here.
+        seconds, draws = run_jags(REGRESSIONS, regression_data(), {}, outer, 1000, "glm", 100)
         return least_ess(by_weight(draws.reshape(14, 3, 4, -1).swapaxes(0, 1), draws[:3])) / seconds
     y = model.rvs_to_values[model["y"]].eval()
     start = {"site_occupancy": np.ones(len(y)), "capture_recapture": np.ones(len(y))}

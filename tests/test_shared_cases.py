@@ -2,7 +2,6 @@
 
 import importlib
 import warnings
-from contextlib import suppress
 
 import _networks
 import numpy as np
@@ -98,7 +97,7 @@ def test_asia_matches_lauritzen_and_spiegelhalter(shared):
 
 
 @pytest.mark.filterwarnings("ignore:Numba will use object mode")
-def test_posteriordb(shared, monkeypatch):
+def test_posteriordb(shared, monkeypatch, seed):
     """Stan's reference moments are themselves good to about 1% of an SD."""
     monkeypatch.syspath_prepend(shared)
     cases = list(importlib.import_module("posteriordb_cases").CASES.items())
@@ -106,12 +105,11 @@ def test_posteriordb(shared, monkeypatch):
     n_solved = 0
     for name, load in chosen:
         model, truth = load()
-        with suppress(pb.IntractableModelError):
-            exact = pb.exact_posterior(model)
-            for variable, known in truth.items():
-                gaps = exact.mean(variable).values.ravel() - known["mean"]
-                assert (np.abs(gaps) <= 5 * known["mcse_mean"] + 0.01 * known["sd"]).all(), name
-                assert_allclose(exact.sd(variable).values.ravel(), known["sd"], 0.05, err_msg=name)
-            n_solved += 1
-    print(f"{n_solved} of {len(chosen)} solved")
+        found = pb.reference_posterior(model, random_seed=seed)
+        for variable, known in truth.items():
+            gaps = found.mean(variable).values.ravel() - known["mean"]
+            assert (np.abs(gaps) <= 5 * known["mcse_mean"] + 0.01 * known["sd"]).all(), name
+            assert_allclose(found.sd(variable).values.ravel(), known["sd"], 0.05, err_msg=name)
+        n_solved += found.method != "importance"
+    print(f"{n_solved} of {len(chosen)} are exact, and the rest estimated")
     assert n_solved >= (44 if len(chosen) == len(cases) else len(chosen) / 2)
