@@ -158,4 +158,6 @@ if __name__ == "__main__":
             f"{(own / peer).round(1)} | {expert} |",
             flush=True,
         )
-    print(f"Geometric mean of the first five: {np.exp(np.log(ratios or [1]).mean(axis=0)).round(1)}")
+    print(
+        f"Geometric mean of the first five: {np.exp(np.log(ratios or [1]).mean(axis=0)).round(1)}"
+    )

@@ -4,6 +4,7 @@ Kass and Raftery (1995), "Bayes factors".
 """
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +12,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+from pytensor.tensor.random.op import RandomVariable
 from scipy import special
 
 from ppl_bayes.arrays import Floats
 from ppl_bayes.errors import ImpossibleDataError, IntractableModelError
 from ppl_bayes.exact.posterior import ExactPosterior
+from ppl_bayes.graph.pymc.distributions import is_custom, lacks_its_constant
+from ppl_bayes.graph.pymc.measures import Measure
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.graph.pymc.snapshot import Snapshot
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
@@ -118,7 +122,7 @@ class _Data:
     """What a model gives a probability to."""
 
     values: dict[str, Floats]  # flat
-    n_discrete: int
+    n_by_measure: Counter[Measure]
 
     @classmethod
     def of(cls, name: str, source: Posterior | pm.Model) -> "_Data":
@@ -136,6 +140,22 @@ class _Data:
             )
             _require_normalised_prior(name, coordinates)
             snapshot = coordinates.density.snapshot
+        if unscaled := [f"`{x.name}`" for x in snapshot.values if lacks_its_constant(x)]:
+            raise ValueError(
+                f"{name!r} has no evidence, since PyMC leaves a constant out of the density of "
+                f"{listing(unscaled)}. Write it as an MvNormal."
+            )
+        if own := [
+            f"`{x.name}`"
+            for x in snapshot.values
+            if is_custom(x) and isinstance(x.owner.op, RandomVariable)
+        ]:
+            warnings.warn(
+                f"The evidence of {name!r} takes the density of {listing(own)} as you wrote it. If that "
+                "does not add up to one, the comparison is unfair.",
+                UserWarning,
+                stacklevel=3,
+            )
         if snapshot.potentials:
             warnings.warn(
                 f"The evidence of {name!r} counts {listing(f'`{x.name}`' for x in snapshot.potentials)} as "
@@ -145,10 +165,8 @@ class _Data:
             )
         known = snapshot.constants()
         values = {rv.name: np.ravel(known[rv]).astype(float) for rv in snapshot.observed}
-        return cls(
-            values,
-            sum(values[rv.name].size for rv in snapshot.observed if snapshot.is_discrete(rv)),
-        )
+        sizes = (Counter({snapshot.measure(rv): values[rv.name].size}) for rv in snapshot.observed)
+        return cls(values, sum(sizes, Counter[Measure]()))
 
     def is_like(self, other: "_Data") -> bool:
         """Names do not matter, and nor does the order where one model splits the rows otherwise."""
@@ -192,10 +210,11 @@ def _require_same_data(data: Mapping[str, _Data]) -> None:
                 f"{first!r} and {name!r} observe different data ({ours}, against {theirs}), so their "
                 "evidences cannot be compared. Observe the same values, on the same scale, in both."
             )
-        if ours.n_discrete != theirs.n_discrete:
+        if ours.n_by_measure != theirs.n_by_measure:
             warnings.warn(
                 f"Of {first!r} and {name!r}, one gives some data a probability and the other a density. "
-                "That is fair only if the data were rounded to whole numbers, and the density is wide.",
+                "The result then depends on the data's units: it is fair only if they were rounded to "
+                "whole numbers, and the density is wide.",
                 UserWarning,
                 stacklevel=3,
             )

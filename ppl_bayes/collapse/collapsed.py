@@ -104,9 +104,8 @@ class Collapsed:
         self.discrete = BatchedSum(self.tables.factors, sizes, limits)
         self.cost = int(self.tables.cost + _ENTRY_COST * self.discrete.n_entries)
         # All that the outer coordinates go into, to be looked at but never evaluated.
-        self._shape = Program(
-            tape, coordinates.rewrite(density.terms[~density.is_check]), coordinates.slots
-        )
+        shaping = ~density.is_check & ~coordinates.is_smooth_prior
+        self._shape = Program(tape, coordinates.rewrite(density.terms[shaping]), coordinates.slots)
 
     def rewrite(self, tape: Tape, nodes: NodeIds) -> NodeIds:
         """The same expressions, of the outer coordinates and the parts' own variables."""

@@ -27,6 +27,7 @@ from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 FEW_DIMENSIONS = 3  # from here down, a variable goes inside only if that saves work
 _FAMILIES = (beta_dirichlet.FAMILY, gamma_poisson.FAMILY)
 _MAX_STATES = 2**14  # of one inner group's discrete scope
+_MANY_STATES, _MUCH_STATE_WORK = 256, 1e4  # the second in terms
 _TYPICAL_COUNT = 50  # values of a count that has yet to be cut
 _WORK_PER_DIMENSION = 4  # how many times more evaluations one more outer dimension takes
 _MANY_VARIABLES = 12  # from which those of one distribution move together
@@ -42,6 +43,7 @@ class Split:
     gaussian: list[Group] = field(default_factory=list)
     lines: list[Group] = field(default_factory=list)
     work: float = 0.0  # terms evaluated for one outer value
+    state_work: float = 0.0  # those of them that are due to inner groups with very many states
 
 
 type Ranking = Callable[[Split], tuple[float, ...]]  # the lowest is best
@@ -55,7 +57,10 @@ def fewest_dimensions(split: Split) -> tuple[float, ...]:
 
 def least_work(split: Split) -> tuple[float, ...]:
     """For sampling, where one more dimension costs far less than one more inner integral."""
-    return (math.log(max(split.work, 1)) + split.n_dimensions * math.log(_WORK_PER_DIMENSION),)
+    # Each draw of the inner variables repeats their sum, so many states cost more than dimensions.
+    excess = 3 * math.log(max(split.state_work / _MUCH_STATE_WORK, 1))
+    dimensions = split.n_dimensions * math.log(_WORK_PER_DIMENSION)
+    return (math.log(max(split.work, 1)) + excess + dimensions,)
 
 
 class Splitter:
@@ -167,6 +172,7 @@ class Splitter:
         split.lines = rest
         split.work = density.count_rows(np.arange(len(density.terms)))
         split.work += sum((states[x] - 1) * len(x.terms) for x in groups)
+        split.state_work = sum(states[x] * len(x.terms) for x in groups if states[x] > _MANY_STATES)
         split.work += sum(EVALUATIONS * states[x] * density.count_rows(x.terms) for x in rest)
         return split
 

@@ -66,7 +66,7 @@ class ExactPosterior(Posterior):
 
     @property
     def log_evidence(self) -> float | None:
-        return None if self._density.is_improper else self.solution.solver.log_total
+        return self.solution.solver.log_total if self._density.has_evidence else None
 
     @property
     def error(self) -> float:

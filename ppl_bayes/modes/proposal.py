@@ -118,7 +118,8 @@ class Proposal:
         starts = np.column_stack([search.peaks[0].point, self.region.centre])
         most = int(np.clip(_SWITCH_WORK / search.cost_of_start / 2, 4, _MOST_STATES))
         switches = SwitchSearch(self.landscape.log_given, sizes, self.region, starts, most)
-        if not switches.is_complete and len(self.region.centre) > 3:
+        # With more switches than dimensions they label rows, and cannot each have a parameter.
+        if not switches.is_complete and len(self.region.centre) >= max(4, len(sizes)):
             self.doubt = (
                 "too many states of the discrete variables may each have a peak of their own"
             )

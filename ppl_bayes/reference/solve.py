@@ -9,9 +9,9 @@ import xarray as xr
 
 from ppl_bayes.arrays import States
 from ppl_bayes.collapse.collapsed import Collapsed
-from ppl_bayes.collapse.collapser import Collapser, with_best_split
+from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.collapse.discrete.solver import Limits
-from ppl_bayes.collapse.split import least_work
+from ppl_bayes.collapse.funnels import open_neck, with_split_for_sampling
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.nested import NestedSolver
 from ppl_bayes.exact.posterior import ExactPosterior
@@ -88,8 +88,8 @@ def reference_posterior(
     else:
         return exact if posterior is None else second_opinion(exact, hints, seed) or exact
     return EstimatedPosterior(
-        with_best_split(
-            coordinates, limits, least_work, lambda x: ImportanceSolver(x, hints, seed).solve()
+        with_split_for_sampling(
+            coordinates, limits, lambda x: ImportanceSolver(x, hints, seed).solve()
         )
     )
 
@@ -116,7 +116,7 @@ def second_opinion(first: ExactPosterior, hints: States, seed: int) -> ExactPost
         )
 
     try:
-        second = with_best_split(old.coordinates, old.limits, least_work, solve)
+        second = with_split_for_sampling(old.coordinates, old.limits, solve)
     except IntractableModelError:
         if old.is_estimate:
             raise
@@ -163,9 +163,11 @@ class ImportanceSolver(NestedSolver):
         self, collapsed: Collapsed, advance: Callable[[float], None]
     ) -> WeightedNodes:
         names, n_jobs = self.collapser.names, self.collapser.limits.n_jobs
-        return ImportanceSample(
-            collapsed, names, collapsed.points_of(self.hints), self.seed, n_jobs, advance
-        )
+        hints = collapsed.points_of(self.hints)
+        found = ImportanceSample(collapsed, names, hints, self.seed, n_jobs, advance)
+        if cause := open_neck(collapsed, found.typical_points(_HINTS)):
+            raise IntractableModelError(f"Importance sampling cannot be trusted: {cause}.")
+        return found
 
 
 class EstimatedPosterior(ExactPosterior):

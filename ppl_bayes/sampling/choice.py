@@ -11,9 +11,9 @@ import xarray as xr
 from joblib import cpu_count, effective_n_jobs
 
 from ppl_bayes.arrays import Floats, States
-from ppl_bayes.collapse.collapser import Collapser, with_best_split
+from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.collapse.discrete.solver import Limits
-from ppl_bayes.collapse.split import least_work
+from ppl_bayes.collapse.funnels import with_split_for_sampling
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.draws import add_log_likelihood, posterior_group, read_states, require_room
 from ppl_bayes.graph.factors import Domains
@@ -209,10 +209,12 @@ class _Run:
             self.reasons.append(
                 f"{plural(_n_inner(collapser), 'element')} can be summed or integrated out, {left}"
             )
+            if names := sorted(collapser.coordinates.non_centred):
+                self.reasons.append(f"a funnel is undone by non-centring `{'`, `'.join(names)}`")
             return tree
 
         limits = Limits(_MAX_STATES, self.n_jobs, self.options["progressbar"])
-        return with_best_split(self.coordinates, limits, least_work, work)
+        return with_split_for_sampling(self.coordinates, limits, work)
 
     def _given_states(self) -> States:
         if self.initvals is None:
@@ -266,6 +268,8 @@ def _n_inner(collapser: Collapser) -> int:
 def _beats_nuts(collapser: Collapser) -> bool:
     """A model with no outer variable is left to NUTS, whose draws are then a check on the closed form."""
     split, density = collapser.split, collapser.coordinates.density
+    if collapser.coordinates.non_centred and split.n_dimensions <= _FEW_OUTER:
+        return True  # NUTS would meet the funnel as it is written
     if not (
         split.outer and _n_inner(collapser) >= _MANY_INNER and split.n_dimensions <= _FEW_OUTER
     ):

@@ -37,7 +37,8 @@ def roughness(program: Program, low: Floats, high: Floats, moving: Indices) -> R
     found = Roughness.SMOOTH
     for step in program.steps:
         here, args = live[step.out], step.args
-        turns[step.out] = here & (np.any([turns[x] for x in args], axis=0) | (step.op in _TURNING))
+        may_turn = step.op in _TURNING and (step.op in _ROUNDS or ~(least[args[0]] >= 0))
+        turns[step.out] = here & (np.any([turns[x] for x in args], axis=0) | may_turn)
         n_tests = np.sum([is_test[x] for x in args], axis=0)
         is_test[step.out] = here & ((step.op in _TESTS) | ((n_tests > 0) & (step.op in _LOGIC)))
         if step.op in _TESTS:

@@ -159,6 +159,11 @@ class Density(Sites):
         return found
 
     @property
+    def has_evidence(self) -> bool:
+        """Whether the density's integral is the probability of the data."""
+        return not any(map(distributions.lacks_its_constant, self.snapshot.values))
+
+    @property
     def is_count(self) -> Mask:
         """For each site, whether it is discrete with no upper end, unless some term sets one."""
         return self.discrete & np.isinf(self.tape.high[self.inputs])

@@ -20,12 +20,17 @@ _SMALL_ORDER = 12  # of a matrix that is quicker to factorise on the tape
 _FAMILIES = {
     getattr(pm, name).rv_type: name
     for name in (
-        "Bernoulli", "Beta", "BetaBinomial", "Binomial", "Categorical", "DiracDelta", "Dirichlet",
+        "Bernoulli", "Beta", "BetaBinomial", "Binomial", "CAR", "Categorical", "DiracDelta", "Dirichlet",
         "DirichletMultinomial", "DiscreteUniform", "Exponential", "Flat", "Gamma", "Geometric",
-        "HalfFlat", "HalfNormal", "InverseGamma", "LogNormal", "Multinomial", "MvNormal",
+        "HalfFlat", "HalfNormal", "ICAR", "InverseGamma", "LogNormal", "Multinomial", "MvNormal",
         "NegativeBinomial", "Normal", "Pareto", "Poisson", "Uniform", "ZeroSumNormal",
     )
 }  # fmt: skip
+
+
+def lacks_its_constant(rv: Variable) -> bool:
+    """Whether PyMC's density of it does not add up to one."""
+    return family(rv) in ("Flat", "HalfFlat", "CAR", "ICAR")
 
 
 def family(rv: Variable) -> str | None:

@@ -1,6 +1,6 @@
 """Coordinates that range over the whole real line, for the continuous variables."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,11 +19,13 @@ from ppl_bayes.graph.expressions.structure import Scope, scopes
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.interpreter import evaluate
 from ppl_bayes.graph.pymc.lanes import LaneInterpreter, Lanes
+from ppl_bayes.graph.pymc.non_centred import non_centring
 from ppl_bayes.graph.pymc.reader import Reader
 from ppl_bayes.graph.pymc.sites import FreeVariable
 from ppl_bayes.graph.pymc.verify import agrees, lanes_of, mismatch
 
 _PRIOR_DRAWS = 24  # enough to place a prior; each takes the interpreter about a millisecond
+_TESTING_THEIR_SUPPORT = ("_LKJCholeskyCovRV", "LKJCorrRV", "StickBreakingWeightsRV")
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,11 @@ class Unconstrained:
     coordinates : for each continuous variable, the slots of its inputs
     warped : for each new input, whether a nonlinear transform lies between it and its site
     restricted : names of the variables whose transform, such as ``ordered``, cuts the support
+    non_centred : names of the variables whose inputs are in units of their own scale
     """
 
-    def __init__(self, density: Density) -> None:
-        self.density, self.tape = density, density.tape
+    def __init__(self, density: Density, non_centred: Set[str] = frozenset()) -> None:
+        self.density, self.tape, self.non_centred = density, density.tape, frozenset(non_centred)
         self._reader = Reader(density.snapshot, self.tape, density.constants)
         self.natural = density.inputs.copy()
         self.coordinates: dict[str, Indices] = {}
@@ -117,6 +120,8 @@ class Unconstrained:
 
     def _transform(self, variable: FreeVariable) -> Any:
         """The user's transform, or else the default, which covers the whole support."""
+        if variable.name in self.non_centred:
+            return non_centring(variable)
         rv = variable.rv
         chosen = self.density.snapshot.transforms[rv]
         default = _default_transform(rv.owner.op, rv)
@@ -154,6 +159,17 @@ class Unconstrained:
         for each in self._maps:
             found[each.variable.sites] = True
         return found
+
+    @cached_property
+    def is_smooth_prior(self) -> Mask:
+        """For each term: whether its tests are only of a support that a transform already keeps to."""
+        names = {x.variable.name for x in self._maps} - self.restricted
+        owners = [
+            number
+            for number, x in enumerate(self.density.variables.values())
+            if x.name in names and type(x.rv.owner.op).__name__ in _TESTING_THEIR_SUPPORT
+        ]
+        return np.isin(self.density.owners, owners)
 
     def blocks(self, slots: Indices) -> list[Block]:
         """For points that have these slots, in rising order."""

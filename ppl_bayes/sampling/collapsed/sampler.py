@@ -13,6 +13,7 @@ import xarray as xr
 from ppl_bayes.arrays import Points, States
 from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.collapser import Collapser
+from ppl_bayes.collapse.funnels import open_neck
 from ppl_bayes.collapse.inner.lines import MAX_LEVEL
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.draws import add_log_likelihood, to_datatree
@@ -77,7 +78,7 @@ class CollapsedSampler:
         attrs = {
             x: value
             for x, value in outer.attrs.items()
-            if not ("evidence" in x and density.is_improper)
+            if density.has_evidence or "evidence" not in x
         }
         tree["sample_stats"].attrs.update(attrs)
         add_log_likelihood(tree, density, states)
@@ -116,6 +117,7 @@ class CollapsedSampler:
         proposal = Proposal(collapsed, self.rng, wanted, hints) if size <= MAX_FITTED else None
         outer = proposal and self._by_metropolis(proposal, hints, advance)
         outer = outer or self._by_nuts(collapsed, proposal, hints, advance)
+        doubts += self._doubted(open_neck(collapsed, outer.points.reshape(size, -1)))
         return replace(outer, doubts=doubts + outer.doubts)
 
     def _by_metropolis(

@@ -23,7 +23,7 @@ def stepping_stone_estimate(ensemble: Ensemble) -> dict[str, float]:
     An improper prior has no evidence, and a single chain no standard error.
     """
     prepared, n_chains = ensemble.prepared, len(ensemble.chains)
-    if prepared.coordinates.density.is_improper:
+    if not prepared.coordinates.density.has_evidence:
         return {}
     # (chains, rungs - 1): the log of each chain's contribution to each mean
     log_shares = np.array([each.log_ratio_sums for each in ensemble.tallies])
