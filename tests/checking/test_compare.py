@@ -54,3 +54,21 @@ def test_unfair_comparisons_are_refused(rival, cause):
 def test_a_bad_prior(prior):
     with pytest.raises(ValueError, match="`prior`"):
         pb.compare({"fair": coin(0.5)}, prior=prior)
+
+
+def test_a_density_without_its_constant_has_no_evidence():
+    neighbours = np.eye(3, k=1) + np.eye(3, k=-1)
+    with pm.Model() as model:
+        pm.Normal("y", pm.CAR("u", np.zeros(3), neighbours, 0.5, 1.0), observed=[0.5, 1, 0])
+    assert pb.exact_posterior(model).log_evidence is None
+    with pytest.raises(ValueError, match="leaves a constant out of the density of `u`"):
+        pb.compare({"car": model})
+
+
+def test_a_hurdle_against_a_plain_density_warns():
+    with pm.Model() as hurdle:
+        pm.HurdleGamma("y", pm.Beta("p", 1, 1), 1, 1, observed=[0, 1.5])
+    with pm.Model() as plain:
+        pm.Exponential("y", pm.Gamma("rate", 1, 1), observed=[0, 1.5])
+    with pytest.warns(UserWarning, match="depends on the data's units"):
+        pb.compare({"hurdle": hurdle, "plain": plain})

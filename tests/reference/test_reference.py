@@ -116,6 +116,21 @@ def test_the_result_follows_the_seed_and_not_the_workers(skewed):
     assert first.mean("rate").equals(second.mean("rate"))
 
 
+def test_censored_survival_times(seed):
+    rng = np.random.default_rng(seed)
+    x, t = rng.normal(size=(8, 3)), np.minimum(rng.weibull(1.5, 8), 1.2)
+    with pm.Model():
+        law = pm.Weibull.dist(
+            pm.LogNormal("k", 0, 0.3), pt.exp(x @ pm.Normal("b", 0, 0.3, shape=3))
+        )
+        pm.Censored("t", law, None, 1.2, observed=t)
+        found = pb.reference_posterior(random_seed=seed)
+    shape, b = rng.lognormal(0, 0.3, (10**6, 1)), rng.normal(0, 0.3, (10**6, 3))
+    hazards = (t / np.exp(b @ x.T)) ** shape
+    logs = ((t < 1.2) * np.log(shape * hazards / t) - hazards).sum(axis=1)
+    assert_allclose(found.log_evidence, special.logsumexp(logs) - np.log(10**6), atol=0.03)
+
+
 def test_it_is_exact_where_that_is_possible():
     with pm.Model():
         pm.Binomial("heads", 10, pm.Uniform("p"), observed=9)

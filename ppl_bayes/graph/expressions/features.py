@@ -64,6 +64,8 @@ def _live(program: Program, least: Floats, most: Floats) -> Mask:
     live[program.outputs] = varies[program.outputs]
     for step in reversed(program.steps):
         needed = [live[step.out]] * len(step.args)
+        if step.op == Op.CHECK:  # a check of parameters only ever cuts the support
+            needed[1] = np.zeros_like(needed[0])
         if step.op == Op.SWITCH:
             low, high = least[step.args[0]], most[step.args[0]]
             needed[1:] = (
