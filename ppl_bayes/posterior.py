@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from ppl_bayes.runtime import listing
 
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
+    from pytensor.graph.basic import Variable
+
 type RandomSeed = int | np.random.Generator | None
+type Name = str | Variable  # of a quantity; or else the quantity itself, as an expression
+type Names = Name | Sequence[Name]
 
 STATES_SUFFIX = "_states"
 
@@ -133,8 +139,10 @@ class Hypothesis(Mapping[str, Any]):
 class Posterior(ABC):
     """A model's posterior as it was when solved, by ``exact_posterior`` or ``reference_posterior``.
 
-    A name may be that of a free variable or a ``pm.Deterministic``. Results keep the model's dims
-    and coords. A question that cannot be answered exactly raises ``IntractableModelError``.
+    A name may be that of a free variable or a ``pm.Deterministic``. Wherever a name goes, so does
+    an expression of the model's variables, such as ``b - a``. Results keep the model's dims and
+    coords. A question with no exact answer is estimated from independent draws, and then warns
+    with the standard error.
     """
 
     @property
@@ -168,50 +176,80 @@ class Posterior(ABC):
         return f"Solved by {self.method}."
 
     @abstractmethod
-    def marginal(self, name: str) -> xr.DataArray:
-        """P(name = value | D) for each element, with ``value`` as the last dimension."""
+    def marginal(self, name: Names) -> xr.DataArray:
+        """P(name = value | D) for each element, with ``value`` as the last dimension.
+
+        A list of names gives their joint table, with one dimension for each element.
+        """
 
     @abstractmethod
     def marginals(self) -> Mapping[str, xr.DataArray]:
         """The marginal of every discrete free variable and Deterministic, labelled on access."""
 
     @abstractmethod
-    def probability(self, values: Mapping[str, Any]) -> float:
-        """The joint probability that discrete quantities take these values."""
+    def probability(self, values: Mapping[Any, Any] | Name) -> Any:
+        """The probability of an event, such as ``b > a``, or that discrete quantities take these values.
+
+        It is a float, but for an array of events, which gives a labelled array.
+        """
 
     @abstractmethod
-    def given(self, values: Mapping[str, Any]) -> "Posterior":
-        """The posterior after also learning these discrete values, without rereading the model."""
+    def given(self, values: Mapping[Any, Any] | Name) -> "Posterior":
+        """The posterior after also learning these discrete values, or an event of such."""
 
     @abstractmethod
-    def mean(self, name: str) -> xr.DataArray:
+    def mean(self, name: Name) -> xr.DataArray:
         """E[name | D]. Raises ``ValueError`` if it does not exist."""
 
     @abstractmethod
-    def sd(self, name: str) -> xr.DataArray:
+    def sd(self, name: Name) -> xr.DataArray:
         """The posterior standard deviation. Raises ``ValueError`` if it does not exist."""
 
     @abstractmethod
-    def quantile(self, name: str, q: ArrayLike) -> xr.DataArray:
+    def quantile(self, name: Name, q: ArrayLike) -> xr.DataArray:
         """The least x with P(name <= x | D) >= q; several q add a first dimension ``quantile``."""
 
+    def cdf(self, name: Name, x: ArrayLike) -> xr.DataArray:
+        """P(name <= x | D); several x add a first dimension ``x``."""
+        raise NotImplementedError
+
+    def density(self, name: Name, x: ArrayLike) -> xr.DataArray:
+        """Each element's marginal density, laid out as ``cdf``; if discrete, P(name = x | D).
+
+        Of a quantity that is only partly continuous, it is the density of that part.
+        """
+        raise NotImplementedError
+
+    def hdi(self, name: Name, prob: float = 0.89) -> xr.DataArray:
+        """The shortest single interval with this probability, along a last dimension ``ci_bound``."""
+        raise NotImplementedError
+
+    def plot(
+        self, *, var_names: Names | None = None, draws: xr.DataTree | None = None
+    ) -> "PlotCollection":
+        """Bars and densities, by default of the free variables, with any ``draws`` laid over them.
+
+        The elements of a vector longer than eight share one panel. At most 40 panels are drawn.
+        """
+        raise NotImplementedError
+
     @abstractmethod
-    def summary(self, *, var_names: str | Sequence[str] | None = None) -> pd.DataFrame:
-        """Mean, SD and the 89% equal-tailed interval, by default of the free variables.
+    def summary(self, *, var_names: Names | None = None, prob: float = 0.89) -> pd.DataFrame:
+        """Mean, SD and an equal-tailed interval, by default of the free variables.
 
         A moment that does not exist is shown as missing.
         """
 
     @abstractmethod
-    def top(self, k: int, *, var_names: str | Sequence[str] | None = None) -> list[Hypothesis]:
+    def top(self, k: int, *, var_names: Names | None = None) -> list[Hypothesis]:
         """The ``k`` most probable states of the named variables, with the rest summed out."""
 
-    def map(self, *, var_names: str | Sequence[str] | None = None) -> Hypothesis:
+    def map(self, *, var_names: Names | None = None) -> Hypothesis:
         """The most probable state of the named variables, by default of all free ones."""
         return self.top(1, var_names=var_names)[0]
 
     @abstractmethod
-    def ml(self, *, var_names: str | Sequence[str] | None = None) -> Hypothesis:
+    def ml(self, *, var_names: Names | None = None) -> Hypothesis:
         """The state, in the prior's support, under which the observed terms are most probable.
 
         Potentials count as observed. Variables that are not named are averaged over their prior.
@@ -221,7 +259,7 @@ class Posterior(ABC):
     def sample(
         self, draws: int = 1000, *, chains: int = 4, random_seed: RandomSeed = None
     ) -> xr.DataTree:
-        """Independent draws, laid out as ``pm.sample`` lays out its own."""
+        """Independent draws, laid out as ``pm.sample`` lays out its own, with the log likelihood."""
 
     def __repr__(self) -> str:
         evidence = "None" if self.log_evidence is None else f"{self.log_evidence:.6g}"

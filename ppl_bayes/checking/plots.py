@@ -12,10 +12,10 @@ from matplotlib.axes import Axes
 from ppl_bayes.arrays import Array, Floats
 from ppl_bayes.checking.calibration.uniformity import GRID, counts_below
 from ppl_bayes.graph.draws import aligned
+from ppl_bayes.panels import EXACT, SAMPLED, bars, panels, with_legend
 from ppl_bayes.runtime import as_names, listing
 
-SAMPLED, EXACT = "#6BAED6", "#1A1A1A"
-_PANELS, _BARS, _NAMED_BARS = 12, 120, 16
+_PANELS = 12
 
 
 def overlay(
@@ -25,21 +25,21 @@ def overlay(
     var_names: str | Sequence[str] | None,
     kind: str,
 ) -> PlotCollection:
-    panels: dict[str, tuple[Array, xr.Dataset]] = {}
+    shown: dict[str, tuple[Array, xr.Dataset]] = {}
     for name in as_names(var_names or exact):
         if name not in exact:
             raise ValueError(f"`{name}` was not checked. The report has {listing(exact)}.")
-        panels |= _elements(name, draws[name], exact[name])
-    worst = set(table.index[table.index.isin(panels)][:_PANELS])
-    rows = [row for row in panels if row in worst]
+        shown |= _elements(name, draws[name], exact[name])
+    worst = set(table.index[table.index.isin(shown)][:_PANELS])
+    rows = [row for row in shown if row in worst]
     collection, all_axes = _panels(
-        table.loc[rows, "verdict"], [(("chain", "draw"), panels[row][0]) for row in rows]
+        table.loc[rows, "verdict"], [(("chain", "draw"), shown[row][0]) for row in rows]
     )
     for axes, row in zip(all_axes, rows):
-        values, truth = panels[row]
+        values, truth = shown[row]
         (_bars if "probability" in truth else _histogram)(axes, values.ravel(), truth, kind)
         axes.set_ylim(bottom=0)
-    return _with_legend(collection, axes)
+    return with_legend(collection, [axes])
 
 
 def rank_ecdfs(
@@ -76,40 +76,19 @@ def rank_ecdfs(
             label="this sampler",
         )
         axes.set(xlabel="rank of the truth", ylabel="ECDF less uniform")
-    return _with_legend(collection, axes)
+    return with_legend(collection, [axes])
 
 
 def _panels(
     verdicts: pd.Series, data: list[tuple[Any, Array]]
 ) -> tuple[PlotCollection, list[Axes]]:
-    """One titled panel for each row."""
-    count = len(verdicts)
-    columns = min(count, 3 if count in (5, 6, 9) else 4)
-    size = (3.3 * columns + 1.2, 2.5 * -(-count // columns) + 0.6)
-    # ArviZ cannot hold a name with a slash, and matplotlib reads dollars as mathematics.
-    keys = [row.replace("/", "\N{DIVISION SLASH}") for row in verdicts.index]
-    collection = PlotCollection.wrap(
-        xr.Dataset(dict(zip(keys, data))),
-        cols=["__variable__"],
-        col_wrap=columns,
-        backend="matplotlib",
-        figure_kwargs={"figsize": size, "layout": "constrained"},
-    )
-    all_axes = [collection.get_target(key, {}) for key in keys]
+    """One panel for each row, whose title says if it does not agree."""
+    collection, all_axes = panels(list(verdicts.index), data)
     for axes, (row, verdict) in zip(all_axes, verdicts.items()):
-        title = row if verdict == "agrees" else f"{row}: {verdict}"
-        axes.set_title(
-            title, parse_math=False, color="#B2182B" if verdict == "disagrees" else EXACT
-        )
-        axes.spines[["top", "right"]].set_visible(False)
+        if verdict != "agrees":
+            colour = "#B2182B" if verdict == "disagrees" else EXACT
+            axes.set_title(f"{row}: {verdict}", parse_math=False, color=colour)
     return collection, all_axes
-
-
-def _with_legend(collection: PlotCollection, axes: Axes) -> PlotCollection:
-    collection.viz["figure"].item().legend(
-        *axes.get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False
-    )
-    return collection
 
 
 def _elements(
@@ -127,39 +106,8 @@ def _elements(
 
 def _bars(axes: Axes, draws: Array, truth: xr.Dataset, kind: str) -> None:
     exact = truth["probability"].to_series()
-    shares = pd.Series(draws.astype(float)).round(9).value_counts(normalize=True)
-    both = pd.DataFrame(
-        {"exact": exact.set_axis(exact.index.to_numpy(float).round(9)), "sampled": shares}
-    )
-    both = both.fillna(0).sort_index()
-    if len(both) > _NAMED_BARS:
-        visible = np.flatnonzero(both.max(axis=1) > 1e-3 * both.max(axis=None))
-        both = both.iloc[visible[0] : visible[-1] + 1]
-    if len(both) > _BARS and (likely := both.max(axis=1).nlargest(_NAMED_BARS)).sum() > 0.5:
-        both = both.loc[likely.index].sort_index()
-        axes.set_xlabel(f"the {_NAMED_BARS} most probable values")
-    places, width = both.index.to_numpy(), 0.8
-    if len(both) <= _NAMED_BARS:
-        names = dict(zip(exact.index, truth["state"].values)) if "state" in truth.coords else {}
-        ticks = [str(names.get(value, f"{value:g}")) for value in places]
-        places = np.arange(len(both))
-        slant: dict[str, Any] = (
-            {"rotation": 45, "ha": "right"} if sum(len(tick) + 1 for tick in ticks) > 30 else {}
-        )
-        axes.set_xticks(places, ticks, parse_math=False, **slant)
-    else:
-        if len(both) > _BARS:
-            edges = np.linspace(0, len(both), _BARS // 2, endpoint=False).astype(int)
-            both = both.groupby(
-                places[edges[edges.searchsorted(range(len(both)), "right") - 1]]
-            ).sum()
-            places = both.index.to_numpy()
-            axes.set_xlabel("neighbouring values pooled")
-        width *= np.diff(places).min()
-    axes.bar(places, both["sampled"], width, color=SAMPLED, label="sampled")
-    size = 7 if len(both) <= _NAMED_BARS else 3
-    axes.plot(places, both["exact"], "o", color=EXACT, markersize=size, label=kind, clip_on=False)
-    axes.set_ylabel("probability")
+    states = dict(zip(exact.index, truth["state"].values)) if "state" in truth.coords else {}
+    bars(axes, exact, draws, states, kind)
 
 
 def _histogram(axes: Axes, draws: Array, truth: xr.Dataset, kind: str) -> None:

@@ -158,6 +158,9 @@ def calibrate(
 def query(
     target: Target,
     given: Given = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write index.html there, with a picture.")
+    ] = None,
     jobs: Jobs = -1,
     scheduler: Scheduler = None,
     as_json: Json = False,
@@ -166,7 +169,7 @@ def query(
     from ppl_bayes.cli.query import run
 
     with _working(), use_cluster(scheduler):
-        text = run(target, given or [], jobs, as_json=as_json)
+        text = run(target, given or [], out, jobs, as_json=as_json)
     print(text)
 
 

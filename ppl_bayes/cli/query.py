@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ppl_bayes.posterior import Labels
 _SHOWN_STATES = 12
 
 
-def run(target: str, given: list[str], n_jobs: int, *, as_json: bool) -> str:
+def run(target: str, given: list[str], out: Path | None, n_jobs: int, *, as_json: bool) -> str:
     evidence = parse_given(given)
     model, unobserved = load_model(target, evidence)
     before = pb.exact_posterior(model, n_jobs=n_jobs)
@@ -47,7 +48,31 @@ def run(target: str, given: list[str], n_jobs: int, *, as_json: bool) -> str:
         "continuous": exact.summary(var_names=continuous).to_dict("index") if continuous else {},
         "most_probable_explanation": _explanation(exact, labels, discrete) if discrete else None,
     }
-    return output.as_json(result) if as_json else _text(result)
+    if out:
+        _write_page(out, Path(target).name, exact, discrete + continuous, result)
+    if as_json:
+        return output.as_json(result)
+    return _text(result) + (f"\nThe page is {out / 'index.html'}" if out else "")
+
+
+def _write_page(
+    out: Path, name: str, exact: pb.Posterior, shown: list[str], result: dict[str, Any]
+) -> None:
+    import matplotlib
+
+    from ppl_bayes.cli.pages import embedded, write_page
+
+    matplotlib.use("Agg")
+    output.make_folder(out)
+    write_page(
+        "query.html",
+        out / "index.html",
+        name=name,
+        result=result,
+        image=embedded(exact.plot(var_names=shown).viz["figure"].item()) if shown else None,
+        marginals=_marginal_rows(result),
+        notes=[*_notes(result), *exact.explain().replace("`", "").splitlines()],
+    )
 
 
 def _marginals(
@@ -77,17 +102,19 @@ def _explanation(exact: pb.Posterior, labels: Labels, names: list[str]) -> dict[
     return {"state": state, "probability": best.probability, "n_ties": best.n_ties}
 
 
+def _marginal_rows(result: dict[str, Any]) -> list[list[str]]:
+    rows, best = [], result["most_probable_explanation"]
+    for row, chances in result["marginals"].items():
+        shown = set(sorted(chances, key=chances.get, reverse=True)[:_SHOWN_STATES])
+        cells = [f"{state}: {p:.6g}" for state, p in chances.items() if state in shown]
+        more = f"  (the likeliest {len(shown)} of {len(chances):,})" * (len(shown) < len(chances))
+        rows.append([row, "  ".join(cells) + more, best["state"].get(row, "") if best else ""])
+    return rows
+
+
 def _text(result: dict[str, Any]) -> str:
-    lines, best = [], result["most_probable_explanation"]
-    if result["marginals"]:
-        rows = []
-        for row, chances in result["marginals"].items():
-            shown = set(sorted(chances, key=chances.get, reverse=True)[:_SHOWN_STATES])
-            cells = [f"{state}: {p:.6g}" for state, p in chances.items() if state in shown]
-            more = f"  (the likeliest {len(shown)} of {len(chances):,})" * (
-                len(shown) < len(chances)
-            )
-            rows.append([row, "  ".join(cells) + more, best["state"].get(row, "") if best else ""])
+    lines = []
+    if rows := _marginal_rows(result):
         lines += [output.as_table(["variable", "marginal", "most probable explanation"], rows), ""]
     if result["continuous"]:
         columns = ["variable", "mean", "sd", "eti89_lb", "eti89_ub"]
@@ -95,6 +122,12 @@ def _text(result: dict[str, Any]) -> str:
             [row, *map(output.number, each.values())] for row, each in result["continuous"].items()
         ]
         lines += [output.as_table(columns, rows, columns[1:]), ""]
+    method = f"Method: {result['method'].replace('_', ' ')}, error {result['error']:.2g}."
+    return "\n".join([*lines, *_notes(result), method])
+
+
+def _notes(result: dict[str, Any]) -> list[str]:
+    lines, best = [], result["most_probable_explanation"]
     if result["evidence_probability"] is not None:
         log = round(result["log_evidence_probability"], 12) + 0.0
         lines.append(f"P(evidence) = {result['evidence_probability']:.7g} (log {log:.7g})")
@@ -103,5 +136,4 @@ def _text(result: dict[str, Any]) -> str:
         lines.append(
             f"The most probable explanation has posterior probability {best['probability']:.6g}{ties}."
         )
-    lines.append(f"Method: {result['method'].replace('_', ' ')}, error {result['error']:.2g}.")
-    return "\n".join(lines)
+    return lines

@@ -1,6 +1,9 @@
 """The two things that a rule can average over: an exact posterior, and a collection of states."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -10,13 +13,16 @@ from ppl_bayes.arrays import Array
 from ppl_bayes.autocorrelation import autocorrelation_times
 from ppl_bayes.decisions.targets import Target
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact.queries import laws
+from ppl_bayes.exact.queries import laws, questions
+from ppl_bayes.exact.queries.distribution import FarTailError
+from ppl_bayes.exact.queries.drawn import BATCHES, warn_of_estimate
 from ppl_bayes.exact.queries.predictive import normal_quantiles
 from ppl_bayes.exact.solution import Solution
 from ppl_bayes.ties import ROUNDING
 
 _TIE_IN_MCSE = 3.5
-_SIMULATED = 40_000
+_LEAST_SIMULATED, _SIMULATED = 2000, 40_000
+_MAX_VALUES = 2**25  # held at once
 _SEED = 6  # of simulations that stand in for an integral, so that equal calls give equal results
 
 
@@ -29,6 +35,11 @@ class Belief(Protocol):
         """How near zero ``(chances * contrast).sum(-1)`` may be by numerical or sampling error."""
 
     def states(self, count: int, rng: np.random.Generator) -> Array: ...
+
+    def simulated(self, target: Target, ask: Callable[[Array], Array]) -> Array: ...
+
+    def on(self, target: Target) -> "Belief":
+        """The same belief, for a branch of the target."""
 
     def predictive_mean(self, target: Target) -> Array: ...
 
@@ -65,60 +76,107 @@ class States:
     def states(self, count: int, rng: np.random.Generator) -> Array:
         return self._flat[:, rng.integers(self._flat.shape[1], size=count)]
 
-    def _simulated(self, target: Target) -> Iterator[Array]:
-        repeats = -(-_SIMULATED // self._flat.shape[1]) if target.is_fresh else 1
-        states, rng = np.tile(self._flat, repeats), np.random.default_rng(_SEED)
-        return (target.draw(part, states, rng) for part in self._parts(target.size, repeats))
+    def simulated(self, target: Target, ask: Callable[[Array], Array]) -> Array:
+        """Ask ``(instances, draws)`` values of the target for an answer with the instances last."""
+        states, wanted = self._flat, _SIMULATED
+        if quick := target.most_states:
+            wanted = int(np.clip(_MAX_VALUES // target.size, _LEAST_SIMULATED, _SIMULATED))
+            distinct = np.unique(target.evaluate(target.used, states[:, :quick]), axis=1)
+            most = wanted if 8 * distinct.shape[1] < quick else min(wanted, quick)
+            states = states[:, :: -(-states.shape[1] // most)]
+        repeats = -(-wanted // states.shape[1]) if target.is_fresh else 1
+        states, rng = np.repeat(states, repeats, axis=1), np.random.default_rng(_SEED)
+        parts = [slice(None)] if quick else self._parts(target.size, repeats)
+        found = np.concatenate([ask(target.draw(part, states, rng)) for part in parts], axis=-1)
+        return found[..., target.twins]
 
     def predictive_mean(self, target: Target) -> Array:
         if target.centre is not None:
             return self.mean(target, target.centre)
         self.approximate = True
-        return np.concatenate([values.mean(axis=1) for values in self._simulated(target)])
+        return self.simulated(target, lambda values: values.mean(axis=1))
 
     def quantiles(self, target: Target, levels: Array) -> Array:
         if target.noise is not None and target.centre is not None and self._flat.shape[1] == 1:
             centre, noise = (self.mean(target, nodes) for nodes in (target.centre, target.noise))
             return stats.norm.ppf(levels[:, None], centre, noise)
-        found = [
-            np.quantile(x, levels, axis=1, method="inverted_cdf") for x in self._simulated(target)
-        ]
-        return np.hstack(found)
+        return self.simulated(target, lambda values: _quantiles(values, levels))
+
+    def on(self, target: Target) -> "States":
+        return self
+
+
+def _quantiles(values: Array, levels: Array) -> Array:
+    return np.quantile(values, levels, axis=1, method="inverted_cdf")
 
 
 class Exact:
+    """What has no exact form is estimated from the posterior's own draws, with a warning."""
+
     def __init__(self, solution: Solution) -> None:
         self._solution, self.approximate = solution, solution.is_estimate
+        self._standard_error = 0.0
+
+    def on(self, target: Target) -> "Exact":
+        coordinates = copy(self._solution.coordinates)
+        coordinates.density, coordinates.tape = target.density, target.density.tape
+        return Exact(replace(self._solution, coordinates=coordinates))
 
     def mean(self, target: Target, nodes: Array) -> Array:
-        return laws.mean(self._solution, nodes)
+        try:
+            found = laws.mean(self._solution, nodes)
+            if target.is_latent and np.isnan(found).any():  # an outlier leans on the far tails
+                self.approximate = True
+                states = self.states(_LEAST_SIMULATED, np.random.default_rng(_SEED))
+                drawn = States(states[:, None], are_draws=True).mean(target, nodes)
+                return np.where(np.isnan(found).any(axis=1, keepdims=True), drawn, found)
+            return found
+        except FarTailError:
+            raise
+        except IntractableModelError:
+            what = f"The prediction of `{target.name}`"
+            found, errors = questions.estimate(self._solution, nodes, what, lambda law: law.mean())
+        self.approximate, self._standard_error = True, np.fmax.reduce(errors, None, initial=0)
+        return found
 
     def margin(self, target: Target, contrast: Array) -> Array | float:
         solution = self._solution
         error = solution.quadrature_error + solution.truncation_error + 1e-9 * bool(solution.blocks)
         error *= _TIE_IN_MCSE / 2 if solution.is_estimate else 1  # a chance's SD is at most a half
+        error += _TIE_IN_MCSE * self._standard_error
         return (ROUNDING + error) * np.abs(contrast).sum(axis=1)
 
     def states(self, count: int, rng: np.random.Generator) -> Array:
         return self._solution.sample(count, rng)
 
-    def _as_states(self) -> States:
-        return States(
-            self.states(_SIMULATED, np.random.default_rng(_SEED))[:, None], are_draws=True
-        )
+    def simulated(self, target: Target, ask: Callable[[Array], Array]) -> Array:
+        count = np.clip(_MAX_VALUES // (1 + target.density.n_sites), _LEAST_SIMULATED, _SIMULATED)
+        states = self.states(int(count), np.random.default_rng(_SEED))
+        return States(states[:, None], are_draws=True).simulated(target, ask)
 
     def predictive_mean(self, target: Target) -> Array:
         if target.centre is not None:
             return self.mean(target, target.centre)
         self.approximate = True
-        return self._as_states().predictive_mean(target)
+        return self._estimated(target, "mean", lambda values: values.mean(axis=1))
 
     def quantiles(self, target: Target, levels: Array) -> Array:
+        solution, what = self._solution, f"The predictive interval of `{target.name}`"
         if not target.is_fresh:
-            return laws.quantile(self._solution, target.used, levels)
+            return questions.of_distribution(
+                solution, target.used, what, lambda law: law.quantiles(levels), len(levels)
+            )
         if target.noise is not None and target.centre is not None:
-            return normal_quantiles(self._solution, target.centre, target.noise, levels)
-        raise IntractableModelError(
-            f"The predictive interval of `{target.name}` has no exact form. Predict from "
-            "independent draws instead: predict(exact.sample(10_000), ..., model=model)."
-        )
+            with suppress(IntractableModelError):
+                return normal_quantiles(solution, target.centre, target.noise, levels)
+        return self._estimated(target, "interval", lambda values: _quantiles(values, levels))
+
+    def _estimated(self, target: Target, what: str, ask: Callable[[Array], Array]) -> Array:
+        def with_error(values: Array) -> Array:
+            batches = [ask(each) for each in np.array_split(values, BATCHES, axis=1)]
+            errors = np.std(batches, axis=0, ddof=1) / np.sqrt(BATCHES)
+            return np.stack(np.broadcast_arrays(ask(values), errors, values.shape[1]))
+
+        found, errors, count = self.simulated(target, with_error)
+        warn_of_estimate(f"The predictive {what} of `{target.name}`", int(count.max()), errors)
+        return found

@@ -5,16 +5,23 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ppl_bayes.arrays import Array
+from ppl_bayes.collapse.collapser import Collapser
+from ppl_bayes.collapse.discrete.solver import Limits
+from ppl_bayes.collapse.split import Split
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.queries.best import best_states
+from ppl_bayes.exact.queries.maximise import no_maximum
 from ppl_bayes.exact.solution import Solution
+from ppl_bayes.exact.solve import MAX_STATES
 from ppl_bayes.graph.expressions.program import Program, add_logs
+from ppl_bayes.graph.factors import Domains
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
-from ppl_bayes.modes.maxima import local_maximum
+from ppl_bayes.modes.maxima import highest_peaks, local_maximum
 from ppl_bayes.ties import ties_for_best
 
 MAX_TIES = 4096
 _STARTS = 3
+_MIXTURE_STARTS = 12  # enough to meet another labelling, which then shows as a tie
 _MAX_SEARCHED = 150  # continuous dimensions: each of Newton's steps is quadratic in them
 
 
@@ -33,6 +40,60 @@ def exact_best(solution: Solution, names: Sequence[str], *, likelihood: bool) ->
         sites = solution.density.variables[name].sites.ravel()
         states[sites] = np.array([np.ravel(tie[name]) for tie in ties]).T
     return states
+
+
+def best_with_discrete_summed(
+    coordinates: Unconstrained, solution: Solution | None, states: Array, *, likelihood: bool
+) -> Array:
+    """The best continuous values with all discrete ones summed out, by searches from the ``states``."""
+    density = coordinates.density
+    real = np.flatnonzero(~density.discrete)
+    size = len(coordinates.slots) - int(density.discrete.sum())
+    _require_searchable(size)
+    if solution:
+        domains, limits, learned = solution.domains, solution.limits, solution.learned
+    else:
+        high = np.minimum(density.high, 3 * states.max(axis=1) + 10)  # ends any count
+        high = np.where(np.isinf(density.high), high, density.high)
+        domains, learned = Domains.between(density.low, high, density.discrete), ()
+        limits = Limits(MAX_STATES, 1, False)
+    collapsed = Collapser(coordinates, Split(tuple(real.tolist()), size), limits).collapse(
+        domains, learned
+    )
+    owned = np.isin(
+        density.owners, np.flatnonzero([not x.discrete for x in density.variables.values()])
+    )
+    prior = Program(density.tape, density.terms[owned & likelihood])
+    if density.discrete[prior.slots].any():
+        raise IntractableModelError(
+            f"The prior of {density.names(real)} depends on a discrete variable, so they have no "
+            'likelihood of their own. Use rule="map".'
+        )
+
+    def natural(points: Array) -> Array:
+        found = np.zeros((density.n_sites, points.shape[1]))
+        found[real] = collapsed.to_natural(points)
+        return found
+
+    @np.errstate(all="ignore")
+    def score(points: Array) -> Array:
+        joint = collapsed.log_density(points) - collapsed.log_jacobian.total(points)
+        return joint - prior(natural(points)[prior.slots]).sum(axis=0)
+
+    points = collapsed.points_of(states)
+    starts = points[:, np.argsort(-score(points), kind="stable")[:_MIXTURE_STARTS]]
+    peaks = highest_peaks(score, natural, list(starts.T), starts[:, 0])[1]
+    if not peaks:
+        raise no_maximum(density.names(real), likelihood=likelihood)
+    return natural(np.column_stack([peak.point for peak in peaks]))
+
+
+def _require_searchable(size: int) -> None:
+    if size > _MAX_SEARCHED:
+        raise IntractableModelError(
+            f"The MAP and ML rules can search in at most {_MAX_SEARCHED} continuous dimensions, and "
+            f'this model has {size:,}. Use rule="optimal".'
+        )
 
 
 def most_frequent(states: Array, named: Array, ess_share: float) -> Array:
@@ -84,11 +145,7 @@ def locally_best(
 def _improve(coordinates: Unconstrained, score: Callable[[Array], Array], state: Array) -> Array:
     density, point = coordinates.density, coordinates.from_natural(state[:, None])[:, 0]
     sites = np.flatnonzero(density.discrete)
-    if len(point) - len(sites) > _MAX_SEARCHED:
-        raise IntractableModelError(
-            f"The MAP and ML rules can search in at most {_MAX_SEARCHED} continuous dimensions, and "
-            f'this model has {len(point) - len(sites):,}. Use rule="optimal".'
-        )
+    _require_searchable(len(point) - len(sites))
 
     def given_the_discrete(reals: Array) -> Array:
         return score(np.vstack([np.repeat(point[: len(sites), None], reals.shape[1], 1), reals]))

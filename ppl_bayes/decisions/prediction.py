@@ -20,11 +20,9 @@ class Prediction:
     rule : str
     approximate : bool
         Whether it rests on draws, or on a search that started from draws.
-    probabilities : xarray.DataArray or None
-        The rule's P(target = value), with ``value`` last. None for a real-valued target.
     labels : xarray.DataArray
-        The rule's answer for each instance. For a real-valued target it is the mean, or the Gibbs
-        rule's draw.
+        The rule's answer for each instance. For a real-valued target or a count it is the mean, or
+        the Gibbs rule's draw.
     tied : xarray.DataArray
         Where another label is as good, or tied hypotheses give different labels. The label shown
         there is the lowest of them.
@@ -36,12 +34,20 @@ class Prediction:
 
     rule: str
     approximate: bool
-    probabilities: xr.DataArray | None
+    _probabilities: Callable[[], xr.DataArray | None]
     labels: xr.DataArray
     tied: xr.DataArray
     mean: xr.DataArray
     hypothesis: Mapping[str, Any] | None
     _quantiles: Callable[[Array], Array] = field(repr=False)
+
+    @property
+    def probabilities(self) -> xr.DataArray | None:
+        """The rule's P(target = value), with ``value`` last. None for a real-valued target.
+
+        A count's are listed until they add up to one, and are None if that takes over 10,000 values.
+        """
+        return self._probabilities()
 
     def interval(self, prob: float = 0.89) -> xr.DataArray:
         """The equal-tailed predictive interval, along a last dimension ``ci_bound``."""

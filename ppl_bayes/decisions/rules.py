@@ -1,5 +1,6 @@
 """``predict``: each rule is a belief to average over, and a way to turn that into a label."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from ppl_bayes.autocorrelation import autocorrelation_times
 from ppl_bayes.collapse.discrete.solver import pick
 from ppl_bayes.decisions import hypotheses
 from ppl_bayes.decisions.beliefs import Belief, Exact, States
+from ppl_bayes.decisions.counts import CountTable
 from ppl_bayes.decisions.losses import loss_matrix
 from ppl_bayes.decisions.prediction import Prediction
 from ppl_bayes.decisions.targets import Target
@@ -27,6 +29,7 @@ from ppl_bayes.posterior import Posterior, RandomSeed
 from ppl_bayes.runtime import as_names, listing, require_choice
 
 RULES = ("optimal", "gibbs", "map", "ml")
+_TYPICAL_STATES = 256
 
 
 def predict(
@@ -48,6 +51,7 @@ def predict(
         An exact posterior, or draws from the posterior of ``model``.
     var_name : str
         An observed variable, which is then drawn afresh; a Deterministic; or a free variable.
+        With new ``data``, a latent variable that each row has is predicted for the new rows.
     model : pm.Model, optional
         Needed with draws; by default, the model in context. It is not changed.
     data : dict, optional
@@ -96,6 +100,19 @@ class _Decider:
     def _posterior(self) -> Belief:
         return Exact(self.solution) if self.solution else States(self.draws, are_draws=True)
 
+    def _typical_states(self) -> Array:
+        return self._posterior().states(_TYPICAL_STATES, np.random.default_rng(0))
+
+    def _informed(self) -> set[str]:
+        """The variables that a transform restricts, and, of the old rows, those that were given."""
+        names = set(self.coordinates.restricted)
+        if self.solution and not self.data:
+            learned = Program(self.density.tape, np.array(self.solution.learned, int)).slots
+            names |= {
+                self.density.variable_of[x].name for x in [*self.solution.given_sites, *learned]
+            }
+        return names
+
     def _names(self, target: Target, hypothesis: str | Sequence[str] | None) -> list[str]:
         free = list(self.density.variables)
         if hypothesis is None:
@@ -112,12 +129,17 @@ class _Decider:
         """The best states, and what is believed if each of them is true."""
         density = self.density
         named = np.array([variable.name in names for variable in density.variable_of], bool)
-        if self.solution:
+        is_mixture = target.is_latent and named.any() and (named != density.discrete).all()
+        approximate = is_mixture or self.solution is None
+        if is_mixture:
+            best = hypotheses.best_with_discrete_summed(
+                self.coordinates, self.solution, self._typical_states(), likelihood=likelihood
+            )
+        elif self.solution:
             best = hypotheses.exact_best(self.solution, names, likelihood=likelihood)
         else:
             best = self._best_draws(target, named, likelihood=likelihood)
         if named[Program(density.tape, target.used).slots].all():
-            approximate = self.solution is None
             return best, [
                 States(x[:, None, None], are_draws=False, approximate=approximate) for x in best.T
             ]
@@ -143,6 +165,7 @@ class _Decider:
             left_out = np.array(
                 [(unborn & ~named)[list(scope)].any() for scope in density.scopes], bool
             )
+            left_out &= not target.is_latent  # those terms hold the old rows' likelihood
             return hypotheses.locally_best(self.coordinates, flat, left_out, likelihood=likelihood)
         if likelihood or not density.discrete[named].all():
             raise IntractableModelError(
@@ -153,8 +176,10 @@ class _Decider:
         return hypotheses.most_frequent(flat, named, 1 / slowest)
 
     def decide(self, rule: str, hypothesis: Any, loss: Any, rng: np.random.Generator) -> Prediction:
-        target, chosen = Target(self.density, self.name, self.data), None
+        target, chosen = Target(self.density, self.name, self.data, self._informed()), None
         beliefs = [self._posterior()]
+        if target.is_latent:
+            target.rescale(self._typical_states())
         if len(target.guards) and (beliefs[0].mean(target, target.guards) < 1 - 1e-12).any():
             raise ValueError(
                 f"`{self.name}` indexes beyond an array under some possible hypotheses."
@@ -167,25 +192,27 @@ class _Decider:
         def labelled(values: Array) -> xr.DataArray:
             return target.labels.array(self.name, values.reshape(target.shape))
 
-        probabilities = None
+        probabilities: Callable[[], xr.DataArray | None]
         quantiles: Callable[[Array], Array]
         if target.values is None:
             if loss is not None:
                 raise ValueError(f"`{self.name}` is real-valued, and `loss` is for classes.")
-            each = np.array([belief.predictive_mean(target) for belief in beliefs])
-            mean, tied = each.mean(axis=0), ~np.isclose(each, each[0], 1e-9, 1e-12).all(axis=0)
+            counts = CountTable(target, beliefs) if target.is_count else None
+            if target.centre is None and counts and len(beliefs) == 1 and counts.table:
+                each = (counts.table[1] @ counts.table[0])[None]
+            else:
+                each = np.array([belief.predictive_mean(target) for belief in beliefs])
+            mean = each.mean(axis=0)
             if not np.isfinite(mean).all():
-                raise ValueError(f"The predictive mean of `{self.name}` does not exist.")
-            labels, quantiles = each.min(axis=0), partial(_interval, target, beliefs)
+                each = np.where(np.isfinite(mean), each, _medians(target, beliefs))
+            tied = ~np.isclose(each, each[0], 1e-9, 1e-12).all(axis=0)
+            labels, quantiles = each.min(axis=0), partial(_interval, target, beliefs, counts)
+            probabilities = partial(_count_probabilities, target, counts)
         else:
             values, states = target.values, target.labels.states(self.name)
             chances, place, tied = _classify(target, beliefs, loss_matrix(loss, values, states))
             mean, labels = chances @ values, values[place]
-            probabilities = labelled(mean).expand_dims(value=values, axis=-1)
-            probabilities = probabilities.copy(data=chances.reshape(probabilities.shape))
-            if len(states):
-                names = [target.labels.state(self.name, value) for value in values]
-                probabilities = probabilities.assign_coords(state=("value", names))
+            probabilities = partial(_probabilities, target, values, chances)
             quantiles = partial(_class_quantiles, values, chances)
 
         if rule == "gibbs":
@@ -204,12 +231,44 @@ class _Decider:
         )
 
 
+def _medians(target: Target, beliefs: list[Belief]) -> Array:
+    """For the labels of an observation that has no mean, and yet has an interval."""
+    text = f"The predictive mean of `{target.name}` does not exist"
+    if not target.is_fresh or target.noise is not None:
+        raise ValueError(f"{text}.")
+    found = [belief.simulated(target, lambda x: np.median(x, axis=1)) for belief in beliefs]
+    if not np.isfinite(found).all():
+        raise ValueError(f"{text}.")
+    warnings.warn(f"{text}, so it is missing, and the label is a simulated median.", stacklevel=4)
+    for belief in beliefs:
+        belief.approximate = True
+    return np.array(found)
+
+
 def _class_quantiles(values: Array, chances: Array, levels: Array) -> Array:
     return np.array([of_atoms(values, row, levels) for row in chances]).T
 
 
-def _interval(target: Target, beliefs: list[Belief], levels: Array) -> Array:
+def _probabilities(target: Target, values: Array, chances: Array) -> xr.DataArray:
+    found = target.labels.array(target.name, np.zeros(target.shape))
+    found = found.expand_dims(value=values, axis=-1).copy(data=chances.reshape(*target.shape, -1))
+    if not len(target.labels.states(target.name)):
+        return found
+    return found.assign_coords(
+        state=("value", [target.labels.state(target.name, x) for x in values])
+    )
+
+
+def _count_probabilities(target: Target, counts: CountTable | None) -> xr.DataArray | None:
+    return _probabilities(target, *counts.table) if counts and counts.table else None
+
+
+def _interval(
+    target: Target, beliefs: list[Belief], counts: CountTable | None, levels: Array
+) -> Array:
     """The quantiles at two levels, wide enough to cover every tie."""
+    if counts and target.is_fresh and len(beliefs) == 1 and counts.is_quick and counts.table:
+        return _class_quantiles(*counts.table, levels)
     each = np.array([belief.quantiles(target, levels) for belief in beliefs])
     return np.array([each[:, 0].min(axis=0), each[:, 1].max(axis=0)])
 
@@ -220,6 +279,9 @@ def _classify(target: Target, beliefs: list[Belief], loss: Array) -> tuple[Array
     rows = np.arange(target.size)
     for belief in beliefs:
         chances = belief.mean(target, target.chances)
+        totals = chances.sum(axis=1, keepdims=True) if target.is_latent else np.ones((1, 1))
+        with np.errstate(invalid="ignore"):
+            chances = chances / totals
         if not (np.isclose(chances.sum(axis=1), 1, atol=1e-3).all() and (chances > -1e-9).all()):
             raise ValueError(
                 f"The probabilities of `{target.name}` are invalid for some of these inputs."
@@ -230,7 +292,7 @@ def _classify(target: Target, beliefs: list[Belief], loss: Array) -> tuple[Array
         good[rows, best] = True
         for other in rest[:1]:
             margin = belief.margin(target, (loss[:, other] - loss[:, best]).T)
-            good |= expected - expected[rows, best, None] <= np.reshape(margin, (-1, 1))
+            good |= expected - expected[rows, best, None] <= np.reshape(margin, (-1, 1)) / totals
         total += chances
     return total / len(beliefs), good.argmax(axis=1), good.sum(axis=1) > 1
 

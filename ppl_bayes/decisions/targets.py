@@ -1,66 +1,79 @@
 """The quantity to predict, as tape nodes under new data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from copy import copy
 from itertools import batched, chain
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.random.op import RandomVariable
 
 from ppl_bayes.arrays import Array
+from ppl_bayes.decisions import fresh_laws
+from ppl_bayes.decisions.fresh_draws import Simulator
+from ppl_bayes.decisions.latent_rows import log_joints
+from ppl_bayes.exact.queries import events
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import scopes
 from ppl_bayes.graph.pymc import distributions
 from ppl_bayes.graph.pymc.density import Density
-from ppl_bayes.graph.pymc.interpreter import evaluate
 from ppl_bayes.graph.pymc.measures import has_whole_type
 from ppl_bayes.graph.pymc.sites import FreeVariable
 from ppl_bayes.graph.pymc.verify import verify_expression
 from ppl_bayes.posterior import Labels
 from ppl_bayes.runtime import listing
 
-_MAX_CLASSES = 10_000
+MAX_CLASSES = 10_000
 
 
 class Target:
     """A Deterministic or a free variable as it stands, or a fresh draw of a random variable.
 
+    ``informed`` names the free variables of which more is known than their own distribution says.
+
     Attributes
     ----------
     values, chances : the classes, and P(class | state) as ``(instances, classes)`` nodes; or None
-    centre : for a real-valued target, its mean given a state, if the graph shows one
+    is_latent : whether it belongs to new rows with observations. Its ``chances`` then include
+        those observations' likelihood, and do not add up to one
+    is_count : whether it takes whole numbers, but too many to be classes
+    centre : for any other target, its mean given a state, if the graph shows one
     noise : for a Normal target, its SD given a state
+    twins : for each instance, the first one with the same law
     """
 
-    def __init__(self, density: Density, name: str, data: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self, density: Density, name: str, data: Mapping[str, Any] | None, informed: Set[str]
+    ) -> None:
         snapshot = density.snapshot
         known = [*snapshot.quantities, *(rv.name for rv in snapshot.observed)]
         if name not in known:
             raise ValueError(f"The model has no variable `{name}`. It has {listing(known, 12)}.")
         self.density, self.name, self._variable = density, name, snapshot.named[name]
-        self._reader = density.new_reader(data)
-        self.is_fresh = self._variable in snapshot.observed or self._is_childless()
+        self._reader, self._data = density.new_reader(data), data or {}
+        self.is_fresh = self._variable in snapshot.observed or self._is_childless(informed)
+        self.is_latent = bool(data) and name in density.variables and not self.is_fresh
         self.values: Array | None = None
         self.centre: Array | None = None
         self.noise: Array | None = None
-        if data and name in density.variables and not self.is_fresh:
-            raise ValueError(
-                f"`{name}` is a free variable that other terms depend on, so new data cannot change "
-                "it without a new posterior. Predict an observed variable or a Deterministic."
-            )
+        self._simulator: Simulator | None = None
+        if self.is_latent:
+            self.is_fresh = True
+            self._read_latent(density.variables[name])
         try:
-            self._read_fresh() if self.is_fresh else self._read_as_it_stands()
+            if not self.is_latent:
+                self._read_fresh() if self.is_fresh else self._read_as_it_stands()
         except (ValueError, IndexError) as error:
             if not data:
                 raise
             shapes = listing(f"`{key}` {np.shape(value)}" for key, value in data.items())
             raise ValueError(f"The new data, {shapes}, do not fit `{name}`: {error}") from None
         self._require_unchanged_priors(data or {})
+        self.is_count = self.values is None and snapshot.is_discrete(self._variable)
+        self.is_count &= not self.is_fresh or fresh_laws.is_univariate(self._variable)
         self.guards = self._reader.take_guards()
         changed = {dim for key in data or {} for dim in snapshot.dims.get(key, ())}
         self.labels = Labels(
@@ -88,8 +101,8 @@ class Target:
             ):
                 raise ValueError(
                     f"`{self.name}` depends on the free variable `{variable.name}`, which belongs to the old "
-                    "data and has no posterior for the new. Add the new rows to the model as unobserved "
-                    "variables, or use pm.sample_posterior_predictive."
+                    "data and has no posterior for the new. Predict that variable itself, add the new "
+                    "rows to the model as unobserved variables, or use pm.sample_posterior_predictive."
                 )
 
     def _has_one_per_row(self, variable: FreeVariable, data: Mapping[str, Any]) -> bool:
@@ -98,7 +111,8 @@ class Target:
             return False
         if distributions.index_names(self._variable, self.density.snapshot.free).intersection(data):
             return False
-        parts = self._params if self.is_fresh else [self.used]
+        if not (parts := self._params if self.is_fresh else [self.used]):
+            return False
         nodes = np.hstack([each.reshape(self.size, -1) for each in parts])
         used, own = scopes(Program(self.density.tape, nodes)), set(variable.sites.flat)
         return all(
@@ -106,9 +120,11 @@ class Target:
             for row, site in zip(batched(used, nodes.shape[1]), variable.sites.flat)
         )
 
-    def _is_childless(self) -> bool:
+    def _is_childless(self, informed: Set[str]) -> bool:
         snapshot, rv = self.density.snapshot, self._variable
-        if rv not in snapshot.free or not isinstance(rv.owner.op, RandomVariable):
+        if rv not in snapshot.free or self.name in informed:
+            return False
+        if not (fresh_laws.is_plain(rv) or self._data):
             return False
         others = [
             x for owner in [*snapshot.values, *snapshot.potentials] for x in owner.owner.inputs
@@ -130,64 +146,117 @@ class Target:
         self.used = self.centre = nodes
         is_discrete = self.density.snapshot.is_discrete(self._variable)
         if is_discrete and self._set_values(tape.low[nodes], tape.high[nodes]):
-            self.chances = tape.apply(Op.EQ, nodes[:, None], tape.const(np.asarray(self.values)))
+            self.chances = self.chances_of(np.asarray(self.values))
+
+    def _read_latent(self, variable: FreeVariable) -> None:
+        density, tape = self.density, self.density.tape
+        low, high = density.low[variable.sites], density.high[variable.sites]
+        if not (variable.discrete and self._set_values(low, high)):
+            raise ValueError(
+                f"`{self.name}` is a free variable that other terms depend on, and has no short list "
+                "of values, so new data cannot change it without a new posterior. Predict an "
+                "observed variable or a Deterministic."
+            )
+        self._logs = log_joints(density, variable, np.asarray(self.values), self._data)
+        self.shape, self.used, self._params = (len(self._logs),), self._logs.ravel(), [self._logs]
+        self.chances = tape.apply(Op.EXP, self._logs)
+
+    def rescale(self, states: Array) -> None:
+        """Make each row's chances about one at these states, since a likelihood may underflow."""
+        tape, logs = self.density.tape, self.evaluate(self._logs, states)
+        top = np.fmax.reduce(logs.reshape(self.size, -1), axis=1)
+        if not np.isfinite(top).all():
+            row = np.flatnonzero(~np.isfinite(top))[0]
+            raise ValueError(f"The new row {row} is impossible under every value of `{self.name}`.")
+        self.chances = tape.apply(Op.EXP, tape.apply(Op.SUB, self._logs, tape.const(top[:, None])))
+
+    def chances_of(self, values: Array) -> Array:
+        """P(target = value | state), as ``(instances, values)`` nodes."""
+        tape = self.density.tape
+        if not self.is_fresh:
+            return events.indicators(tape, self.used, values)
+        sized = fresh_laws.resized(self._reader, self._variable, self.shape)
+        column = pt.as_tensor(values.reshape(-1, *[1] * len(self.shape)))
+        logs = self._reader.nodes(fresh_laws.log_density(self._reader, sized, column))
+        logs = np.where(tape.op[logs] == Op.CHECK, tape.a[logs], logs)
+        logs = np.broadcast_to(logs, (len(values), *self.shape)).reshape(len(values), -1)
+        return tape.apply(Op.EXP, logs.T)
+
+    def branch(self) -> "Target":
+        """The same, on a branch of the tape."""
+        other = copy(self)
+        other.density = self.density.branch()
+        other._reader = other.density.new_reader(self._data)
+        return other
 
     def _set_values(self, low: Array | float, high: Array | float) -> bool:
         low, high = np.min(low), np.max(high)
-        if high - low < _MAX_CLASSES:
+        if high - low < MAX_CLASSES:
             self.values = np.arange(int(low), int(high) + 1)
         return self.values is not None
 
     def _read_fresh(self) -> None:
-        rv, tape, reader = self._variable, self.density.tape, self._reader
-        if not isinstance(rv.owner.op, RandomVariable) or rv.owner.op.ndim_supp:
-            raise ValueError(
-                f"`{self.name}` is multivariate, or has a distribution that PyMC builds from others, as "
-                "it does mixtures, censoring and the Weibull. predict cannot use those. Predict a "
-                "Deterministic, or use pm.sample_posterior_predictive."
-            )
-        params = [self._verified(each) for each in rv.owner.op.dist_params(rv.owner)]
-        family = distributions.family(rv)
-        cores = rv.owner.op.ndims_params
-        self.shape = self._fresh_shape([p.shape[: p.ndim - core] for p, core in zip(params, cores)])
+        rv, tape, family = self._variable, self.density.tape, distributions.family(self._variable)
+        sized = self._read_plain() if fresh_laws.is_plain(rv) else self._read_composite()
+        if family in ("Bernoulli", "Categorical"):
+            chances = self._params[0]
+            if chances.ndim == 1:
+                chances = np.column_stack([tape.apply(Op.SUB, tape.one, chances), chances])
+            self.chances, self.values = chances, np.arange(chances.shape[1])
+        elif (
+            has_whole_type(rv)
+            and fresh_laws.is_univariate(rv)
+            and self._set_values(*distributions.support(self._reader, rv))
+        ):
+            self.chances = self.chances_of(np.asarray(self.values))
+        elif family == "Normal":
+            self.centre, self.noise = self._params
+        elif (mean := fresh_laws.mean_of(sized, self.density.snapshot.free)) is not None:
+            self.centre = np.broadcast_to(self._verified(mean), self.shape).ravel()
+
+    def _read_plain(self) -> Variable:
+        """Sets the shape and the parameters. Returns the variable in that shape."""
+        rv = self._variable
+        graphs, cores = rv.owner.op.dist_params(rv.owner), rv.owner.op.ndims_params
+        params = [self._verified(each) for each in graphs]
+        batch = np.broadcast_shapes(*(p.shape[: p.ndim - core] for p, core in zip(params, cores)))
+        self.shape = fresh_laws.plain_shape(self._reader, rv, batch)
+        tails = [p.shape[p.ndim - core :] for p, core in zip(params, cores)]
         self._params = [
-            np.broadcast_to(p, self.shape + p.shape[p.ndim - core :]).reshape(
-                -1, *p.shape[p.ndim - core :]
-            )
-            for p, core in zip(params, cores)
+            np.broadcast_to(p, self.shape + tail).reshape(-1, *tail)
+            for p, tail in zip(params, tails)
         ]
         self.used = np.concatenate([p.ravel() for p in self._params])
-        first = self._params[0]
-        if family in ("Bernoulli", "Categorical"):
-            both = (
-                np.column_stack([tape.apply(Op.SUB, tape.one, first), first])
-                if first.ndim == 1
-                else first
-            )
-            self.chances, self.values = both, np.arange(both.shape[1])
-        elif has_whole_type(rv) and self._set_values(*distributions.support(reader, rv)):
-            values = np.reshape(np.asarray(self.values), (-1,) + (1,) * len(self.shape))
-            logs = reader.nodes(pm.logp(rv, pt.as_tensor(values), warn_rvs=False))
-            logs = np.where(tape.op[logs] == Op.CHECK, tape.a[logs], logs)
-            logs = np.broadcast_to(logs, (len(values), *self.shape)).reshape(len(values), -1)
-            self.chances = tape.apply(Op.EXP, logs.T)
-        elif family in ("Normal", "Poisson", "Exponential"):
-            self.centre, self.noise = first, self._params[1] if family == "Normal" else None
-        elif family in ("Binomial", "Gamma"):
-            self.centre = tape.apply(Op.MUL, *self._params)
+        return fresh_laws.resized(self._reader, rv, self.shape)
 
-    def _fresh_shape(self, batches: list[tuple[int, ...]]) -> tuple[int, ...]:
-        """The parameters' shape wins over a declared one, which new data may have outdated."""
-        rv, batch = self._variable, np.broadcast_shapes(*batches)
-        size = rv.owner.op.size_param(rv.owner)
-        if not hasattr(size, "ndim"):
-            return batch
-        known = self._reader.constants | self.density.snapshot.typical_point
-        declared = tuple(evaluate([size], known)[0].tolist())
-        params = zip(rv.owner.op.dist_params(rv.owner), rv.owner.op.ndims_params)
-        fixed = [p.type.broadcastable[: p.ndim - core] for p, core in params]
-        spread = [not all(flags) for flags in zip(*fixed)] or [False] * len(declared)
-        return tuple(batch[axis] if free else declared[axis] for axis, free in enumerate(spread))
+    def _read_composite(self) -> Variable:
+        """The same for a multivariate variable, or one that PyMC builds from others."""
+        rv, density, reader = self._variable, self.density, self._reader
+        self.shape, self._params = fresh_laws.composite_shape(reader, rv), []
+        rv = fresh_laws.resized(reader, rv, self.shape)
+        if fresh_laws.is_univariate(rv):
+            nodes = fresh_laws.identities(reader, rv, self.shape, self._spare_slot)
+            self._params = [np.broadcast_to(nodes, self.shape).ravel()]
+        self._simulator = Simulator(density, self._variable, self.shape, reader.constants)
+        self.used = density.inputs[self._simulator.sites]
+        return rv
+
+    @property
+    def _spare_slot(self) -> int:
+        return int(self.density.tape.value[self.density.tape.op == Op.INPUT].max(initial=0)) + 1
+
+    @property
+    def twins(self) -> Array:
+        if not (parts := self._params if self.is_fresh else [self.used]):
+            return np.arange(self.size)
+        rows = np.hstack([each.reshape(self.size, -1) for each in parts])
+        _, first, which = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+        return first[which.ravel()]
+
+    @property
+    def most_states(self) -> int | None:
+        """How many distinct states are quick to draw in, if each costs a pass over all instances."""
+        return self._simulator.most_states if self._simulator else None
 
     @property
     def size(self) -> int:
@@ -202,6 +271,8 @@ class Target:
         """One value of each of these instances in each state: ``(instances, lanes)``."""
         if not self.is_fresh:
             return self.evaluate(self.used[instances], states)
+        if self._simulator:
+            return self._simulator(states, rng)[instances]
         params = [np.moveaxis(self.evaluate(p[instances], states), -1, 1) for p in self._params]
         node = self._variable.owner
         kinds = [int if has_whole_type(x) else float for x in node.op.dist_params(node)]

@@ -25,7 +25,7 @@ from ppl_bayes.exact.quadrature.block import MAX_DIMENSIONS, TYPICAL_EVALUATIONS
 from ppl_bayes.exact.quadrature.cubature import GOOD_ENOUGH, MAX_ERROR
 from ppl_bayes.exact.quadrature.integral import Integral
 from ppl_bayes.exact.quadrature.nodes import WeightedNodes
-from ppl_bayes.exact.solution import Solution
+from ppl_bayes.exact.solution import SITE_COST, Solution
 from ppl_bayes.graph.expressions.features import Roughness
 from ppl_bayes.graph.factors import Domains
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
@@ -84,6 +84,10 @@ class NestedSolution(Solution):
             log_neglected=self.log_neglected,
             given_sites=self.given_sites.union(indices),
         )
+
+    @property
+    def cost_of_draw(self) -> float:
+        return SITE_COST * self.density.n_sites + 5 * self.collapsed.cost
 
     def sample(self, count: int, rng: np.random.Generator) -> States:
         return self.collapsed.sample(self.integral.sample(count, rng), rng)[0]

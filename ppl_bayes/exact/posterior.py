@@ -1,26 +1,37 @@
 """The public face of a solution: the user's names in, labelled arrays out."""
 
+import html
+import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
+from pytensor.graph.basic import Variable
 
 from ppl_bayes.arrays import Array
 from ppl_bayes.errors import ImpossibleDataError, IntractableModelError
+from ppl_bayes.exact.joint_table import joint_table
 from ppl_bayes.exact.quadrature.block import Quadrature
-from ppl_bayes.exact.queries import events, laws
+from ppl_bayes.exact.queries import events, questions, tables
 from ppl_bayes.exact.queries.best import best_states
 from ppl_bayes.exact.solution import Solution
-from ppl_bayes.graph.draws import require_room, to_datatree
+from ppl_bayes.graph.draws import add_log_likelihood, posterior_group, require_room, to_datatree
 from ppl_bayes.graph.pymc.quantities import Quantity
-from ppl_bayes.posterior import Hypothesis, Posterior, RandomSeed
-from ppl_bayes.runtime import as_names, listing, require_count
+from ppl_bayes.posterior import Hypothesis, Name, Names, Posterior, RandomSeed
+from ppl_bayes.runtime import listing, require_count, require_probability
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
 
 _MAX_CUT_SHARE = 1e-6  # of a conditioned posterior, that may lie in a tail that was cut off
-_INTERVAL = np.array([0.055, 0.945])  # ArviZ's default
+_DEFAULT_PROB = 0.89  # ArviZ's
+_SHOWN_ROWS = 20  # in a notebook
 
 
 class _Marginals(Mapping[str, xr.DataArray]):
@@ -48,11 +59,15 @@ class ExactPosterior(Posterior):
     """The layers below the public interface may use ``solution``; it is not promised to users."""
 
     def __init__(
-        self, solution: Solution, labelled: dict[str, tuple[Array, xr.DataArray]] | None = None
+        self, solution: Solution, labelled: dict[Any, tuple[Array, xr.DataArray]] | None = None
     ) -> None:
         self.solution, self._density = solution, solution.density
         self._density.tape.freeze()
         self._labelled = {} if labelled is None else labelled
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """PyMC's variables carry functions that plain pickle cannot write."""
+        return _unpickled, (type(self), cloudpickle.dumps(self.solution))
 
     @property
     def method(self) -> str:
@@ -90,24 +105,38 @@ class ExactPosterior(Posterior):
         }
         return "\n".join([*lines, errors[self.error_kind]])
 
-    def _ask(self, name: str) -> tuple[Solution, Quantity]:
+    def _ask(self, name: Name) -> tuple[Solution, Quantity]:
         """A quantity, on a branch of the solution that belongs to one question."""
         solution = self.solution.branch()
         return solution, events.defined_quantity(solution, name)
 
-    def marginal(self, name: str) -> xr.DataArray:
-        solution, quantity = self._ask(name)
-        values, table = events.table(solution, quantity)
-        labels, shape = self._density.labels, quantity.nodes.shape
+    def _ask_each(self, names: Names | None) -> tuple[Solution, list[Quantity]]:
+        solution = self.solution.branch()
+        return solution, [events.defined_quantity(solution, x) for x in self._listed(names)]
+
+    def _listed(self, names: Names | None) -> list[Name]:
+        """By default, the free variables."""
+        if isinstance(names, str | Variable | bool):
+            return [names]
+        return list(dict.fromkeys(() if names is None else names) or self._density.variables)
+
+    def marginal(self, name: Names) -> xr.DataArray:
+        if isinstance(name, list | tuple):
+            return joint_table(*self._ask_each(name))
+        solution, quantity = self._ask(cast(Name, name))
+        values, table = tables.marginal(solution, quantity)
+        key, name = name, quantity.name
+        labels, shape = quantity.labels, quantity.nodes.shape
         # Copying labels is ten times quicker than making them, and `given` asks again and again.
-        if (last := self._labelled.get(name)) is not None and np.array_equal(last[0], values):
+        if (last := self._labelled.get(key)) is not None and np.array_equal(last[0], values):
             return last[1].copy(deep=False, data=table.reshape(last[1].shape))
         coords: dict[str, Any] = {**labels.coords(name, shape), "value": values}
         if len(labels.states(name)):
             coords["state"] = ("value", [labels.state(name, value) for value in values])
         dims = [*labels.dims(name, shape), "value"]
         found = xr.DataArray(table.reshape(*shape, len(values)), coords, dims, name=name)
-        self._labelled[name] = values, found.copy(deep=False)
+        if isinstance(key, str):
+            self._labelled[key] = values, found.copy(deep=False)
         return found
 
     def marginals(self) -> Mapping[str, xr.DataArray]:
@@ -116,78 +145,168 @@ class ExactPosterior(Posterior):
             solver.marginal(solver.sites[0])  # one calibration gives them all
         return _Marginals(self._density.snapshot.discrete_names, self.marginal)
 
-    def probability(self, values: Mapping[str, Any]) -> float:
-        return events.probability(self.solution.branch(), values)
+    def _ask_event(self, name: Name) -> tuple[Solution, Quantity]:
+        solution, event = self._ask(name)
+        if not (
+            event.is_whole
+            and (event.dtype == "bool" or solution.density.tape.is_boolean(event.nodes).all())
+        ):
+            raise ValueError(
+                f"`{event.name}` is not true or false. Compare it with something, or give a dict "
+                "from names to values."
+            )
+        return solution, event
 
-    def given(self, values: Mapping[str, Any]) -> "ExactPosterior":
+    def probability(self, values: Mapping[Any, Any] | Name) -> Any:
+        if hasattr(values, "items"):
+            return questions.probability(self.solution.branch(), cast(Mapping[Any, Any], values))
+        solution, event = self._ask_event(values)
+        found = np.clip(questions.mean(solution, event.nodes, f"P({event.name})"), 0, 1)
+        return event.labels.array(event.name, found) if found.ndim else float(found)
+
+    def given(self, values: Mapping[Any, Any] | Name) -> "ExactPosterior":
+        if isinstance(values, str | Variable | bool):
+            values = {values: np.ones(self._ask_event(values)[1].nodes.shape, int)}
         learned = events.conditioned(self.solution.branch(), values)
         impossible = learned is None or learned.solver.log_total == -np.inf
         if learned is not None and not impossible and learned.truncation_error < _MAX_CUT_SHARE:
             return type(self)(learned, self._labelled)
-        text = listing(f"`{name}` = {np.asarray(x).tolist()}" for name, x in values.items())
+        text = listing(
+            f"`{self._ask(name)[1].name}` = {np.asarray(x).tolist()}" for name, x in values.items()
+        )
         if self.solution.log_neglected > -np.inf:
             raise IntractableModelError(
                 f"{text} is impossible, or lies in the tail that was cut off. Observe it in the model."
             )
         raise ImpossibleDataError(f"{text} has probability zero under this posterior.")
 
-    def _moment(self, name: str, which: str, values: Array) -> xr.DataArray:
-        if not np.isfinite(values).all():
-            position = np.argwhere(~np.isfinite(np.atleast_1d(values)))[0]
-            element = self._density.labels.element(name, values.shape, position)
-            raise ValueError(
-                f"The posterior {which} of `{element}` does not exist, or its tails are too heavy "
-                "to integrate. Use quantile instead."
-            )
-        return self._density.labels.array(name, values)
-
-    def mean(self, name: str) -> xr.DataArray:
+    def mean(self, name: Name) -> xr.DataArray:
         solution, quantity = self._ask(name)
-        return self._moment(name, "mean", laws.mean(solution, quantity.nodes))
+        found = questions.mean(solution, quantity.nodes, f"The mean of `{quantity.name}`")
+        return _moment(quantity, "mean", found)
 
-    def sd(self, name: str) -> xr.DataArray:
+    def sd(self, name: Name) -> xr.DataArray:
         solution, quantity = self._ask(name)
-        return self._moment(name, "SD", laws.sd(solution, quantity.nodes))
+        return _moment(quantity, "SD", questions.sd(solution, quantity))
 
-    def quantile(self, name: str, q: ArrayLike) -> xr.DataArray:
+    def _at_each(
+        self, name: Name, ask: Callable[..., Array], dim: str, points: Array
+    ) -> xr.DataArray:
+        solution, quantity = self._ask(name)
+        found = ask(solution, quantity, np.atleast_1d(points))
+        dim += "_" * (dim in quantity.labels.dims(quantity.name, quantity.nodes.shape))
+        array = quantity.labels.array(quantity.name, found, [dim])
+        array = array.assign_coords({dim: np.atleast_1d(points)})
+        return array if points.ndim else array.isel({dim: 0})
+
+    def quantile(self, name: Name, q: ArrayLike) -> xr.DataArray:
         levels = np.asarray(q, float)
         if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"`q` must be a level, or a list of levels, from 0 to 1; not {q!r}.")
+        return self._at_each(name, questions.quantile, "quantile", levels)
+
+    def _points(self, name: Name, x: ArrayLike) -> Array:
+        points = self._density.labels.value(str(getattr(name, "name", name)), x)
+        if points.ndim > 1 or not points.size or np.isnan(points).any():
+            raise ValueError(f"`x` must be a number, or a list of numbers; not {x!r}.")
+        return points
+
+    def cdf(self, name: Name, x: ArrayLike) -> xr.DataArray:
+        return self._at_each(name, questions.cdf, "x", self._points(name, x))
+
+    def density(self, name: Name, x: ArrayLike) -> xr.DataArray:
+        return self._at_each(name, questions.density, "x", self._points(name, x))
+
+    def hdi(self, name: Name, prob: float = _DEFAULT_PROB) -> xr.DataArray:
+        require_probability("prob", prob)
         solution, quantity = self._ask(name)
-        found = laws.quantile(solution, quantity.nodes, np.atleast_1d(levels))
-        array = self._density.labels.array(name, found, ["quantile"])
-        array = array.assign_coords(quantile=np.atleast_1d(levels))
-        return array if levels.ndim else array.isel(quantile=0)
+        ends = questions.hdi(solution, quantity, prob)
+        array = quantity.labels.array(quantity.name, ends, ["ci_bound"])
+        return array.assign_coords(ci_bound=["lower", "upper"]).transpose(..., "ci_bound")
 
-    def summary(self, *, var_names: str | Sequence[str] | None = None) -> pd.DataFrame:
-        solution, names = self.solution.branch(), as_names(var_names or self._density.variables)
-        quantities = [events.defined_quantity(solution, name) for name in names]
-        nodes = np.concatenate([quantity.nodes.ravel() for quantity in quantities])
-        table = laws.summary(solution, nodes, _INTERVAL).T
-        labels = self._density.labels
-        index = [row for each in quantities for row in labels.elements(each.name, each.nodes.shape)]
-        return pd.DataFrame(table, index, ["mean", "sd", "eti89_lb", "eti89_ub"])
+    def summary(
+        self, *, var_names: Names | None = None, prob: float = _DEFAULT_PROB
+    ) -> pd.DataFrame:
+        require_probability("prob", prob)
+        return _summary(*self._ask_each(var_names), prob)
 
-    def _search(
-        self, var_names: str | Sequence[str] | None, k: int, *, likelihood: bool
-    ) -> list[Hypothesis]:
-        names = as_names(var_names or self._density.variables)
-        return best_states(self.solution, names, k, likelihood=likelihood)
+    def plot(
+        self, *, var_names: Names | None = None, draws: xr.DataTree | None = None
+    ) -> "PlotCollection":
+        from ppl_bayes.exact.plot import plot_posterior  # ArviZ is slow to import
 
-    def top(self, k: int, *, var_names: str | Sequence[str] | None = None) -> list[Hypothesis]:
+        group = None if draws is None else posterior_group(draws)
+        return plot_posterior(*self._ask_each(var_names), group)
+
+    def _repr_html_(self) -> str:
+        n_sites = self._density.n_sites
+        names = dict.fromkeys(x.name for x in self._density.variable_of[:_SHOWN_ROWS])
+        with warnings.catch_warnings(record=True) as notices:
+            warnings.simplefilter("always", UserWarning)
+            table = _summary(*self._ask_each(list(names)), _DEFAULT_PROB, _SHOWN_ROWS)
+        lines = [*self.explain().splitlines(), *(str(each.message) for each in notices)]
+        if self.log_evidence is not None:
+            lines.append(f"The log evidence is {self.log_evidence:.6g}.")
+        if n_sites > len(table):
+            lines.append(f"These are the first {len(table)} of {n_sites:,} rows of summary().")
+        text = "<br>".join(re.sub("`([^`]*)`", r"<code>\1</code>", html.escape(x)) for x in lines)
+        body = table.to_html(float_format="{:.4g}".format, na_rep="")
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}<p>{text}</p></div>'
+
+    def _require_free_variable(self) -> None:
+        if not self._density.variables:
+            raise ValueError(
+                "The model has no free variable, so it has an evidence and nothing else."
+            )
+
+    def _search(self, var_names: Names | None, k: int, *, likelihood: bool) -> list[Hypothesis]:
+        self._require_free_variable()
+        return best_states(self.solution, self._listed(var_names), k, likelihood=likelihood)
+
+    def top(self, k: int, *, var_names: Names | None = None) -> list[Hypothesis]:
         require_count("k", k)
         return self._search(var_names, k, likelihood=False)
 
-    def ml(self, *, var_names: str | Sequence[str] | None = None) -> Hypothesis:
+    def ml(self, *, var_names: Names | None = None) -> Hypothesis:
         return self._search(var_names, 1, likelihood=True)[0]
 
     def sample(
         self, draws: int = 1000, *, chains: int = 4, random_seed: RandomSeed = None
     ) -> xr.DataTree:
+        self._require_free_variable()
         require_count("draws", draws)
         require_count("chains", chains)
         require_room(self._density, chains * draws)
         states = self.solution.sample(chains * draws, np.random.default_rng(random_seed))
         attrs = {"sampling_method": "exact", "exact_method": self.method}
         attrs = {"sampling_method": self.method} if self.solution.is_estimate else attrs
-        return to_datatree(self._density, states.reshape(-1, chains, draws), attrs)
+        states = states.reshape(len(states), chains, draws)
+        tree = to_datatree(self._density, states, attrs)
+        add_log_likelihood(tree, self._density, states)
+        return tree
+
+
+def _unpickled(kind: type[ExactPosterior], solution: bytes) -> ExactPosterior:
+    return kind(cloudpickle.loads(solution))
+
+
+def _moment(quantity: Quantity, which: str, values: Array) -> xr.DataArray:
+    if not np.isfinite(values).all():
+        position = np.argwhere(~np.isfinite(np.atleast_1d(values)))[0]
+        element = quantity.labels.element(quantity.name, values.shape, position)
+        raise ValueError(
+            f"The posterior {which} of `{element}` does not exist, or its tails are too heavy "
+            "to integrate. Use quantile instead."
+        )
+    return quantity.labels.array(quantity.name, values)
+
+
+def _summary(
+    solution: Solution, quantities: list[Quantity], prob: float, most: int | None = None
+) -> pd.DataFrame:
+    index = [row for x in quantities for row in x.labels.elements(x.name, x.nodes.shape)[:most]]
+    if most:
+        quantities = [replace(x, nodes=x.nodes.ravel()[:most]) for x in quantities]
+    table = questions.summary(solution, quantities, np.round([1 - prob, 1 + prob], 15) / 2).T
+    columns = ["mean", "sd", *(f"eti{100 * prob:.6g}_{end}" for end in ("lb", "ub"))]
+    return pd.DataFrame(table[: len(index)], index, columns)[:most]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import cast
 
@@ -19,6 +19,7 @@ from ppl_bayes.collapse.discrete.solver import (
 from ppl_bayes.collapse.failures import in_users_words
 from ppl_bayes.collapse.groups import Block
 from ppl_bayes.collapse.plan import Plan, integration_steps, summation_steps
+from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope, scopes
 from ppl_bayes.graph.factors import Domains, Factor, digits, group_by_scope
@@ -26,6 +27,8 @@ from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 
 _VANISHING = 1e-12
+_QUESTION_WORK = 3e9  # nodes: about six seconds
+SITE_COST = 100  # of drawing one site, in nodes
 
 type Table = tuple[Scope, Callable[[], Factor]]
 
@@ -35,6 +38,21 @@ def block_table(block: Block, domains: Domains, scores: Callable[[Floats], LogVa
     return scope, lambda: Factor(
         scope, scores(domains.grid(block.group.scope)).reshape(domains.shape(scope))
     )
+
+
+class Allowance:
+    """The work that one question may spend on new integrals. It is counted, not timed."""
+
+    def __init__(self) -> None:
+        self._left = _QUESTION_WORK
+
+    def spend(self, work: float) -> None:
+        """Before doing the work."""
+        if work > self._left:
+            raise IntractableModelError(
+                "That question needs more integrals than a few seconds allow."
+            )
+        self._left -= work
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +71,7 @@ class Solution:
     log_neglected: float = -np.inf
     learned: tuple[int, ...] = ()  # terms that hold given Deterministics at their values
     given_sites: frozenset[int] = frozenset()
+    allowance: Allowance = field(default_factory=Allowance)
 
     @property
     def density(self) -> Density:
@@ -64,9 +83,10 @@ class Solution:
         return cast(DiscreteSolver, self.solver)
 
     def branch(self) -> "Solution":
-        """The same solution, on a branch of the tape."""
+        """The same solution, on a branch of the tape and with a fresh allowance."""
         other = copy(self)  # unlike `replace`, this keeps what has been worked out
         object.__setattr__(other, "coordinates", self.coordinates.branch())
+        object.__setattr__(other, "allowance", Allowance())
         return other
 
     @property
@@ -187,6 +207,13 @@ class Solution:
                 np.array(scope, int), free, indices
             )
         return values
+
+    @property
+    def cost_of_draw(self) -> float:
+        """In nodes. Quadrature draws by rejection, at some three evaluations of the density each."""
+        return SITE_COST * self.density.n_sites + 3 * self.density.program.cost * bool(
+            self.quadrature_error
+        )
 
     def sample(self, count: int, rng: np.random.Generator) -> States:
         """Independent states, ``(sites, count)``."""

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppl_bayes.arrays import Array
 from ppl_bayes.checking.report import Report
 from ppl_bayes.files.atomic import PathLike, replacing
 
@@ -100,11 +102,31 @@ def _report_of(tree: xr.DataTree) -> Report:
     return Report(table=table, draws=draws, exact=exact, **json.loads(stored.attrs["summary"]))
 
 
+def _as_numbers(objects: Array) -> Array | None:
+    """SMC keeps its statistics as objects: numbers, or lists of unequal length, padded here with NaN."""
+    rows = [x if isinstance(x, list | np.ndarray) else [x] for x in objects.flat]
+    if not (rows and all(isinstance(x, Real | np.bool_) for row in rows for x in row)):
+        return None
+    width = max(map(len, rows))
+    table = np.array([[*row, *[np.nan] * (width - len(row))] for row in rows])
+    is_ragged = any(isinstance(x, list | np.ndarray) for x in objects.flat)
+    shape = (*objects.shape, width) if is_ragged else objects.shape
+    return None if table.dtype.kind == "O" else table.reshape(shape)
+
+
 def _storable(group: xr.Dataset) -> xr.Dataset:
     """netCDF has no Python objects: labels such as tuples become text, and odd attributes JSON."""
     group = group.copy()
     for name, variable in list(group.variables.items()):
-        if variable.dtype.kind == "O":
+        if variable.dtype.kind != "O":
+            continue
+        if (numbers := _as_numbers(variable.values)) is not None:
+            group[name] = (
+                (*variable.dims, f"{name}_stage")[: numbers.ndim],
+                numbers,
+                variable.attrs,
+            )
+        else:
             text = np.array([str(value) for value in variable.values.flat], str).reshape(
                 variable.shape
             )

@@ -190,3 +190,18 @@ def test_calibrate_writes_a_page_and_refuses_a_potential(tmp_path):
     assert "too few" in (tmp_path / "index.html").read_text(encoding="utf-8")
     refused = run("calibrate", EXAMPLES / "dice.py")
     assert refused.exit_code == 2 and "Potential `seven`" in refused.stderr
+
+
+def test_query_writes_a_page(tmp_path):
+    command = [
+        "query",
+        str(EXAMPLES / "cellar.bif"),
+        "--given",
+        "floor=damp",
+        "--out",
+        str(tmp_path),
+    ]
+    printed = CliRunner().invoke(app, command).stdout
+    page = (tmp_path / "index.html").read_text(encoding="utf-8")
+    assert "data:image/png" in page and "floor = damp" in page
+    assert next(line for line in printed.splitlines() if line.startswith("P(evidence)")) in page

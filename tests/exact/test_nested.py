@@ -89,7 +89,7 @@ def test_functions_of_inner_variables(schools):
         levels,
         atol=1e-5,
     )
-    with pytest.raises(pb.IntractableModelError, match="`theta` .* Posterior.sample"):
+    with pytest.warns(UserWarning, match="`product` has no exact form here. It is estimated"):
         exact.mean("product")
 
 

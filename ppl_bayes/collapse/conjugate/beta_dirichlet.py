@@ -169,6 +169,9 @@ class Shares(Conjugate):
         alpha = self._alpha[:, [site]]
         return stats.beta(alpha, self._total[:, [site]] - alpha)
 
+    def are_independent(self, sites: Indices) -> bool:
+        return len(np.unique(self._simplex[sites])) == len(sites)
+
     def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
         # In logs, since a Gamma draw of small shape underflows.
         alpha = self._alpha[states]

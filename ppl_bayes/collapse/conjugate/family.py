@@ -40,6 +40,10 @@ class Conjugate(ABC):
     def site_law(self, site: int) -> Any:
         """One site's marginal, as a frozen SciPy distribution with a column of parameters."""
 
+    def are_independent(self, sites: Indices) -> bool:
+        """Whether these sites surely are, in every state."""
+        return False
+
     @abstractmethod
     def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
         """One point for each of these states, which may repeat."""

@@ -82,6 +82,9 @@ class Rates(Conjugate):
     def site_law(self, site: int) -> Any:
         return stats.gamma(self._shape[:, [site]], scale=1 / self._rate[:, [site]])
 
+    def are_independent(self, sites: Indices) -> bool:
+        return True
+
     def sample(self, states: Indices, rng: np.random.Generator) -> Floats:
         return np.maximum(rng.gamma(self._shape[states]) / self._rate[states], 1e-300)
 

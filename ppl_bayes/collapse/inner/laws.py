@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from ppl_bayes.arrays import Floats, Indices, LogValues, Probabilities
 
@@ -33,6 +33,13 @@ class ScalarLaws(ABC):
     def cdf(self, which: Indices, x: Floats) -> Probabilities:
         """Of the scalars ``which``, at ``(which, lanes)``."""
 
+    def density(self, which: Indices, x: Floats) -> Floats:
+        """Likewise, and zero for a point mass. By default it is a difference of the CDF."""
+        values, weights = (each[which] for each in self.nodes(0))
+        step = 1e-4 * (np.abs(values - (values * weights).sum(-1, keepdims=True)) * weights).sum(-1)
+        step = np.where(x == 0, step, np.minimum(step, 0.01 * np.abs(x)))  # zero may be a bound
+        return (self.cdf(which, x + step) - self.cdf(which, x - step)) / (2 * step)
+
     @abstractmethod
     def nodes(self, level: int) -> tuple[Floats, Probabilities]:
         """Values and weights for expectations, ``(scalars, lanes, nodes)``."""
@@ -49,6 +56,10 @@ class Normals(ScalarLaws):
     def cdf(self, which: Indices, x: Floats) -> Probabilities:
         gaps, sds = x - self.mean[which], np.sqrt(self.variance[which])
         return np.where(sds > 0, special.ndtr(gaps / sds), gaps >= 0)
+
+    def density(self, which: Indices, x: Floats) -> Floats:
+        gaps, sds = x - self.mean[which], np.sqrt(self.variance[which])
+        return np.where(sds > 0, np.exp(-((gaps / sds) ** 2) / 2) / sds / np.sqrt(2 * np.pi), 0)
 
     def nodes(self, level: int) -> tuple[Floats, Probabilities]:
         _, scores, logs = sinh_rule(level)
@@ -69,6 +80,9 @@ class Betas(ScalarLaws):
     def cdf(self, which: Indices, x: Floats) -> Probabilities:
         return special.betainc(self.a[which], self.b[which], np.clip(x, 0, 1))
 
+    def density(self, which: Indices, x: Floats) -> Floats:
+        return np.exp(stats.beta.logpdf(x, self.a[which], self.b[which]))
+
     def nodes(self, level: int) -> tuple[Floats, Probabilities]:
         (_, scores, logs), a, b = sinh_rule(level), self.a[..., None], self.b[..., None]
         logits = np.log(a / b) + np.sqrt(1 / a + 1 / b) * scores
@@ -86,6 +100,9 @@ class Gammas(ScalarLaws):
 
     def cdf(self, which: Indices, x: Floats) -> Probabilities:
         return special.gammainc(self.shape[which], np.maximum(x, 0) * self.rate[which])
+
+    def density(self, which: Indices, x: Floats) -> Floats:
+        return stats.gamma.pdf(x, self.shape[which], scale=1 / self.rate[which])
 
     def nodes(self, level: int) -> tuple[Floats, Probabilities]:
         (_, scores, logs), shape = sinh_rule(level), self.shape[..., None]
@@ -110,6 +127,11 @@ class Rescaled(ScalarLaws):
         gaps, slope = x - self.offset[which], self.slope[which]
         below = self.laws.cdf(which, gaps / np.where(slope == 0, 1, slope))
         return np.where(slope > 0, below, np.where(slope < 0, 1 - below, gaps >= 0))
+
+    def density(self, which: Indices, x: Floats) -> Floats:
+        slope = np.where(self.slope[which] == 0, np.inf, self.slope[which])
+        found = self.laws.density(which, (x - self.offset[which]) / slope)
+        return np.where(np.isinf(slope), 0, found / np.abs(slope))
 
     def nodes(self, level: int) -> tuple[Floats, Probabilities]:
         values, weights = self.laws.nodes(level)

@@ -276,11 +276,13 @@ class Integral(WeightedNodes):
         tail = _averages(self._lattices[-1], function)[2]
         return value, error, np.where(tail > MAX_ERROR, tail, 0)
 
-    def segments(self, function: Callable[[Points], Floats], budget: int) -> Floats:
+    def segments(
+        self, function: Callable[[Points], Floats], budget: int, *, coarse: bool
+    ) -> Floats:
         """The law of a function as uniform pieces: rows of lower ends, upper ends and masses."""
         if not self._lattices:
             return self.boxes.segments(function, budget)
-        lattice = self._lattices[-1]
+        lattice = self._lattices[0 if coarse else -1]
         pieces = int(np.clip(budget / len(lattice.weights), 4, {1: 512, 2: 32, 3: 16}[self.size]))
         found = []
         for ends, masses in lattice.lines(function, pieces):

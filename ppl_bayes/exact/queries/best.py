@@ -4,31 +4,40 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, cast
 
+from pytensor.graph.basic import Variable
+
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.blocks import BlockSolver
 from ppl_bayes.exact.queries.events import defined_quantity
 from ppl_bayes.exact.queries.maximise import Search, top_of_quantities
+from ppl_bayes.exact.queries.tables import is_tabular
 from ppl_bayes.exact.solution import Solution
 from ppl_bayes.posterior import Hypothesis
 
 
 def best_states(
-    solution: Solution, names: Sequence[str], k: int, *, likelihood: bool
+    solution: Solution, asked: Sequence[str | Variable], k: int, *, likelihood: bool
 ) -> list[Hypothesis]:
     """The ``k`` most probable, or most likely, values of the named quantities."""
     solution = solution.branch()
     variables = solution.density.variables
+    quantities = [defined_quantity(solution, each) for each in asked]
+    names = [quantity.name for quantity in quantities]
     if derived := [name for name in names if name not in variables]:
         if likelihood:
             raise ValueError(f"ml() maximises over free variables, and `{derived[0]}` is not one.")
-        return top_of_quantities(solution, [defined_quantity(solution, x) for x in names], k)
+        if real := [x.name for x in quantities if not is_tabular(solution, x)]:
+            raise IntractableModelError(
+                f"The continuous `{real[0]}` cannot be maximised, unless var_names has only free variables."
+            )
+        return top_of_quantities(solution, quantities, k)
     if solution.solver.method != "nested":
         return Search(solution, names, likelihood=likelihood).top(k)
     from ppl_bayes.exact.queries.nested_maxima import nested_maximum  # numba is slow to import
 
     try:
         if all(variables[name].discrete for name in names) and not likelihood:
-            return top_of_quantities(solution, [defined_quantity(solution, x) for x in names], k)
+            return top_of_quantities(solution, quantities, k)
         return nested_maximum(cast(Any, solution), names, likelihood=likelihood)[:k]
     except IntractableModelError:
         # Nesting may have been only the quicker way, and the slower one keeps the joint states.

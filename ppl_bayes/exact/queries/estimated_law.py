@@ -18,16 +18,15 @@ import numpy as np
 from ppl_bayes.arrays import Floats, NodeIds, Probabilities
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.nested import NestedSolution
-from ppl_bayes.exact.queries import quantiles
+from ppl_bayes.exact.queries.sample_law import SampleLaw, mixture_moments
 from ppl_bayes.graph.expressions.program import Program
-from ppl_bayes.modes.weights import has_heavy_tail
 
 if TYPE_CHECKING:
     from ppl_bayes.exact.queries.nested_laws import InnerLaw
 
-_LARGE_SHARE = 0.02  # of a moment, that one point may hold
 _VALUES = 2**24  # held at once
 _QUANTILE_POINTS = 2**16  # of inner variables: a level is then good to about .002
+_WORK, _FEWEST_POINTS = 5e9, 2**13  # nodes; where each point is dear, and a level good to .005
 
 
 class EstimatedLaw:
@@ -35,7 +34,9 @@ class EstimatedLaw:
 
     def __init__(self, solution: NestedSolution, nodes: NodeIds, inner: "InnerLaw | None") -> None:
         self._solution, self._nodes, self._inner = solution, nodes, inner
-        self._program = Program(solution.density.tape, nodes)
+        tape = solution.density.tape
+        self._program = Program(tape, nodes)
+        self._is_bounded = np.isfinite(tape.high[nodes] - tape.low[nodes])
         self._is_outer = bool(np.isin(self._program.slots, solution.collapsed.outer).all())
 
     def _values(self, count: int) -> Iterator[Floats]:
@@ -54,36 +55,21 @@ class EstimatedLaw:
                 yield self._program(collapsed.sample(part, rng)[0][slots])
 
     @cached_property
-    def _atoms(self) -> tuple[Floats, Probabilities]:
+    def _sample(self) -> SampleLaw:
         weights = self._solution.integral.nodes[1]
-        if self._inner:
-            weights = weights[:_QUANTILE_POINTS]
-        return np.hstack(list(self._values(len(weights)))), weights / weights.sum()
+        if not self._is_outer:
+            affordable = _WORK / self._solution.cost_of_draw
+            weights = weights[: int(np.clip(affordable, _FEWEST_POINTS, _QUANTILE_POINTS))]
+        values = np.hstack(list(self._values(len(weights))))
+        return SampleLaw(values, weights / weights.sum(), self._is_bounded)
 
     @cached_property
-    @np.errstate(all="ignore")
     def _moments(self) -> Floats:
-        with suppress(IntractableModelError):
+        with suppress(IntractableModelError), np.errstate(all="ignore"):
             if self._inner and self._inner.has_variances:
-                return self._of_mixture(*self._inner.components(self._solution.integral.nodes))
-        values, weights = self._atoms
-        return self._of_mixture(values, np.zeros((len(values), 1)), weights)
-
-    def _of_mixture(self, means: Floats, variances: Floats, weights: Probabilities) -> Floats:
-        """Means and SDs; NaN where the sample cannot show that they exist."""
-        tape, mean = self._solution.density.tape, means @ weights
-        squares = (means - mean[:, None]) ** 2 + variances
-        found = np.array([mean, np.sqrt(squares @ weights)])
-        for row in np.flatnonzero(np.isinf(tape.high[self._nodes] - tape.low[self._nodes])):
-            if np.isfinite(found[1, row]) and not has_heavy_tail(
-                squares[row] * weights, _LARGE_SHARE
-            ):
-                continue
-            found[1, row] = np.nan
-            gaps = np.abs(means[row] - mean[row]) * weights
-            if not np.isfinite(mean[row]) or has_heavy_tail(gaps, _LARGE_SHARE):
-                found[0, row] = np.nan
-        return found
+                components = self._inner.components(self._solution.integral.nodes)
+                return mixture_moments(*components, self._is_bounded)
+        return np.array([self._sample.mean(), self._sample.sd()])
 
     def mean(self) -> Floats:
         return self._moments[0]
@@ -91,11 +77,11 @@ class EstimatedLaw:
     def sd(self) -> Floats:
         return self._moments[1]
 
-    def quantiles(self, levels: Floats) -> Floats:
-        values, weights = self._atoms
-        if (np.minimum(levels, 1 - levels) < 10 * (weights**2).sum()).any():
-            names = self._solution.density.names(self._program.slots)
-            raise IntractableModelError(
-                f"That quantile of {names} is too far in the tail for importance sampling."
-            )
-        return np.array([quantiles.of_atoms(row, weights, levels) for row in values]).T
+    def quantiles(self, levels: Probabilities) -> Floats:
+        return self._sample.quantiles(levels)
+
+    def cdf(self, x: Floats) -> Probabilities:
+        return self._sample.cdf(x)
+
+    def density(self, x: Floats) -> Floats:
+        return self._sample.density(x)

@@ -1,4 +1,4 @@
-"""Questions about values that have a probability of their own: tables, events and conditioning.
+"""Exact answers on values that have a probability of their own: tables, events and conditioning.
 
 Each function takes a branch of the solution, and may add nodes to it.
 """
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pytensor.graph.basic import Variable
 
 from ppl_bayes.arrays import Array, NodeIds, Probabilities
 from ppl_bayes.errors import IntractableModelError
@@ -16,41 +17,66 @@ from ppl_bayes.exact.queries import laws
 from ppl_bayes.exact.solution import Solution
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.graph.pymc.quantities import Quantity, read_quantity
-from ppl_bayes.runtime import listing
 from ppl_bayes.ties import ROUNDING
 
 _MAX_VALUES = 2**26  # in one marginal: 512 MB
-_MAX_EVENTS = 100  # values of a discrete function of continuous variables, each an integral
+MAX_EVENTS = 100  # values of a discrete function of continuous variables, each an integral
 
 
-def defined_quantity(solution: Solution, name: str) -> Quantity:
-    """A free variable, or a Deterministic that has a value at every possible state."""
-    quantity = read_quantity(solution.density, name)
+def defined_quantity(solution: Solution, asked: str | Variable) -> Quantity:
+    """A quantity that has a value at every possible state."""
+    quantity = read_quantity(solution.density, asked)
     if len(quantity.guards) and (laws.mean(solution, quantity.guards) < 1 - ROUNDING).any():
-        raise ValueError(f"`{name}` indexes beyond an array at some possible states.")
+        raise ValueError(f"`{quantity.name}` indexes beyond an array at some possible states.")
     return quantity
+
+
+def few_values(solution: Solution, quantity: Quantity) -> Array:
+    """All the whole numbers that it could be, if they are few; and else none."""
+    nodes, tape = quantity.nodes, solution.density.tape
+    low, high = tape.low[nodes].min(), tape.high[nodes].max()
+    is_few = quantity.discrete and high - low < MAX_EVENTS
+    return np.arange(int(low), int(high) + 1) if is_few else np.zeros(0, int)
+
+
+def has_table(solution: Solution, quantity: Quantity) -> bool:
+    return len(few_values(solution, quantity)) > 0 or is_of_discrete_sites(solution, quantity.nodes)
 
 
 def table(solution: Solution, quantity: Quantity) -> tuple[Array, Probabilities]:
     """A discrete quantity's values, and their probabilities as ``(elements, values)``."""
     if quantity.name in solution.density.variables and quantity.discrete:
         return _table_of_sites(solution, quantity.name)
-    nodes, tape = quantity.nodes.ravel(), solution.density.tape
-    low, high = tape.low[nodes].min(), tape.high[nodes].max()
-    few = quantity.discrete and high - low < _MAX_EVENTS
-    if _is_of_discrete_sites(solution, nodes):
-        return _table_of_atoms(solution, quantity, np.arange(low, high + 1) if few else [])
-    if not few:
-        raise ValueError(
-            f"`{quantity.name}` is continuous, so it has no table of values. "
-            "Use mean, sd, quantile or sample."
-        )
-    values = np.arange(int(low), int(high) + 1)
-    return values, laws.mean(solution, tape.apply(Op.EQ, nodes[:, None], tape.const(values)))
+    values = few_values(solution, quantity)
+    if is_of_discrete_sites(solution, quantity.nodes):
+        return _table_of_atoms(solution, quantity, values)
+    if not len(values):
+        raise ValueError(f"`{quantity.name}` has no known list of values.")
+    return values, chances_of(solution, quantity.nodes.ravel(), values)
 
 
-def _is_of_discrete_sites(solution: Solution, nodes: NodeIds) -> bool:
+def chances_of(solution: Solution, nodes: NodeIds, values: Array) -> Probabilities:
+    """P(node = value), as ``(nodes, values)``, for whole-numbered nodes."""
+    tape = solution.density.tape
+    if values.tolist() == [0, 1] and tape.is_boolean(nodes).all():
+        return np.abs(laws.mean(solution, nodes)[:, None] - [1, 0])
+    return laws.mean(solution, indicators(tape, nodes, values))
+
+
+def indicators(tape: Tape, nodes: NodeIds, values: Array) -> NodeIds:
+    """Whether each node has each value. A comparison stays one, since that has quicker ways."""
+    if values.tolist() != [0, 1] or not np.isin(tape.op[nodes], (Op.LT, Op.LE)).all():
+        return tape.apply(Op.EQ, nodes[:, None], tape.const(values))
+    a, b, is_strict = tape.a[nodes], tape.b[nodes], tape.op[nodes] == Op.LT
+    if not (tape.finite[a] & tape.finite[b]).all():  # NaN fails a test and its opposite alike
+        return np.column_stack([tape.apply(Op.EQ, nodes, tape.zero), nodes])
+    opposite = np.where(is_strict, tape.apply(Op.LE, b, a), tape.apply(Op.LT, b, a))
+    return np.column_stack([opposite, nodes])
+
+
+def is_of_discrete_sites(solution: Solution, nodes: NodeIds) -> bool:
     return bool(solution.density.discrete[Program(solution.density.tape, nodes).slots].all())
 
 
@@ -59,7 +85,7 @@ def _table_of_sites(solution: Solution, name: str) -> tuple[Array, Probabilities
     first, now = solution.first_domains, solution.domains
     low = int(min(first.low[sites], default=0))
     high = int(max((first.low[site] + first.sizes[site] for site in sites), default=0))
-    _require_storable(name, len(sites) * (high - low))
+    require_storable(name, len(sites) * (high - low))
     found = np.zeros((len(sites), high - low))
     for row, site in zip(found, sites):
         start = int(now.low[site]) - low
@@ -80,14 +106,14 @@ def _table_of_atoms(
     if np.isnan(values).any():
         raise ValueError(f"`{quantity.name}` is undefined (NaN) at some possible states.")
     values = np.union1d(values, listed)
-    _require_storable(quantity.name, len(rows) * len(values))
+    require_storable(quantity.name, len(rows) * len(values))
     found = np.zeros((len(rows), len(values)))
     for place, (distinct, weights) in rows.items():
         found[place, np.searchsorted(values, distinct)] = weights
     return values.astype(int) if quantity.discrete else values, found
 
 
-def _require_storable(name: str, entries: int) -> None:
+def require_storable(name: str, entries: int) -> None:
     if entries > _MAX_VALUES:
         raise IntractableModelError(
             f"The marginal of `{name}` has {entries:,} entries, above the limit of "
@@ -95,64 +121,71 @@ def _require_storable(name: str, entries: int) -> None:
         )
 
 
-def conditioned(solution: Solution, values: Mapping[str, Any]) -> Solution | None:
+def equal(tape: Tape, nodes: NodeIds, values: Array) -> NodeIds:
+    """Whether the nodes have these values, but for rounding."""
+    gap = tape.apply(Op.ABS, tape.apply(Op.SUB, nodes, tape.const(values)))
+    return tape.apply(Op.LE, gap, tape.const(np.abs(values) * 1e-15))
+
+
+def wanted_values(solution: Solution, values: Mapping[Any, Any]) -> list[tuple[Quantity, Array]]:
+    """Each quantity, with the numbers that the user's value stands for."""
+    found = []
+    for asked, given in values.items():
+        quantity = defined_quantity(solution, asked)
+        name, shape = quantity.name, quantity.nodes.shape
+        value = quantity.labels.value(name, given)
+        if value.shape != shape:
+            raise ValueError(f"`{name}` has shape {shape}, but the value has {value.shape}.")
+        found.append((quantity, value))
+    return found
+
+
+def conditioned(solution: Solution, values: Mapping[Any, Any]) -> Solution | None:
     """The solution given these values, or None if some value is outside its variable's range."""
     density, tape, domains = solution.density, solution.density.tape, solution.domains
     indices, terms, outside = {}, [], False
-    for name, given in values.items():
-        variable = density.variables.get(name)
-        nodes = variable.sites if variable else defined_quantity(solution, name).nodes
-        value = density.labels.value(name, given)
-        if value.shape != nodes.shape:
-            raise ValueError(f"`{name}` has shape {nodes.shape}, but the value has {value.shape}.")
+    for quantity, value in wanted_values(solution, values):
+        variable = density.variables.get(quantity.name)
         if variable is not None and variable.discrete:
-            for site, each in zip(nodes.ravel().tolist(), value.ravel().tolist()):
+            for site, each in zip(variable.sites.ravel().tolist(), value.ravel().tolist()):
                 index = each - domains.low[site]
                 if 0 <= index < domains.sizes[site] and index % 1 == 0:
                     indices[site] = int(index)
                 else:
                     outside = True
             continue
-        if variable is not None or not _is_of_discrete_sites(solution, nodes):
+        if not is_of_discrete_sites(solution, quantity.nodes):
             raise ValueError(
-                f"`{name}` is or depends on a continuous variable; only discrete values can be given."
+                f"`{quantity.name}` is or depends on a continuous variable; only discrete values "
+                "can be given."
             )
-        gap = tape.apply(Op.ABS, tape.apply(Op.SUB, nodes, tape.const(value)))
-        equal = tape.apply(Op.LE, gap, tape.const(np.abs(value) * 1e-15))
-        terms += tape.apply(Op.SWITCH, equal, tape.zero, tape.const(-np.inf)).ravel().tolist()
+        holds = equal(tape, quantity.nodes, value)
+        terms += tape.apply(Op.SWITCH, holds, tape.zero, tape.const(-np.inf)).ravel().tolist()
     return None if outside else solution.given(indices, terms)
 
 
-def probability(solution: Solution, values: Mapping[str, Any]) -> float:
-    """That the named quantities all take these values."""
-    events = [defined_quantity(solution, name) for name in values]
-    if events and all(event.discrete for event in events):
-        nodes = np.concatenate([event.nodes.ravel() for event in events])
-        if not _is_of_discrete_sites(solution, nodes):
-            return _probability_by_integration(solution, nodes, values)
+def probability(solution: Solution, values: Mapping[Any, Any]) -> float:
+    """That the quantities all take these values."""
+    wanted, tape = wanted_values(solution, values), solution.density.tape
+    nodes = np.concatenate([np.zeros(0, int), *(each.nodes.ravel() for each, _ in wanted)])
+    numbers = np.concatenate([[], *(value.ravel() for _, value in wanted)])
+    is_summed = is_of_discrete_sites(solution, nodes)
+    is_integrated = not is_summed or solution.solver.method == "nested"
     if (
-        solution.solver.method == "nested"
-        and len(events) == 1
-        and events[0].nodes.ndim == 0
-        and events[0].discrete
+        is_integrated
+        and len(nodes) == 1
+        and (only := wanted[0][0]).discrete
+        and has_table(solution, only)
     ):
         # Reading it off the marginal is far quicker than integrating again.
-        listed, chances = table(solution, events[0])
-        value = solution.density.labels.value(events[0].name, *values.values())
-        if value.ndim == 0:
-            return float(chances[0, listed == value].sum())
+        listed, chances = table(solution, only)
+        return float(chances[0, listed == numbers[0]].sum())
+    if not is_summed and all(
+        each.is_whole or is_of_discrete_sites(solution, each.nodes) for each, _ in wanted
+    ):
+        event = tape.reduce(Op.MIN, tape.apply(Op.EQ, nodes, tape.const(numbers)))
+        return float(laws.mean(solution, np.asarray(event)))
     learned = conditioned(solution, values)
     if learned is None:
         return 0.0
     return math.exp(min(learned.solver.log_total - solution.solver.log_total, 0))
-
-
-def _probability_by_integration(
-    solution: Solution, nodes: NodeIds, values: Mapping[str, Any]
-) -> float:
-    tape, labels = solution.density.tape, solution.density.labels
-    wanted = np.concatenate([labels.value(name, x).ravel() for name, x in values.items()])
-    if wanted.shape != nodes.shape:
-        raise ValueError(f"Give one value for each element of {listing(values)}.")
-    event = tape.reduce(Op.MIN, tape.apply(Op.EQ, nodes, tape.const(wanted)))
-    return float(laws.mean(solution, np.asarray(event)))

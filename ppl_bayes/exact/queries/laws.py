@@ -1,4 +1,4 @@
-"""The posterior law of any tape nodes: their means, standard deviations and quantiles.
+"""The exact posterior law of any tape nodes, or ``IntractableModelError``.
 
 Nodes that use the same discrete sites and the same blocks share one of three kinds of law.
 A moment that does not exist is NaN here; the public layer raises.
@@ -6,19 +6,23 @@ A moment that does not exist is NaN here; the public layer raises.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import cached_property
-from typing import Any, Protocol, cast
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, NodeIds
+from ppl_bayes.arrays import Floats, Indices, NodeIds, Probabilities
 from ppl_bayes.collapse.conjugate.closed_form import ClosedForm
 from ppl_bayes.collapse.discrete.sums import find_sums
 from ppl_bayes.collapse.groups import Block
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.queries import quantiles
 from ppl_bayes.exact.queries.affine_law import Affine
+from ppl_bayes.exact.queries.distribution import Distribution, Law, Moments, gather
 from ppl_bayes.exact.queries.mixture import Mixture
+from ppl_bayes.exact.queries.monotone import Chain, Transformed
 from ppl_bayes.exact.queries.numeric_law import NumericLaw
 from ppl_bayes.exact.solution import Solution
 from ppl_bayes.graph.expressions.operations import Op
@@ -45,15 +49,24 @@ class Atoms(Mixture):
     def _quantiles(self, levels: Floats) -> Floats:
         return np.array([quantiles.of_atoms(row, self.weights, levels) for row in self.values]).T
 
+    def cdf(self, x: Floats) -> Probabilities:
+        return quantiles.cdf_of_atoms(self.values, self.weights, x)
 
-class Law(Protocol):
-    """Of some nodes, with the nodes along the last axis."""
+    def density(self, x: Floats) -> Floats:
+        return np.zeros((len(x), len(self.nodes)))
 
-    def mean(self) -> Floats: ...
 
-    def sd(self) -> Floats: ...
+@dataclass(frozen=True)
+class _Events:
+    """Nodes that are 1 with these probabilities, and else 0."""
 
-    def quantiles(self, levels: Floats) -> Floats: ...
+    chances: Probabilities
+
+    def mean(self) -> Floats:
+        return self.chances
+
+    def sd(self) -> Floats:
+        return np.sqrt(self.chances * (1 - self.chances))
 
 
 def laws(solution: Solution, nodes: NodeIds) -> Iterator[tuple[Indices, Law]]:
@@ -96,7 +109,7 @@ def _by_convolution(solution: Solution, node: int) -> Atoms | None:
     return law
 
 
-def _mixtures(solution: Solution, nodes: NodeIds) -> Iterator[tuple[Indices, Mixture]]:
+def _mixtures(solution: Solution, nodes: NodeIds) -> Iterator[tuple[Indices, Law]]:
     density, tape = solution.density, solution.density.tape
     program = Program(tape, nodes)
     degree = degrees(program, solution.block_of)
@@ -119,14 +132,46 @@ def _mixtures(solution: Solution, nodes: NodeIds) -> Iterator[tuple[Indices, Mix
             yield chosen, kind(solution, nodes[chosen], scope, values, weights)
 
 
-def _gather(
-    solution: Solution, nodes: NodeIds, ask: Callable[[Law], Floats], *extra: int
+def _distributions(solution: Solution, nodes: NodeIds) -> Iterator[tuple[Indices, Distribution]]:
+    """The same, with any monotone function taken off a node, and applied to its argument's law."""
+    chain = Chain.of(solution.density.tape, nodes, np.flatnonzero(~solution.density.discrete))
+    for places, law in laws(solution, chain.cores):
+        yield places, Transformed(law, chain[places]) if chain.links else law
+
+
+def _moments(solution: Solution, nodes: NodeIds) -> Iterator[tuple[Indices, Moments]]:
+    """The same, with a comparison a <= b read off the CDF of a - b, which has no jump to follow."""
+    tape, rest = solution.density.tape, np.ones(len(nodes), bool)
+    tests = np.flatnonzero(np.isin(tape.op[nodes], (Op.LT, Op.LE)))
+    if len(tests):
+        continuous = np.flatnonzero(~solution.density.discrete)
+        tests = tests[degrees(Program(tape, nodes[tests]), continuous) > 0]
+    if len(tests):
+        a, b, is_strict = tape.a[nodes[tests]], tape.b[nodes[tests]], tape.op[nodes[tests]] == Op.LT
+        is_above = tape.is_const(a)
+        sides = np.where(is_above, b, np.where(tape.is_const(b), a, tape.apply(Op.SUB, a, b)))
+        limits = np.where(is_above, tape.value[a], np.where(tape.is_const(b), tape.value[b], 0))
+        limits = np.where(is_strict != is_above, np.nextafter(limits, -np.inf), limits)
+        for places, law in _distributions(solution, sides):
+            core = getattr(law, "core", law)
+            if isinstance(core, NumericLaw) and core.n_dimensions == 1:
+                continue  # following the jump is as quick there, and finds rarer events
+            with suppress(IntractableModelError):
+                below = np.clip(law.cdf(limits[None, places])[0], 0, 1)
+                rest[tests[places]] = False
+                yield tests[places], _Events(np.where(is_above[places], 1 - below, below))
+    places = np.flatnonzero(rest)
+    yield from ((places[x], law) for x, law in laws(solution, nodes[places]))
+
+
+def _gather(solution: Solution, nodes: NodeIds, ask: Callable[[Moments], Floats]) -> Floats:
+    return gather(nodes, partial(_moments, solution.branch()), ask)
+
+
+def of_distributions(
+    solution: Solution, nodes: NodeIds, ask: Callable[[Distribution], Floats], *leading: int
 ) -> Floats:
-    distinct, inverse = np.unique(nodes, return_inverse=True)
-    result = np.empty((*extra, len(distinct)))
-    for places, law in laws(solution.branch(), distinct):
-        result[..., places] = ask(law)
-    return result[..., inverse.ravel()].reshape((*extra, *nodes.shape))
+    return gather(nodes, partial(_distributions, solution.branch()), ask, *leading)
 
 
 def _site_moments(solution: Solution, nodes: NodeIds) -> tuple[Floats, Floats] | None:
@@ -173,8 +218,8 @@ def summary(solution: Solution, nodes: NodeIds, levels: Floats) -> Floats:
     def ask(law: Law) -> Floats:
         return np.vstack([law.mean(), law.sd(), law.quantiles(levels)])
 
-    return _gather(solution, nodes, ask, 2 + len(levels))
+    return gather(nodes, partial(laws, solution.branch()), ask, 2 + len(levels))
 
 
 def quantile(solution: Solution, nodes: NodeIds, levels: Floats) -> Floats:
-    return _gather(solution, nodes, lambda law: law.quantiles(levels), len(levels))
+    return of_distributions(solution, nodes, lambda law: law.quantiles(levels), len(levels))

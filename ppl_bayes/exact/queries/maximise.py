@@ -10,19 +10,20 @@ import numpy as np
 from ppl_bayes.arrays import Array, Floats
 from ppl_bayes.collapse.discrete.solver import (
     MAX_LISTED_TIES,
-    MAX_TABLE,
     DiscreteSolver,
     Ranking,
 )
 from ppl_bayes.collapse.groups import Block, Maxima
 from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.exact.queries.tables import joint
 from ppl_bayes.exact.solution import Solution, Table, block_table
 from ppl_bayes.graph.expressions.operations import Op
-from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.quantities import Quantity, values_of
 from ppl_bayes.modes.maxima import SEARCH_ERROR
 from ppl_bayes.posterior import Hypothesis
 from ppl_bayes.ties import tie_margin, ties_for_best
+
+_TIE_IN_ERRORS = 5.0  # standard errors of one probability, which is 3.5 of a difference
 
 
 def no_maximum(names: str, *, likelihood: bool) -> IntractableModelError:
@@ -30,6 +31,9 @@ def no_maximum(names: str, *, likelihood: bool) -> IntractableModelError:
         f"The {'likelihood' if likelihood else 'posterior density'} has no single maximum over {names}: "
         "it is level along some direction, or rises without end, as when classes are separable."
     )
+
+
+_TIE_IN_ERRORS = 5.0  # standard errors of one probability, which is 3.5 of a difference
 
 
 class Search:
@@ -164,21 +168,9 @@ def top_of_quantities(
     solution: Solution, quantities: Sequence[Quantity], k: int
 ) -> list[Hypothesis]:
     """The most probable joint values of quantities that need not be free variables."""
-    density = solution.density
-    program = Program(density.tape, np.concatenate([each.nodes.ravel() for each in quantities]))
-    if len(real := program.slots[~density.discrete[program.slots]]):
-        raise IntractableModelError(
-            f"A Deterministic of the continuous {density.names(real)} cannot be maximised. "
-            "Name free variables in var_names."
-        )
-    states, weights = next(solution.states([tuple(program.slots.tolist())]))
-    if (size := len(weights) * len(program.outputs)) > MAX_TABLE:
-        raise IntractableModelError(
-            f"Ranking those Deterministics takes {size:,} values, above the limit of {MAX_TABLE:,}."
-        )
-    distinct, which = np.unique(program(states), axis=1, return_inverse=True)
-    total, slack = solution.solver.log_total, 2 * solution.quadrature_error
-    scores = np.log(np.bincount(which.ravel(), weights)) + total
+    distinct, chances, error = joint(solution, quantities)
+    total, scores = solution.solver.log_total, np.log(chances) + solution.solver.log_total
+    slack = 2 * solution.quadrature_error + _TIE_IN_ERRORS * error / chances.max()
     order = np.argsort(-scores, kind="stable")[: k + MAX_LISTED_TIES]
     n_best = int(ties_for_best(scores, slack).sum())
     ends = np.cumsum([each.nodes.size for each in quantities])

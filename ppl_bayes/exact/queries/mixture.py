@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from ppl_bayes.arrays import Floats, NodeIds, Probabilities
-from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.exact.queries.distribution import FarTailError
 from ppl_bayes.exact.solution import Solution
 from ppl_bayes.graph.expressions.structure import Scope
 
@@ -59,7 +59,7 @@ class Mixture(ABC):
         are_counts = np.isin(self.nodes, density.inputs[cut]).all()
         beyond = 1 - levels if are_counts else np.minimum(levels, 1 - levels)
         if cut and (beyond < _EXTREME_LEVEL).any():
-            raise IntractableModelError(
+            raise FarTailError(
                 f"That quantile lies in the tail of {density.names(cut)} that was cut off."
             )
         return self._quantiles(levels)
@@ -73,7 +73,7 @@ class Mixture(ABC):
                 parts = np.abs(by_state[unbounded]) * self.weights
                 at_edge = parts[:, values >= edges[site]].sum(axis=1)
                 if (at_edge > allowed * parts.sum(axis=1)).any():
-                    raise IntractableModelError(
+                    raise FarTailError(
                         f"That moment depends on values of {density.names([site])} in the tail that "
                         "was cut off, and may not exist. Use quantile, or bound the count yourself."
                     )

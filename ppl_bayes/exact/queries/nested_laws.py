@@ -7,8 +7,9 @@ of one such sum. An answer is accepted once two outer rules agree on it.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 from scipy.optimize.elementwise import find_root
@@ -24,6 +25,7 @@ from ppl_bayes.exact.quadrature.cubature import MAX_ERROR, RangedFunction
 from ppl_bayes.exact.quadrature.integral import Integral
 from ppl_bayes.exact.quadrature.integrand import Conditioned
 from ppl_bayes.exact.quadrature.nodes import Rule
+from ppl_bayes.exact.queries.distribution import FarTailError
 from ppl_bayes.exact.queries.estimated_law import EstimatedLaw
 from ppl_bayes.exact.queries.numeric_law import NumericLaw
 from ppl_bayes.graph.expressions.linear_forms import AffineForms
@@ -38,9 +40,6 @@ _VALUES = 2**24  # nodes times lanes, held at once
 _TAIL, _TAIL_SHARE = 1e-7, 2e-3  # a moment that owes this share to so little mass may not exist
 _LEVEL_ERROR = 3e-4  # of a quantile by the coarser rule; the finer one's is far smaller
 _NEGLIGIBLE = 1e-7  # of the mass, in the lanes that a quantile leaves out
-_MONOTONE = (Op.EXP, Op.EXPM1, Op.LOG, Op.LOG1P, Op.LOG2, Op.LOG10, Op.SQRT, Op.SIGMOID, Op.SOFTPLUS, Op.TANH,
-             Op.ERF, Op.ERFC, Op.NEG, Op.ADD, Op.SUB, Op.MUL)  # fmt: skip
-_BY_DRAWS = "Use Posterior.sample for independent draws of it."
 
 
 class OuterLaw(NumericLaw):
@@ -68,7 +67,7 @@ class InnerLaw:
             nodes,
             scope,
         )
-        self._tape = solution.density.tape
+        self._tape, self._by_rule = solution.density.tape, dict[int, _LaneMixture]()
         self._inner = np.array(list(self.collapsed.part_of), int)
         self._names = solution.density.names(Program(self._tape, nodes).slots)
 
@@ -83,7 +82,7 @@ class InnerLaw:
             return collapsed.given(points), weights
         if domains.count(self.scope) * len(weights) > _MAX_LANES:
             raise IntractableModelError(
-                f"That function of {self._names} has too many discrete states. {_BY_DRAWS}"
+                f"That function of {self._names} has too many discrete states."
             )
         parts = []
         for lanes in collapsed.passes(len(weights), collapsed.discrete.n_entries):
@@ -154,7 +153,7 @@ class InnerLaw:
 
     def _too_irregular(self) -> IntractableModelError:
         return IntractableModelError(
-            f"That function of {self._names} is too irregular for quadrature. {_BY_DRAWS}"
+            f"That function of {self._names} is too irregular for quadrature."
         )
 
     def mean(self) -> Floats:
@@ -163,57 +162,97 @@ class InnerLaw:
     def sd(self) -> Floats:
         if not self.has_variances:
             raise IntractableModelError(
-                f"The SD of that sum of {self._names} has no exact form here. {_BY_DRAWS}"
+                f"The SD of that sum of {self._names} has no exact form here."
             )
         return self._mean_and_sd[1]
+
+    def _mixtures(self) -> Iterator["_LaneMixture"]:
+        """By ever finer outer rules."""
+        for number, rule in enumerate(islice(self.solution.integral.rules(), _MAX_RULES)):
+            if number not in self._by_rule:
+                given, weights = self._lanes(rule)
+                order = np.argsort(weights)
+                kept = np.sort(order[np.cumsum(weights[order]) >= _NEGLIGIBLE])
+                laws = self._sums.laws(given[kept], self._names)
+                self._by_rule[number] = _LaneMixture(laws, weights[kept] / weights[kept].sum())
+            yield self._by_rule[number]
 
     @np.errstate(all="ignore")
     def quantiles(self, levels: Floats) -> Floats:
         """``(levels, nodes)``."""
-        which, wanted = (
-            np.tile(np.arange(len(self.nodes)), len(levels)),
-            np.repeat(levels, len(self.nodes)),
-        )
-        if ((levels < 100 * _NEGLIGIBLE) | (levels > 1 - 100 * _NEGLIGIBLE)).any():
-            raise IntractableModelError(
+        if (np.minimum(levels, 1 - levels) < 100 * _NEGLIGIBLE).any():
+            raise FarTailError(
                 f"That quantile of {self._names} is too far in the tail for quadrature."
             )
-        earlier = None
-        for rule in islice(self.solution.integral.rules(), _MAX_RULES):
-            given, weights = self._lanes(rule)
-            order = np.argsort(weights)
-            kept = np.sort(order[np.cumsum(weights[order]) >= _NEGLIGIBLE])
-            laws, weights = (
-                self._sums.laws(given[kept], self._names),
-                weights[kept] / weights[kept].sum(),
-            )
-
-            def cdf(
-                x: Floats, which: Indices, laws: ScalarLaws = laws, weights: Floats = weights
-            ) -> Floats:
-                return laws.cdf(which, np.repeat(x[:, None], len(weights), axis=1)) @ weights
-
-            if earlier is not None:
-                found = _roots(cdf, which, wanted, laws, weights)
-                if np.abs(earlier(found, which) - cdf(found, which)).max() < _LEVEL_ERROR:
-                    return found.reshape(len(levels), -1)
-            earlier = cdf
+        which = np.arange(len(self.nodes))
+        for coarse, fine in pairwise(self._mixtures()):
+            # A few levels at a time bound the memory.
+            step = max(1, _VALUES // 4 // (len(which) * len(fine.weights)))
+            parts = np.split(levels, np.arange(step, len(levels), step))
+            found = np.concatenate(
+                [_roots(fine, np.tile(which, len(x)), np.repeat(x, len(which))) for x in parts]
+            ).reshape(len(levels), -1)
+            if all(
+                np.abs(coarse.cdf(x, which) - fine.cdf(x, which)).max() < _LEVEL_ERROR
+                for x in found
+            ):
+                return found
         raise self._too_irregular()
 
+    @np.errstate(all="ignore")
+    def cdf(self, x: Floats) -> Probabilities:
+        for coarse, fine in pairwise(self._on_each_rule(_LaneMixture.cdf, x)):
+            if np.abs(coarse - fine).max() < _LEVEL_ERROR:
+                return fine
+        raise self._too_irregular()
 
-def _roots(
-    cdf: Callable[[Floats, Indices], Floats],
-    which: Indices,
-    levels: Floats,
-    laws: ScalarLaws,
-    weights: Probabilities,
-) -> Floats:
+    @np.errstate(all="ignore")
+    def density(self, x: Floats) -> Floats:
+        first = next(self._mixtures())
+        means, variances = first.laws.moments()
+        n_states = self.solution.domains.count(self.scope)
+        # With no spread in its own lanes, a node may still vary from one outer value to the next.
+        if all(len(np.unique(row[flat])) <= n_states for row, flat in zip(means, variances == 0)):
+            for coarse, fine in pairwise(self._on_each_rule(_LaneMixture.density, x)):
+                if np.isclose(coarse, fine, 10 * _LEVEL_ERROR, _LEVEL_ERROR / first.spread).all():
+                    return fine
+        raise self._too_irregular()
+
+    def _on_each_rule(
+        self, ask: Callable[["_LaneMixture", Floats, Indices], Floats], x: Floats
+    ) -> Iterator[Floats]:
+        which, rows = np.arange(len(self.nodes)), np.broadcast_to(x, (len(x), len(self.nodes)))
+        return (np.array([ask(each, row, which) for row in rows]) for each in self._mixtures())
+
+
+@dataclass(frozen=True)
+class _LaneMixture:
+    """``x`` and ``which`` are flat: a place, and the node that it is for."""
+
+    laws: ScalarLaws
+    weights: Probabilities
+
+    def cdf(self, x: Floats, which: Indices) -> Probabilities:
+        return self.laws.cdf(which, np.repeat(x[:, None], len(self.weights), axis=1)) @ self.weights
+
+    def density(self, x: Floats, which: Indices) -> Floats:
+        found = self.laws.density(which, np.repeat(x[:, None], len(self.weights), axis=1))
+        return found @ self.weights
+
+    @cached_property
+    def centre(self) -> Floats:
+        return self.laws.moments()[0] @ self.weights
+
+    @cached_property
+    def spread(self) -> Floats:
+        means, variances = self.laws.moments()
+        gaps = np.abs(means - self.centre[:, None])
+        return (gaps + np.nan_to_num(variances) ** 0.5) @ self.weights
+
+
+def _roots(mixture: _LaneMixture, which: Indices, levels: Floats) -> Floats:
     """By Chandrupatla's method, from a bracket that grows until it holds the level."""
-    means, variances = laws.moments()
-    centre = (means @ weights)[which]
-    spread = (
-        np.abs(means - (means @ weights)[:, None]) + np.nan_to_num(variances) ** 0.5
-    ) @ weights
+    cdf, centre, spread = mixture.cdf, mixture.centre[which], mixture.spread
     ends = []
     for side in (-1, 1):
         reach = (
@@ -306,7 +345,7 @@ class _Sums:
         offsets, terms = self._terms(given)
         if len(terms) > 1 or not np.array_equal(self._rows[terms[0][0]], np.arange(len(offsets))):
             raise IntractableModelError(
-                f"That sum of {names} has no exact law here, only a mean and an SD. {_BY_DRAWS}"
+                f"That sum of {names} has no exact law here, only a mean and an SD."
             )
         return Rescaled(terms[0][1], offsets, np.ones(offsets.shape))
 
@@ -331,7 +370,7 @@ class FunctionLaw(InnerLaw):
         if (found < 0).any():
             raise IntractableModelError(
                 f"That function of {self._names} uses several inner variables other than through their "
-                f"sum. {_BY_DRAWS}"
+                "sum."
             )
         features = program.nodes[np.unique(found)]
         tests = is_test[np.unique(found)]
@@ -385,27 +424,8 @@ class FunctionLaw(InnerLaw):
                 return mean, variance
         raise self._too_irregular()
 
-    def quantiles(self, levels: Floats) -> Floats:
-        """A monotone function's quantiles are that function of its argument's."""
-        tape, cores = self._tape, self.nodes.copy()
-        while True:
-            a, b, op = tape.a[cores], tape.b[cores], tape.op[cores]
-            is_affine = degrees(Program(tape, cores), self._inner) <= 1
-            peels = ~is_affine & np.isin(op, _MONOTONE) & (tape.is_const(a) | tape.is_const(b))
-            if not peels.any():
-                break
-            cores = np.where(peels, np.where(tape.is_const(a), b, a), cores)
-        if not is_affine.all():
-            raise IntractableModelError(
-                f"The quantiles of that function of {self._names} have no exact form here. {_BY_DRAWS}"
-            )
-        cores = np.unique(cores)
-        inner = InnerLaw(self.solution, cores, self.scope).quantiles(np.append(levels, 1 - levels))
-        function = Program(tape.with_inputs(cores), self.nodes, np.arange(len(cores)))
-        found, mirrored = np.split(function(inner.T).T, 2)
-        return np.where(
-            levels[:, None] >= 0.5, np.maximum(found, mirrored), np.minimum(found, mirrored)
-        )
+    def _mixtures(self) -> Iterator[_LaneMixture]:
+        raise IntractableModelError(f"That function of {self._names} has exact moments only.")
 
 
 def nested_laws(

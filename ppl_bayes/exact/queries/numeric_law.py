@@ -1,32 +1,35 @@
 """The law of nodes that no closed form covers, by quadrature over the sites that they use."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from ppl_bayes.arrays import Floats, Mask, NodeIds
+from ppl_bayes.arrays import Floats, Mask, NodeIds, Probabilities
 from ppl_bayes.collapse.conjugate.closed_form import ClosedForm
 from ppl_bayes.collapse.groups import Block, merge
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact.quadrature.block import MAX_DIMENSIONS, Quadrature
+from ppl_bayes.exact.quadrature.block import MAX_DIMENSIONS, MAX_WORK, Quadrature
 from ppl_bayes.exact.quadrature.integral import MAX_ERROR, Integral, RangedFunction
 from ppl_bayes.exact.quadrature.integrand import Conditioned, TapeIntegrand, Terms
-from ppl_bayes.exact.queries import quantiles
 from ppl_bayes.exact.queries.mixture import Mixture
+from ppl_bayes.exact.queries.segments import Segments
 from ppl_bayes.exact.solution import Solution
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
-from ppl_bayes.graph.expressions.structure import Scope
+from ppl_bayes.graph.expressions.structure import Scope, all_degrees
 from ppl_bayes.graph.expressions.tape import Tape
 
 _SEGMENTS = {1: 2**16, 2: 2**20, 3: 2**21}  # for quantiles whose levels are good to 1e-4
-_NEGLIGIBLE = (
-    1e-18  # the probability of a state that may be dropped, unless the nodes are huge there
-)
-_MAX_STATES = 2000  # of a mixture whose every component needs an integral of its own
+_NEGLIGIBLE = 1e-18  # a state as rare as this is dropped, unless the nodes are huge there
+_JUMPING = (Op.LT, Op.LE, Op.SIGN, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.MIN, Op.MAX, Op.ABS, Op.OPAQUE)
+_FOLLOW_UP = 4  # a new integral and the question put to it, beside that integral alone
+_LEVEL_ERROR = 1e-3  # of a CDF by the coarser rule; the finer one's is far smaller
+# Work, in nodes: of one segment, of one state's integral, and of one output that jumps, by dimension.
+_SEGMENT_WORK, _STATE_WORK, _JUMP_WORK = 250, 2e6, {1: 5e6, 2: 4e8, 3: 1.2e9}
 
 
 @cache
@@ -75,11 +78,14 @@ class NumericLaw(Mixture):
     def _own_values(self, scope: Scope) -> Floats:
         return self.states[np.searchsorted(self.scope, scope)]
 
-    def _too_many(self) -> IntractableModelError:
-        return IntractableModelError(
-            f"That function of {self._names} needs a quadrature for each of {len(self.weights):,} "
-            "discrete states, which is too many. Use Posterior.sample for independent draws of it."
-        )
+    @cached_property
+    def _quadrature(self) -> Quadrature:
+        """Over all the sites, made anew unless the solution has just that."""
+        if len(self._blocks) == 1 and isinstance(self._blocks[0], Quadrature):
+            return self._blocks[0]
+        block = Quadrature(self.solution.coordinates, merge([x.group for x in self._blocks]))
+        self.solution.allowance.spend(_FOLLOW_UP * MAX_WORK * block.cost(len(self.weights)))
+        return block
 
     @cached_property
     def _components(self) -> list[tuple[Integral, RangedFunction]]:
@@ -95,13 +101,9 @@ class NumericLaw(Mixture):
             raise IntractableModelError(
                 f"That function of {self._names} has no closed form, and spans "
                 f"{len(group.coordinates)} continuous dimensions, above the limit of {MAX_DIMENSIONS} "
-                "for quadrature. Use Posterior.sample for independent draws of it."
+                "for quadrature."
             )
-        block = blocks[0]
-        if len(blocks) > 1 or not isinstance(block, Quadrature):
-            block = Quadrature(coordinates, group)
-        if block.cost(len(self.weights)) > 2:
-            raise self._too_many()
+        block = self._quadrature
         slots = [*self.scope, *group.coordinates]
         program = Program(coordinates.tape, coordinates.rewrite(self.nodes), slots)
         return [
@@ -111,8 +113,7 @@ class NumericLaw(Mixture):
 
     def _through_normal_scores(self, block: ClosedForm) -> list[tuple[Integral, RangedFunction]]:
         """One conjugate site is its own quantile function of Phi(score), for a Gaussian score."""
-        if len(self.weights) > _MAX_STATES:
-            raise self._too_many()
+        self.solution.allowance.spend(_STATE_WORK * (len(self.weights) - 1))
         integral = _standard_normal()
         program = Program(self.solution.density.tape, self.nodes, [*self.scope, *self._sites])
         site = block.group.sites.index(self._sites[0])
@@ -137,8 +138,20 @@ class NumericLaw(Mixture):
             found += [(integral, function(law, row, state)) for row, state in enumerate(states)]
         return found
 
+    @cached_property
+    def _jumps(self) -> bool:
+        program = Program(self.solution.density.tape, self.nodes)
+        moves = all_degrees(program, self._sites) > 0
+        return any(step.op in _JUMPING and moves[step.out].any() for step in program.steps)
+
+    @property
+    def n_dimensions(self) -> int:
+        return self._components[0][0].size
+
     def _expect(self, transform: Callable[[Floats], Floats]) -> Floats:
         found, count = [], len(self.nodes)
+        if self._jumps:
+            self.solution.allowance.spend(_JUMP_WORK[self.n_dimensions] * len(self.weights) * count)
         for integral, ranged in self._components:
 
             def function(
@@ -166,19 +179,50 @@ class NumericLaw(Mixture):
         return self._expect(lambda values: (values - origin) ** 2) + 0 * centre[:, None]
 
     def _quantiles(self, levels: Floats) -> Floats:
+        return np.array([each.quantiles(levels) for each in self._segments]).T
+
+    def cdf(self, x: Floats) -> Probabilities:
+        places = np.broadcast_to(x, (len(x), len(self.nodes))).T
+        return np.array([each.cdf(own) for each, own in zip(self._segments, places)]).T
+
+    def density(self, x: Floats) -> Floats:
+        places = np.broadcast_to(x, (len(x), len(self.nodes))).T
+        tape = self.solution.density.tape
+        each = zip(self._segments, places, tape.low[self.nodes], tape.high[self.nodes])
+        return np.array([law.density(own, (low, high)) for law, own, low, high in each]).T
+
+    @cached_property
+    def _segments(self) -> list[Segments]:
+        tape, size = self.solution.density.tape, self.n_dimensions
+        is_site = tape.op[self.nodes] == Op.INPUT
+        self.solution.allowance.spend(_SEGMENT_WORK * _SEGMENTS[size] * (~is_site).sum())
         found = []
-        shares = self.weights ** (1 / 3) / (self.weights ** (1 / 3)).sum()
         for output in range(len(self.nodes)):
             alone = self if len(self.nodes) == 1 else self._only(output)
-            pieces = []
-            for weight, share, (integral, ranged) in zip(self.weights, shares, alone._components):
-                if weight > integral.target / len(shares):
-                    budget = int(_SEGMENTS[integral.size] * share)
-                    piece = integral.segments(partial(_values_of, ranged), budget)
-                    pieces.append(piece * [[1], [1], [weight]])
-            found.append(quantiles.of_segments(np.hstack(pieces), levels))
-        return np.array(found).T
+            found.append(alone._cut_up(coarse=False))
+            if size > 1 and not is_site[output]:
+                alone._require_resolved(found[-1])
+        return found
+
+    def _cut_up(self, *, coarse: bool) -> Segments:
+        pieces, shares = [], self.weights ** (1 / 3) / (self.weights ** (1 / 3)).sum()
+        for weight, share, (integral, ranged) in zip(self.weights, shares, self._components):
+            if weight > integral.target / len(shares):
+                budget = int(_SEGMENTS[integral.size] * share) // (4 if coarse else 1)
+                piece = integral.segments(partial(_values_of, ranged), budget, coarse=coarse)
+                pieces.append(piece * [[1], [1], [weight]])
+        return Segments(np.hstack(pieces))
+
+    def _require_resolved(self, fine: Segments) -> None:
+        """A function that is level along the lines of nodes, as max(a, b) is, gets a CDF in steps."""
+        places = fine.quantiles(np.linspace(0.02, 0.98, 9))
+        gap = np.abs(fine.cdf(places) - self._cut_up(coarse=True).cdf(places)).max()
+        if not max(gap, fine.scattered_atoms(2 * len(self.weights))) <= _LEVEL_ERROR:
+            raise IntractableModelError(f"That function of {self._names} is too irregular.")
 
     def _only(self, output: int) -> "NumericLaw":
         nodes = self.nodes[output : output + 1]
-        return type(self)(self.solution, nodes, self.scope, self.states, self.weights)
+        alone = copy(self)
+        alone.nodes = nodes
+        del alone._components
+        return alone

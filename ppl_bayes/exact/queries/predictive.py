@@ -16,7 +16,7 @@ from ppl_bayes.arrays import Floats, NodeIds, Probabilities
 from ppl_bayes.collapse.conjugate.closed_form import ClosedForm
 from ppl_bayes.collapse.conjugate.normal_posterior import Gaussian
 from ppl_bayes.exact.queries import laws, quantiles
-from ppl_bayes.exact.queries.affine_law import Affine, mixture_quantile
+from ppl_bayes.exact.queries.affine_law import Affine, mixture_quantiles
 from ppl_bayes.exact.solution import Solution
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
@@ -77,7 +77,7 @@ def _in_closed_form(
         central = posterior.inner_points()[0][:, first.scale_sites].T
         extra = Program(tape, noise, [*scope, *scales])(np.vstack([values[:, part], central])).T
         widened.append((share, middle, np.hypot(width, extra), law))
-    return np.array([mixture_quantile(widened, level) for level in levels])
+    return mixture_quantiles(widened, levels)
 
 
 def _by_newton(

@@ -1,4 +1,4 @@
-"""Quantiles of mixtures: of points, of uniform pieces, and of distributions with a known CDF.
+"""Quantiles of mixtures: of points, and of distributions with a known CDF.
 
     Q(level) = the least x with F(x) >= level,   F = sum over components k of weight_k F_k
 
@@ -51,25 +51,11 @@ def by_bisection(
     return np.where(unknown, np.nan, _double(high))
 
 
-def of_segments(segments: Floats, levels: Probabilities) -> Floats:
-    """Quantiles of uniform pieces, which may overlap or have no width.
-
-    ``segments`` is ``(3, pieces)``: lower ends, upper ends and masses.
-    """
-    low, high, mass = segments[:, segments[2] > 0]
-    mass = mass / mass.sum()
+def cdf_of_atoms(values: Floats, weights: Probabilities, x: Floats) -> Probabilities:
+    """From ``(nodes, atoms)`` values and ``(points, nodes or 1)`` places, to ``(points, nodes)``."""
     found = []
-    for level, least, most in zip(
-        levels, of_atoms(low, mass, levels), of_atoms(high, mass, levels)
-    ):
-        near = (high >= least) & (low <= most)
-        below, start, stop, share = mass[high < least].sum(), low[near], high[near], mass[near]
-
-        def cdf(
-            x: Floats, start: Floats = start, stop: Floats = stop, share: Floats = share
-        ) -> Floats:
-            with np.errstate(divide="ignore", invalid="ignore"):
-                return share @ np.where(x >= stop, 1, np.fmax((x - start) / (stop - start), 0))
-
-        found.append(by_bisection(cdf, level - below, least, most))
-    return np.array(found)
+    for row, points in zip(values, np.broadcast_to(x, (len(x), len(values))).T):
+        order = np.argsort(points)
+        masses = np.bincount(np.searchsorted(points[order], row), weights, len(points) + 1)
+        found.append(np.cumsum(masses)[np.argsort(order)])
+    return np.array(found).T

@@ -51,8 +51,8 @@ class Density(Sites):
 
     def __init__(self, model: pm.Model | None) -> None:
         self.snapshot = snapshot = Snapshot(model)
-        if not snapshot.free:
-            raise ValueError("The model has no free variable, so there is nothing to infer.")
+        if not snapshot.log_densities:
+            raise ValueError("The model has no random variable, so there is nothing to infer.")
         self.tape = Tape()
         self.constants = snapshot.constants()
         self.reader = Reader(snapshot, self.tape, self.constants)
@@ -63,7 +63,9 @@ class Density(Sites):
             n_sites += variables[-1].sites.size
             guards[rv] = self.reader.take_guards()
         super().__init__(variables, Labels(snapshot.dims, snapshot.coords))
-        self.inputs = np.concatenate([self.reader.leaves[rv].ravel() for rv in snapshot.free])
+        self.inputs = np.concatenate(
+            [np.zeros(0, np.int32), *(self.reader.leaves[rv].ravel() for rv in snapshot.free)]
+        )
         self._read_terms(guards)
         self.too_long = {
             x for x, graph in snapshot.log_densities.items() if graph in self.reader.too_long

@@ -23,13 +23,13 @@ from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.pymc.interpreter import evaluate
 
 
-def _has_dims(variable: Variable) -> bool:
+def has_dims(variable: Variable) -> bool:
     return hasattr(variable.type, "dims")
 
 
 def lowered(model: pm.Model) -> pm.Model:
     """The plain model; the model itself, if it has no ``pymc.dims`` variable."""
-    if not any(map(_has_dims, model.named_vars.values())):
+    if not any(map(has_dims, model.named_vars.values())):
         return model
     rebuilt: dict[Variable, Variable] = {}
     with pm.Model(model=None) as plain:
@@ -43,12 +43,12 @@ def lowered(model: pm.Model) -> pm.Model:
                 new = _random_variable(model, plain, old, rebuilt)
             else:
                 kind = pm.Potential if old in model.potentials else pm.Deterministic
-                new = kind(name, _as_tensor(old, rebuilt), dims=dims)
+                new = kind(name, as_tensor(old, rebuilt), dims=dims)
             rebuilt[old] = new
     return plain
 
 
-def _as_tensor(output: Variable, rebuilt: dict[Variable, Variable]) -> Variable:
+def as_tensor(output: Variable, rebuilt: dict[Variable, Variable]) -> Variable:
     """An expression over the rebuilt variables. Placeholders keep the rewrite from copying them."""
     from pytensor.xtensor.basic import xtensor_from_tensor  # importing it warns of its novelty
 
@@ -57,9 +57,9 @@ def _as_tensor(output: Variable, rebuilt: dict[Variable, Variable]) -> Variable:
     used = [x for x in ancestors([output], blockers=list(rebuilt)) if x in rebuilt]
     holders = {x: TensorType(x.type.dtype, x.type.shape)() for x in used}
     stand_ins = {
-        x: xtensor_from_tensor(t, x.type.dims) if _has_dims(x) else t for x, t in holders.items()
+        x: xtensor_from_tensor(t, x.type.dims) if has_dims(x) else t for x, t in holders.items()
     }
-    graph = clone_replace(output.values if _has_dims(output) else output, stand_ins)
+    graph = clone_replace(output.values if has_dims(output) else output, stand_ins)
     graph = rewrite_graph(graph, include=("lower_xtensor",))
     return graph_replace(graph, {holders[x]: rebuilt[x] for x in used}, strict=False)
 
@@ -68,14 +68,14 @@ def _random_variable(
     model: pm.Model, plain: pm.Model, old: Variable, rebuilt: dict[Variable, Variable]
 ) -> Variable:
     """Register ``old`` in ``plain``, or refuse it if its density might change on the way."""
-    rv, transform = _without_transpose(_as_tensor(old, rebuilt)), model.rvs_to_transforms[old]
+    rv, transform = _without_transpose(as_tensor(old, rebuilt)), model.rvs_to_transforms[old]
     options: dict[str, Any] = {"dims": model.named_vars_to_dims.get(old.name)}
     if old in model.observed_RVs:
-        options["observed"] = _as_tensor(model.rvs_to_values[old], rebuilt)
-    elif not _has_dims(old):
+        options["observed"] = as_tensor(model.rvs_to_values[old], rebuilt)
+    elif not has_dims(old):
         options["default_transform"] = transform
     if not isinstance(rv.owner.op, MeasurableOp) or (
-        _has_dims(old) and transform is not None and not _is_default(transform, rv)
+        has_dims(old) and transform is not None and not _is_default(transform, rv)
     ):
         raise IntractableModelError(
             f"`{old.name}` is a `pymc.dims` variable that is derived, such as a censored one, or has a "

@@ -1,39 +1,52 @@
-"""Free variables and Deterministics, as nodes and as values."""
+"""Free variables, Deterministics and expressions, as nodes and as values."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from pytensor.graph.basic import Variable
 
 from ppl_bayes.arrays import Array, NodeIds, States
 from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.pymc import user_expressions
 from ppl_bayes.graph.pymc.density import Density
-from ppl_bayes.graph.pymc.measures import has_whole_type
+from ppl_bayes.graph.pymc.measures import Measure, has_whole_type
 from ppl_bayes.graph.pymc.verify import verify_expression
+from ppl_bayes.posterior import Labels
 
 
 @dataclass(frozen=True)
 class Quantity:
-    """A free variable or Deterministic."""
+    """A free variable, a Deterministic, or a user's expression of those."""
 
     name: str
     nodes: NodeIds
     dtype: str
-    discrete: bool
+    discrete: bool  # by its distribution, or else by its type
     guards: NodeIds  # conditions without which it is undefined
+    labels: Labels
+    is_whole: bool  # whatever its type, as floor(x) is
 
 
-def read_quantity(density: Density, name: str) -> Quantity:
-    """A Deterministic is read onto the density's tape, so that must be a branch if it is shared."""
-    variable = density.snapshot.variable(name)
+def read_quantity(density: Density, asked: str | Variable) -> Quantity:
+    """All but a free variable is read onto the tape, so that must be a branch if it is shared."""
+    snapshot, labels = density.snapshot, density.labels
+    asked = user_expressions.name_if_any(snapshot, asked)
+    if isinstance(asked, str):
+        name, variable = asked, snapshot.variable(asked)
+    else:
+        variable = user_expressions.over_model(snapshot, asked)
+        name = user_expressions.text_of(snapshot, asked)
+        labels = Labels({name: user_expressions.dims_of(snapshot, asked)}, snapshot.coords)
     if free := density.variables.get(name):
-        nodes = density.inputs[free.sites]
-        return Quantity(name, nodes, variable.dtype, free.discrete, np.zeros(0, int))
+        nodes, guards = density.inputs[free.sites], np.zeros(0, int)
+        return Quantity(name, nodes, variable.dtype, free.discrete, guards, labels, free.discrete)
     density.reader.take_guards()
     nodes, guards = density.reader.nodes(variable), density.reader.take_guards()
-    if name not in density.verified:
+    if asked not in density.verified:
         verify_expression(density, density.reader, variable, nodes, f"`{name}`")
-        density.verified.add(name)
-    return Quantity(name, nodes, variable.dtype, has_whole_type(variable), guards)
+        density.verified.update([asked] * isinstance(asked, str))
+    is_whole = snapshot.measure(variable) == Measure.COUNTING
+    return Quantity(name, nodes, variable.dtype, has_whole_type(variable), guards, labels, is_whole)
 
 
 def shape_of(density: Density, name: str) -> tuple[int, ...]:

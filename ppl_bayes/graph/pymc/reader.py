@@ -45,6 +45,13 @@ class Reader:
             self.leaves[alias] = nodes
             self._tracer.known[alias] = Nodes(nodes)
 
+    def fix(self, variable: Variable, value: Array) -> None:
+        """Read the variable as this constant."""
+        for alias in {variable, self.snapshot.values.get(variable, variable)}:
+            self.leaves.pop(alias, None)
+            self.constants = self.constants | {alias: value}
+            self._tracer.known[alias] = value
+
     def nodes(self, variable: Variable, *, summed: bool = False) -> NodeIds:
         """The variable's nodes. With ``summed``, only their sum matters to the caller."""
         try:

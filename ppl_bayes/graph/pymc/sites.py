@@ -39,7 +39,7 @@ class Sites:
         sizes = [variable.sites.size for variable in variables]
         self.n_sites = sum(sizes)
         self.variable_of = np.repeat(np.array(variables, object), sizes)
-        self.discrete = np.repeat([variable.discrete for variable in variables], sizes)
+        self.discrete = np.repeat(np.array([x.discrete for x in variables], bool), sizes)
 
     @property
     def is_improper(self) -> bool:
@@ -47,9 +47,7 @@ class Sites:
 
     def state_of(self, point: Mapping[Variable, Array]) -> Floats:
         """From a value for each variable to a value for each site."""
-        return np.concatenate([np.ravel(point[x.rv]) for x in self.variables.values()]).astype(
-            float
-        )
+        return np.concatenate([[], *(np.ravel(point[x.rv]) for x in self.variables.values())])
 
     def point_of(self, state: Floats) -> dict[Variable, Array]:
         """From a value for each site to a value for each variable, in its own type."""

@@ -29,6 +29,11 @@ _MANY_VARIABLES = 30
 
 def resolve_model(model: pm.Model | None) -> pm.Model:
     """The given model, or else the one in context."""
+    if type(model).__module__.startswith("bambi."):
+        raise TypeError(
+            "`model` is a Bambi model. Make it with center_predictors=False, call its build(), and "
+            "pass its `backend.model`, which is the PyMC model."
+        )
     if model is not None and not isinstance(model, pm.Model):
         raise TypeError(f"`model` must be a pm.Model, not {type(model).__name__}.")
     return pm.modelcontext(model)
@@ -199,4 +204,11 @@ def _as_data(container: SharedVariable, value: Any) -> Array:
         raise ValueError(f"The new `{container.name}` has missing values.")
     if has_whole_type(container) and (given != np.round(given)).any():
         raise ValueError(f"`{container.name}` holds whole numbers, but the new value does not.")
+    if has_whole_type(container):
+        with np.errstate(invalid="ignore"):
+            if (changed := given.astype(container.dtype) != given).any():
+                raise ValueError(
+                    f"`{container.name}` holds {container.dtype}, which has no room for the new value "
+                    f"{given[changed][0]:,.0f}. Build the model with `{container.name}` as floats."
+                )
     return given.astype(container.dtype)

@@ -155,6 +155,8 @@ class Tracer:
             return scatter(tape, nodes(0), nodes(1), indices, add=not op.set_instead_of_inc)
         if name in _NORMALISING:
             return self._normalise(name, op.axis, nodes(0))
+        if name == "Argmax":
+            return self._first_largest(_gathered_last(nodes(0), op.axis))
         if name == "CumOp":
             return self._accumulate(Op.ADD if op.mode == "add" else Op.MUL, op.axis, nodes(0))
         core = op.core_op if isinstance(op, Blockwise) else op
@@ -186,6 +188,21 @@ class Tracer:
         logs = tape.apply(Op.SUB, nodes, over_axis(Op.LOGADDEXP, nodes))
         logs = tape.apply(Op.MIN, logs, tape.zero)  # proves that it is a probability
         return logs if name == "LogSoftmax" else tape.apply(Op.EXP, logs)
+
+    def _first_largest(self, nodes: NodeIds) -> NodeIds:
+        """Its place along the last axis, by a knock-out in which the earlier one wins a tie."""
+        tape = self.tape
+        if not tape.finite[nodes].all():  # NumPy takes NaN for the largest
+            nodes = tape.apply(
+                Op.SWITCH, tape.apply(Op.EQ, nodes, nodes), nodes, tape.const(np.inf)
+            )
+        places = np.broadcast_to(tape.const(np.arange(nodes.shape[-1])), nodes.shape)
+        while (count := nodes.shape[-1]) > 1:
+            both = np.stack([nodes, places])
+            early, late = both[..., 0 : count - 1 : 2], both[..., 1::2]
+            winners = tape.apply(Op.SWITCH, tape.apply(Op.LT, early[0], late[0]), late, early)
+            nodes, places = np.concatenate([winners, both[..., count - count % 2 :]], axis=-1)
+        return places[..., 0]
 
     def _accumulate(self, combine: Op, axis: int | None, nodes: NodeIds) -> NodeIds:
         if axis is None:

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ppl_bayes.arrays import Array
 from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact.queries.affine_law import mixture_quantile
+from ppl_bayes.exact.queries.affine_law import mixture_quantiles
 from ppl_bayes.learners.base import Learner
 from ppl_bayes.learners.design_matrix import design_matrix, predictor_names, standardise
 from ppl_bayes.learners.regression import subsets
@@ -272,22 +272,16 @@ class GaussianRegressor(RegressorMixin, Learner):
     def predict_interval(self, X: Any, *, prob: float = 0.89) -> Array:
         """The equal-tailed interval for a new target in each row, ``(rows, 2)``."""
         require_probability("prob", prob)
-        centred, levels = self._centred(X), ((1 - prob) / 2, (1 + prob) / 2)
+        centred, levels = self._centred(X), np.array([1 - prob, 1 + prob]) / 2
         parts = np.array_split(centred, 1 + len(centred) // (4000 if self.select else 10**7))
-        return np.vstack(
-            [
-                np.column_stack([mixture_quantile(laws, q) for q in levels])
-                for laws in map(self._laws, parts)
-            ]
-        )
+        return np.vstack([mixture_quantiles(self._laws(x), levels).T for x in parts])
 
     def _describe(self) -> list[str]:
         table = pd.DataFrame({"weight": self.coef_}, self._names)
         if self.rule not in ("map", "ml") and len(table):
             laws = self._laws(np.eye(len(table)), with_noise=False)
-            table["eti89_lb"], table["eti89_ub"] = (
-                mixture_quantile(laws, q).round(15) for q in (0.055, 0.945)
-            )
+            ends = mixture_quantiles(laws, np.array([0.055, 0.945]))
+            table["eti89_lb"], table["eti89_ub"] = ends.round(15)
         if self.select:
             table["P(used)"] = self.inclusion_probabilities_
         shares, components = self._mixture()
