@@ -13,6 +13,7 @@ import numpy as np
 import pymc as pm
 from _common import in_fresh_process, timed
 from cases import applied_cases
+from pymc.sampling.parallel import ParallelSamplingError
 
 import ppl_bayes as pb
 
@@ -30,7 +31,7 @@ def stock(name: str, draws: int) -> float | None:
     options = {"chains": 4, "cores": 2, "random_seed": 1, "quiet": True}
     try:
         return timed(lambda: pm.sample(draws, tune=draws, model=model, **options))[0]
-    except pm.exceptions.SamplingError:
+    except (pm.exceptions.SamplingError, ParallelSamplingError):
         return None
 
 
