@@ -116,6 +116,12 @@ def test_the_result_follows_the_seed_and_not_the_workers(skewed):
     assert first.mean("rate").equals(second.mean("rate"))
 
 
+def test_a_summary_of_group_effects_does_not_follow_the_workers():
+    model = applied_cases.CASES["germination"]()[0]
+    first, second = (pb.reference_posterior(model, random_seed=3, n_jobs=n) for n in (1, 2))
+    assert first.summary().equals(second.summary())
+
+
 def test_censored_survival_times(seed):
     rng = np.random.default_rng(seed)
     x, t = rng.normal(size=(8, 3)), np.minimum(rng.weibull(1.5, 8), 1.2)

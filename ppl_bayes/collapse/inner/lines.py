@@ -8,14 +8,14 @@ Adaptive quadrature for mixed models is from Pinheiro and Bates (1995), "Approxi
 log-likelihood function in the nonlinear mixed-effects model".
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, Probabilities
+from ppl_bayes.arrays import Floats, Indices, LogValues, Mask, Probabilities
 from ppl_bayes.collapse.groups import Group
 from ppl_bayes.collapse.inner.laws import LINEAR_WIDTHS, ScalarLaws, sinh_rule
 from ppl_bayes.collapse.inner.part import Given, Part, adder
@@ -28,6 +28,7 @@ _EXTRA_LEVELS = 2  # that a lane may use of its own accord
 _ITERATIONS = 40
 _HALF_STEP_GAP = 2e-4  # the error at the full step is about the square of this
 _EDGE_SHARE = 1e-9
+_ROUGH_LANES = 0.1  # the share that a rule common to all lanes may leave unrefined
 _THINNEST = 1e-12  # a peak's width beside its place, below which doubles cannot resolve it
 _VALUES = 2**18  # terms times nodes in one pass
 
@@ -108,71 +109,83 @@ class LinesPart(Part):
         logs = self._logs(given, centre[..., None] + width[..., None] * scores)
         return logs + log_weights + np.log(width)[..., None]
 
-    def _integrate(self, given: Given, level: int) -> tuple[Floats, Floats, LogValues, Indices]:
-        """Centres, widths, log masses, and the level that each lane needed."""
-        centre, width = self._peaks(given)
-        masses, levels = np.empty(centre.shape), np.empty(given.n_lanes, int)
+    def _refinements(
+        self, given: Given, centre: Floats, width: Floats
+    ) -> Iterator[tuple[int, Indices, Floats, LogValues]]:
+        """Each level, the lanes that need it, their nodes' relative weights, and their log masses."""
         lanes = np.arange(given.n_lanes)
-        for each in range(level, level + _EXTRA_LEVELS + 1):
-            logs = self._weighted(given[lanes], centre[:, lanes], width[:, lanes], each)
+        is_resolved = width > _THINNEST * np.abs(centre)
+        for level in range(self.level, self.level + _EXTRA_LEVELS + 1):
+            logs = self._weighted(given[lanes], centre[:, lanes], width[:, lanes], level)
             top = np.maximum(logs.max(axis=-1), -1e300)
             weights = np.exp(logs - top[..., None])
-            even, odd = weights[..., ::2].sum(axis=-1), weights[..., 1::2].sum(axis=-1)
-            masses[:, lanes], levels[lanes] = top + np.log(even + odd), each
-            is_rough = np.abs(even - odd) > _HALF_STEP_GAP * (even + odd)
-            lanes = lanes[
-                (is_rough | (weights[..., 0] + weights[..., -1] > _EDGE_SHARE)).any(axis=0)
-            ]
+            masses = np.where(is_resolved[:, lanes], top + np.log(weights.sum(axis=-1)), np.nan)
+            yield level, lanes, weights, masses
+            lanes = lanes[_needs_finer_rule(weights)]
             if not len(lanes):
                 break
-        return centre, width, np.where(width > _THINNEST * np.abs(centre), masses, np.nan), levels
+
+    def _integrate(self, given: Given, centre: Floats, width: Floats) -> tuple[LogValues, Indices]:
+        """Log masses, and the level that each lane needed."""
+        masses, levels = np.empty(centre.shape), np.empty(given.n_lanes, int)
+        for level, lanes, _, found in self._refinements(given, centre, width):
+            masses[:, lanes], levels[lanes] = found, level
+        return masses, levels
 
     def log_masses(self, given: Given) -> LogValues:
-        return self._integrate(given, self.level)[2]
+        return self._integrate(given, *self._peaks(given))[0]
 
     def errors(self, given: Given) -> Floats:
         """For each lane, how far a much finer and wider rule differs, which may see a second peak."""
-        centre, width, masses, levels = self._integrate(given, self.level)
+        centre, width = self._peaks(given)
+        masses, levels = self._integrate(given, centre, width)
         finer = self._weighted(given, centre, width, max(levels.max() + 1, self.level + 3))
         gaps = np.abs(special.logsumexp(finer, axis=-1) - masses)
         return np.where(masses == -np.inf, 0, gaps).sum(axis=0)
 
     def _grid(self, given: Given, places: Indices) -> "_Grid":
-        centre, width, _, levels = self._integrate(given, self.level)
-        level = max(int(np.quantile(levels, 0.9)), min(1, self.level + 1))
-        weights = special.softmax(self._weighted(given, centre, width, level)[places], axis=-1)
+        centre, width = self._peaks(given)
+        for level in range(max(self.level, 1), self.level + _EXTRA_LEVELS + 1):
+            weights = special.softmax(self._weighted(given, centre, width, level), axis=-1)
+            if _needs_finer_rule(weights).mean() <= _ROUGH_LANES:
+                break
 
         def natural(t: Floats) -> Floats:
-            points = np.repeat(centre[..., None], t.shape[-1], axis=-1)
-            points[distinct] += (
-                width[places, :, None] * LINEAR_WIDTHS * np.sinh(t / LINEAR_WIDTHS)
-            )[first]
+            points = centre[..., None] + width[..., None] * _scores(t)
             return self._run(self._natural, given, points)[places]
 
-        distinct, first = np.unique(places, return_index=True)
         t = sinh_rule(level)[0]
-        return _Grid(t, natural(np.broadcast_to(t, weights.shape)), weights, natural)
+        return _Grid(t, natural(t), weights[places], natural)
 
     def laws(self, given: Given, sites: Indices) -> ScalarLaws:
         return self._grid(given, self.places(sites))
 
     def sample(self, given: Given, rng: np.random.Generator) -> tuple[Floats, LogValues]:
-        centre, width, masses, levels = self._integrate(given, self.level)
-        points = np.empty(centre.shape)
-        for level in np.unique(levels).tolist():
-            lanes = np.flatnonzero(levels == level)
-            logs = self._weighted(given[lanes], centre[:, lanes], width[:, lanes], level)
-            t = _inverse(
-                sinh_rule(level)[0], special.softmax(logs, axis=-1), rng.random(logs.shape[:2])
-            )
-            points[:, lanes] = centre[:, lanes] + width[:, lanes] * LINEAR_WIDTHS * np.sinh(
-                t / LINEAR_WIDTHS
-            )
+        centre, width = self._peaks(given)
+        points, masses = np.empty((2, *centre.shape))
+        for level, lanes, weights, found in self._refinements(given, centre, width):
+            shares = weights / weights.sum(axis=-1, keepdims=True)
+            t = _inverse(sinh_rule(level)[0], shares, rng.random(found.shape))
+            points[:, lanes] = centre[:, lanes] + width[:, lanes] * _scores(t)
+            masses[:, lanes] = found
         natural, slopes = (
             self._run(x, given, points[..., None])[..., 0]
             for x in (self._natural, self._log_slopes)
         )
         return natural, (self._logs(given, points[..., None])[..., 0] - slopes - masses).sum(axis=0)
+
+
+def _needs_finer_rule(weights: Floats) -> Mask:
+    """For each lane, whether some group's even and odd nodes differ, or its end nodes matter."""
+    even, odd = weights[..., ::2].sum(axis=-1), weights[..., 1::2].sum(axis=-1)
+    is_rough = np.abs(even - odd) > _HALF_STEP_GAP * (even + odd)
+    is_cut = weights[..., 0] + weights[..., -1] > _EDGE_SHARE * weights.max(axis=-1)
+    return (is_rough | is_cut).any(axis=0)
+
+
+def _scores(t: Floats) -> Floats:
+    """Distances from the peak, in widths."""
+    return LINEAR_WIDTHS * np.sinh(t / LINEAR_WIDTHS)
 
 
 def _cumulative(weights: Probabilities) -> Probabilities:
@@ -231,9 +244,7 @@ class _Grid(ScalarLaws):
     def _splines(self) -> tuple[Floats, Floats, Probabilities]:
         """The values, made to rise; their slopes; and the CDF at them."""
         nudge = 1e-4 * (self.t[1] - self.t[0])
-        slopes = (
-            self.natural(np.broadcast_to(self.t + nudge, self.values.shape)) - self.values
-        ) * 1e4
+        slopes = (self.natural(self.t + nudge) - self.values) * 1e4
         signs = np.where(self.values[..., -1:] < self.values[..., :1], -1, 1)
         return signs, signs * np.nan_to_num(slopes), _cumulative(self.weights)
 

@@ -8,23 +8,24 @@ draw of the inner variables at each u_i stands in for it.
 Casella and Robert (1996), "Rao-Blackwellisation of sampling schemes".
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, NodeIds, Probabilities
+from ppl_bayes.arrays import Floats, NodeIds, Points, Probabilities
 from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.exact.nested import NestedSolution
 from ppl_bayes.exact.queries.sample_law import SampleLaw, mixture_moments
 from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.runtime import in_threads, single_threaded_blas
 
 if TYPE_CHECKING:
     from ppl_bayes.exact.queries.nested_laws import InnerLaw
 
 _VALUES = 2**24  # held at once
+_PARTS = 8  # of those, for the threads: a fixed number, so that no answer depends on the cores
 _QUANTILE_POINTS = 2**16  # of inner variables: a level is then good to about .002
 _WORK, _FEWEST_POINTS = 5e9, 2**13  # nodes; where each point is dear, and a level good to .005
 
@@ -39,20 +40,22 @@ class EstimatedLaw:
         self._is_bounded = np.isfinite(tape.high[nodes] - tape.low[nodes])
         self._is_outer = bool(np.isin(self._program.slots, solution.collapsed.outer).all())
 
-    def _values(self, count: int) -> Iterator[Floats]:
-        """At the first so many points, as ``(nodes, points)``, a few points at a time."""
+    def _values(self, count: int) -> Floats:
+        """At the first so many points, as ``(nodes, points)``."""
         collapsed, points = self._solution.collapsed, self._solution.integral.nodes[0][:, :count]
-        rng, slots = np.random.default_rng(0), self._program.slots
-        n_parts = (
-            1 + points.shape[1] * (1 if self._is_outer else collapsed.density.n_sites) // _VALUES
-        )
-        for part in np.array_split(points, n_parts, axis=1):
-            if self._is_outer:
-                yield self._program(
-                    collapsed.to_natural(part)[np.searchsorted(collapsed.outer, slots)]
-                )
-            else:
-                yield self._program(collapsed.sample(part, rng)[0][slots])
+        slots = self._program.slots
+        if self._is_outer:
+            natural = collapsed.to_natural(points)
+            return self._program(natural[np.searchsorted(collapsed.outer, slots)])
+
+        def draw(task: tuple[Points, np.random.Generator]) -> Floats:
+            return self._program(collapsed.sample(*task)[0][slots])
+
+        n_parts = _PARTS * (1 + count * collapsed.density.n_sites // _VALUES)
+        parts = np.array_split(points, min(n_parts, count), axis=1)
+        tasks = list(zip(parts, np.random.default_rng(0).spawn(len(parts))))
+        with single_threaded_blas():
+            return np.hstack(list(in_threads(draw, tasks, self._solution.limits.n_jobs)))
 
     @cached_property
     def _sample(self) -> SampleLaw:
@@ -60,8 +63,7 @@ class EstimatedLaw:
         if not self._is_outer:
             affordable = _WORK / self._solution.cost_of_draw
             weights = weights[: int(np.clip(affordable, _FEWEST_POINTS, _QUANTILE_POINTS))]
-        values = np.hstack(list(self._values(len(weights))))
-        return SampleLaw(values, weights / weights.sum(), self._is_bounded)
+        return SampleLaw(self._values(len(weights)), weights / weights.sum(), self._is_bounded)
 
     @cached_property
     def _moments(self) -> Floats:

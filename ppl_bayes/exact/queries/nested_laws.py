@@ -33,6 +33,7 @@ from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.sole_features import sole_features
 from ppl_bayes.graph.expressions.structure import Scope, all_degrees, degrees, scopes
+from ppl_bayes.runtime import in_threads, single_threaded_blas
 
 _MAX_RULES = 5
 _MAX_LANES = 2**23  # discrete states times outer nodes
@@ -107,10 +108,12 @@ class InnerLaw:
     def components(self, rule: Rule) -> tuple[Floats, Floats, Probabilities]:
         """The means and variances in each lane, and the lanes' weights."""
         given, weights = self._lanes(rule)
-        parts = [
-            self._conditional(given[x])
-            for x in self.collapsed.passes(len(weights), 8 * len(self.nodes))
-        ]
+        first, *rest = (given[x] for x in self.collapsed.passes(len(weights), 8 * len(self.nodes)))
+        parts = [self._conditional(first)]  # alone, since it adds to the question's tape
+        with single_threaded_blas():
+            parts += in_threads(
+                np.errstate(all="ignore")(self._conditional), rest, self.solution.limits.n_jobs
+            )
         means, variances = (np.hstack(each) for each in zip(*parts))
         return means, variances, weights
 
