@@ -16,12 +16,17 @@ from ppl_bayes.arrays import Floats, Indices, LogValues, Probabilities
 LINEAR_WIDTHS = 2.5  # s
 
 
+def sinh_scores(t: Floats) -> Floats:
+    """Distances from the peak, in widths."""
+    return LINEAR_WIDTHS * np.sinh(t / LINEAR_WIDTHS)
+
+
 @cache
 def sinh_rule(level: int) -> tuple[Floats, Floats, LogValues]:
     """t, the nodes in widths, and their log weights. Each level halves the step and reaches further."""
     step, reach = 0.5 ** (level + 1), 7 + 4 * level
     t = np.arange(-reach, reach + step / 2, step)
-    return t, LINEAR_WIDTHS * np.sinh(t / LINEAR_WIDTHS), np.log(step * np.cosh(t / LINEAR_WIDTHS))
+    return t, sinh_scores(t), np.log(step * np.cosh(t / LINEAR_WIDTHS))
 
 
 class ScalarLaws(ABC):

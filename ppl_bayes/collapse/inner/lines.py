@@ -17,7 +17,7 @@ from scipy import special
 
 from ppl_bayes.arrays import Floats, Indices, LogValues, Mask, Probabilities
 from ppl_bayes.collapse.groups import Group
-from ppl_bayes.collapse.inner.laws import LINEAR_WIDTHS, ScalarLaws, sinh_rule
+from ppl_bayes.collapse.inner.laws import ScalarLaws, sinh_rule, sinh_scores
 from ppl_bayes.collapse.inner.part import Given, Part, adder
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
@@ -151,7 +151,7 @@ class LinesPart(Part):
                 break
 
         def natural(t: Floats) -> Floats:
-            points = centre[..., None] + width[..., None] * _scores(t)
+            points = centre[..., None] + width[..., None] * sinh_scores(t)
             return self._run(self._natural, given, points)[places]
 
         t = sinh_rule(level)[0]
@@ -166,7 +166,7 @@ class LinesPart(Part):
         for level, lanes, weights, found in self._refinements(given, centre, width):
             shares = weights / weights.sum(axis=-1, keepdims=True)
             t = _inverse(sinh_rule(level)[0], shares, rng.random(found.shape))
-            points[:, lanes] = centre[:, lanes] + width[:, lanes] * _scores(t)
+            points[:, lanes] = centre[:, lanes] + width[:, lanes] * sinh_scores(t)
             masses[:, lanes] = found
         natural, slopes = (
             self._run(x, given, points[..., None])[..., 0]
@@ -181,11 +181,6 @@ def _needs_finer_rule(weights: Floats) -> Mask:
     is_rough = np.abs(even - odd) > _HALF_STEP_GAP * (even + odd)
     is_cut = weights[..., 0] + weights[..., -1] > _EDGE_SHARE * weights.max(axis=-1)
     return (is_rough | is_cut).any(axis=0)
-
-
-def _scores(t: Floats) -> Floats:
-    """Distances from the peak, in widths."""
-    return LINEAR_WIDTHS * np.sinh(t / LINEAR_WIDTHS)
 
 
 def _cumulative(weights: Probabilities) -> Probabilities:
