@@ -1,0 +1,47 @@
+"""Every kind of model against every kind of question, with truths from plain sums on grids."""
+
+from contextlib import nullcontext
+from functools import cache
+
+import pymc as pm
+import pytest
+from cases.kinds import KINDS
+
+import ppl_bayes as pb
+
+QUESTIONS = {
+    "evidence": lambda exact, x, kind: (exact.log_evidence, kind.log_evidence()),
+    "mean": lambda exact, x, kind: (exact.mean(x[0]), kind.mean()),
+    "sd": lambda exact, x, kind: (exact.sd(x[0]), kind.sd()),
+    "cdf": lambda exact, x, kind: (exact.probability(x[0] < kind.mean()), kind.cdf(kind.mean())),
+    "quantile": lambda exact, x, kind: (exact.quantile(x[0], 0.3), kind.quantile(0.3)),
+    "function": lambda exact, x, kind: (exact.mean(pm.math.tanh(x[0])), kind.mean_of_function()),
+    "product": lambda exact, x, kind: (exact.mean(x[0] * x[1]), kind.mean_of_product()),
+    "greater": lambda exact, x, kind: (exact.probability(x[1] > x[0]), kind.chance_of_greater()),
+    "map": lambda exact, x, kind: (exact.map().log_score, kind.highest_log_density()),
+}
+_HIERARCHIES = [f"{name}, hyperprior" for name in ("Beta", "Gamma", "logit")]
+_SLOPES = ["logit with slopes", "logit with slopes, chosen prior"]
+ESTIMATED = {(x, question) for x in _HIERARCHIES + _SLOPES for question in ("product", "greater")}
+ESTIMATED |= {("Normal, hyperprior", "product")}
+REFUSED = {(x, "map") for x in [*_HIERARCHIES, "unbounded counts, hyperprior"]}
+UNSOLVED = {"Pareto, hyperprior", "logit with slopes, hyperprior"}
+
+
+@cache
+def solved(name):
+    model = KINDS[name].model()
+    return pb.exact_posterior(model), model["x"]
+
+
+@pytest.mark.parametrize("name", [x for x in KINDS if x not in UNSOLVED])
+def test_each_kind_of_model_answers_each_kind_of_question(name):
+    for question, ask in QUESTIONS.items():
+        if (name, question) in REFUSED:
+            with pytest.raises(pb.IntractableModelError):
+                ask(*solved(name), KINDS[name])
+            continue
+        is_estimate = (name, question) in ESTIMATED
+        with pytest.warns(UserWarning, match="estimate") if is_estimate else nullcontext():
+            found, truth = ask(*solved(name), KINDS[name])
+        assert float(found) == pytest.approx(truth, abs=5e-2 if is_estimate else 1e-5), question
