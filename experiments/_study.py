@@ -17,7 +17,7 @@ from _runner import Rows, run_replicates, versions
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ppl_bayes import colours
+from ppl_bayes.base import colours
 from ppl_bayes.files.atomic import replacing, write_text
 
 RULE_COLOURS = {

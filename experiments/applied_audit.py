@@ -15,7 +15,7 @@ import numpy as np
 from _study import Finding, Rows, Study, launch, panels
 
 import ppl_bayes as pb
-from ppl_bayes.colours import GREY, VERDICT_COLOURS
+from ppl_bayes.base.colours import GREY, VERDICT_COLOURS
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from cases import applied_cases

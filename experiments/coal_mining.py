@@ -11,7 +11,7 @@ from _study import Finding, Rows, Study, launch, mean_and_error, near, panels
 from scipy.special import gammaln, softmax
 
 import ppl_bayes as pb
-from ppl_bayes.colours import GREEN, GREY
+from ppl_bayes.base.colours import GREEN, GREY
 
 
 def model(counts: pd.Series) -> pm.Model:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from _study import RULE_COLOURS, Finding, Rows, Study, launch, mean_and_error, near, panels
 
-from ppl_bayes.colours import GREY, RED
+from ppl_bayes.base.colours import GREY, RED
 from ppl_bayes.learners import NaiveBayesClassifier, TreeClassifier
 
 # Percent right, for every method in the report's overview that tried the problem.

@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from ppl_bayes.colours import BLUE, GREEN, RED
+from ppl_bayes.base.colours import BLUE, GREEN, RED
 from ppl_bayes.learners import NaiveBayesClassifier, ProbabilityClassifier
 
 FILES = {"house-votes-84.data": 0, "tic-tac-toe.data": 9}  # with the position of the class

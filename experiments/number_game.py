@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from _study import Finding, Rows, Study, launch, near, panels
 
 import ppl_bayes as pb
-from ppl_bayes.colours import BLUE, RED
+from ppl_bayes.base.colours import BLUE, RED
 
 N = np.arange(1, 101)
 SETS = (

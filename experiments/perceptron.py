@@ -10,7 +10,7 @@ from _study import Finding, Rows, Study, launch, mean_and_error, near, panels, r
 from scipy import optimize, special
 
 import ppl_bayes as pb
-from ppl_bayes.colours import GREEN, GREY, ORANGE
+from ppl_bayes.base.colours import GREEN, GREY, ORANGE
 
 N_WEIGHTS, LOADS, N_TESTS = 50, (1, 2, 5), 20_000
 

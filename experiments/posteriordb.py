@@ -15,7 +15,7 @@ import pytensor.tensor as pt
 from _study import Finding, Rows, Study, launch, panels
 
 import ppl_bayes as pb
-from ppl_bayes.colours import BLUE, GREY, ORANGE
+from ppl_bayes.base.colours import BLUE, GREY, ORANGE
 
 Data = dict[str, Any]
 

@@ -9,7 +9,7 @@ import pymc as pm
 from _study import Finding, Rows, Study, launch, panels
 
 import ppl_bayes as pb
-from ppl_bayes.colours import GREY, VERDICT_COLOURS
+from ppl_bayes.base.colours import GREY, VERDICT_COLOURS
 
 
 def dice() -> pm.Model:

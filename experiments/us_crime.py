@@ -13,7 +13,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import ppl_bayes as pb
-from ppl_bayes.colours import BLUE, GREEN
+from ppl_bayes.base.colours import BLUE, GREEN
 from ppl_bayes.learners import GaussianRegressor
 
 VIGNETTE = {

@@ -15,17 +15,16 @@ import pymc as pm
 from pytensor.tensor.random.op import RandomVariable
 from scipy import special
 
-from ppl_bayes.arrays import Floats
-from ppl_bayes.errors import ImpossibleDataError, IntractableModelError
-from ppl_bayes.exact.posterior import ExactPosterior
+from ppl_bayes.base.arrays import Floats
+from ppl_bayes.base.errors import ImpossibleDataError, IntractableModelError
+from ppl_bayes.base.words import listing
 from ppl_bayes.graph.pymc.distributions import is_custom, lacks_its_constant
 from ppl_bayes.graph.pymc.measures import Measure
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.graph.pymc.snapshot import Snapshot
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
-from ppl_bayes.posterior import Posterior
-from ppl_bayes.reference.solve import reference_posterior
-from ppl_bayes.runtime import listing
+from ppl_bayes.posterior.posterior import Posterior
+from ppl_bayes.posterior.reference import reference_posterior
 
 _SEED = 1995  # so that equal calls give equal tables
 _PRIOR_DRAWS = 200  # of which a transform that cuts the prior is all but sure to rule one out
@@ -126,7 +125,7 @@ class _Data:
 
     @classmethod
     def of(cls, name: str, source: Posterior | pm.Model) -> "_Data":
-        if not isinstance(source, ExactPosterior | pm.Model):
+        if not isinstance(source, Posterior | pm.Model):
             raise TypeError(
                 f"{name!r} must be a pm.Model or a Posterior, not {type(source).__name__}."
             )

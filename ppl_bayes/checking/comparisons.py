@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.autocorrelation import autocorrelation_times
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.autocorrelation import autocorrelation_times
 
 _MEAN_TOLERANCE = 2.5  # in posterior SDs, for each unit of `tolerance`
 _MANY_MOVES = 60  # changes of value, from which a series can tell its own autocorrelation

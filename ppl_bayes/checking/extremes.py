@@ -13,10 +13,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from ppl_bayes.arrays import LogValues, States
+from ppl_bayes.base.arrays import LogValues, States
 from ppl_bayes.checking.marginals import Element
-from ppl_bayes.exact.solution import Solution
 from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.posterior.solution import Solution
 
 _SUSPECTS, _PLACING = 16, 256  # draws of the lowest density; reference draws that place g
 _FREEDOM = 4

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg import hadamard
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.words import listing
 from ppl_bayes.checking.comparisons import Comparison
 from ppl_bayes.checking.marginals import Element, just_above
-from ppl_bayes.runtime import listing
 
 _WORKED_OUT = 12  # of each kind: the rest have a share of alpha, but are too ordinary to use it
 _MAX_PAIRED, _MAX_TRIPLED = 2000, 30

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import xarray as xr
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.checking.comparisons import Comparison
 from ppl_bayes.checking.memory import remembered
-from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact.posterior import ExactPosterior
-from ppl_bayes.exact.queries import events, laws
+from ppl_bayes.posterior.posterior import Posterior
+from ppl_bayes.posterior.queries import events, laws
 
 LEVELS = np.array([0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99])
 _FEW_VALUES = 20
@@ -48,7 +48,7 @@ class Element:
 
 
 def elements_of(
-    exact: ExactPosterior, name: str, draws: Array, reference: Array
+    exact: Posterior, name: str, draws: Array, reference: Array
 ) -> tuple[list[Element], xr.Dataset]:
     """A quantity's elements, and the part of the exact answer that a report keeps."""
     solution = exact.solution.branch()

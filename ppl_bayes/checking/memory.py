@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ppl_bayes.posterior import Posterior
+from ppl_bayes.posterior.posterior import Posterior
 
 _KEPT: WeakKeyDictionary[Posterior, dict[Hashable, Any]] = WeakKeyDictionary()
 

@@ -9,12 +9,13 @@ import xarray as xr
 from arviz_plots import PlotCollection
 from matplotlib.axes import Axes
 
-from ppl_bayes.arrays import Array, Floats
+from ppl_bayes.base.arguments import as_names
+from ppl_bayes.base.arrays import Array, Floats
+from ppl_bayes.base.colours import EXACT, SAMPLED
+from ppl_bayes.base.panels import bars, panels, with_legend
+from ppl_bayes.base.words import listing
 from ppl_bayes.checking.calibration.uniformity import GRID, counts_below
-from ppl_bayes.colours import EXACT, SAMPLED
 from ppl_bayes.graph.draws import aligned
-from ppl_bayes.panels import bars, panels, with_legend
-from ppl_bayes.runtime import as_names, listing
 
 _PANELS = 12
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Mask, States
+from ppl_bayes.base.arrays import Floats, Mask, States
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.quantities import values_of
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained

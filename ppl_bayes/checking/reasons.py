@@ -4,7 +4,7 @@ import math
 
 import pandas as pd
 
-from ppl_bayes.runtime import listing, plural
+from ppl_bayes.base.words import listing, plural
 
 _SHOWN = 4
 

@@ -12,20 +12,24 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arguments import as_names, require_probability
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.checking import extremes, joint, reasons
 from ppl_bayes.checking.comparisons import Comparison, evaluate
 from ppl_bayes.checking.marginals import Element, elements_of, has_atoms
 from ppl_bayes.checking.memory import remembered
 from ppl_bayes.checking.possible import impossible_terms, mismatched_share, unrounded
 from ppl_bayes.checking.report import Report
-from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact.posterior import ExactPosterior
 from ppl_bayes.graph.draws import posterior_group, read_draws, read_states
 from ppl_bayes.graph.pymc.quantities import values_of
-from ppl_bayes.posterior import Posterior
-from ppl_bayes.reference.solve import hints_from, missed_share, reference_posterior, second_opinion
-from ppl_bayes.runtime import as_names, require_probability
+from ppl_bayes.posterior.posterior import Posterior
+from ppl_bayes.posterior.reference import (
+    hints_from,
+    missed_share,
+    reference_posterior,
+    second_opinion,
+)
 
 # Shares of alpha. The marginals' is fixed, so that their power does not depend on the joint tests.
 _MARGINALS, _JOINT, _PATTERNS, _UNVISITED, _EXTREMES = 0.72, 0.24, 0.02, 0.015, 0.005
@@ -70,16 +74,16 @@ def check_draws(
     for name, value in (("alpha", alpha), ("tolerance", tolerance)):
         require_probability(name, value)
     posterior = posterior_group(draws)
-    if not (reference is None or isinstance(reference, ExactPosterior | pm.Model)):
+    if not (reference is None or isinstance(reference, Posterior | pm.Model)):
         raise TypeError(
             f"`reference` must be a Posterior or a pm.Model, not {type(reference).__name__}."
         )
     exact = (
         reference
-        if isinstance(reference, ExactPosterior)
+        if isinstance(reference, Posterior)
         else reference_posterior(reference, random_seed=_REFERENCE_SEED)
     )
-    assert isinstance(exact, ExactPosterior)
+    assert isinstance(exact, Posterior)
     tree = draws if isinstance(draws, xr.DataTree) and "posterior" in draws.children else None
     tree = tree or xr.DataTree.from_dict({"posterior": posterior})
     names = as_names(var_names or exact.solution.density.variables)
@@ -101,7 +105,7 @@ def check_draws(
 
 
 class _Check:
-    def __init__(self, exact: ExactPosterior, posterior: xr.Dataset, names: list[str]) -> None:
+    def __init__(self, exact: Posterior, posterior: xr.Dataset, names: list[str]) -> None:
         self.exact, self.density = exact, exact.solution.density
         density = self.density
         draws = {name: read_draws(density, posterior, name) for name in names}

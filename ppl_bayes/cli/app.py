@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ppl_bayes.cluster import use_cluster
+from ppl_bayes.base.cluster import use_cluster
 
 app = typer.Typer(
     help="Exact posteriors of PyMC models, draws that are right, and a verdict on any draws.",

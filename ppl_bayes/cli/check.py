@@ -6,12 +6,12 @@ import matplotlib
 import pymc as pm
 
 import ppl_bayes as pb
+from ppl_bayes.base.labels import Labels
+from ppl_bayes.base.words import listing
 from ppl_bayes.cli import output
 from ppl_bayes.cli.inputs import load_model, parse_given
 from ppl_bayes.files.saved import read_tree
 from ppl_bayes.graph.pymc.observing import observing
-from ppl_bayes.posterior import Labels
-from ppl_bayes.runtime import listing
 
 
 def run(

@@ -8,13 +8,14 @@ import pandas as pd
 
 import ppl_bayes as pb
 from ppl_bayes import learners
+from ppl_bayes.base.arguments import require_choice
+from ppl_bayes.base.words import numbered
 from ppl_bayes.cli import output
 from ppl_bayes.files.atomic import require_writable
 from ppl_bayes.files.tables import Table, read_table
 from ppl_bayes.files.totals import totals
 from ppl_bayes.learners.columns import Column, as_text
 from ppl_bayes.learners.concepts.spaces import NAMED
-from ppl_bayes.runtime import numbered, require_choice
 
 LEARNERS = {
     "concept": learners.ConceptClassifier,

@@ -7,10 +7,10 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
+from ppl_bayes.base.colours import RULE_COLOURS
 from ppl_bayes.checking.report import Report
 from ppl_bayes.cli import output
 from ppl_bayes.cli.pages import embedded, report_view, write_page
-from ppl_bayes.colours import RULE_COLOURS
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.learners import TreeClassifier, validation
 from ppl_bayes.learners.base import Learner

@@ -5,9 +5,9 @@ from typing import Any
 
 import pymc as pm
 
+from ppl_bayes.base.labels import STATES_SUFFIX
 from ppl_bayes.files.bif import read_bif
 from ppl_bayes.files.model_files import load_python_model
-from ppl_bayes.posterior import STATES_SUFFIX
 
 
 def is_network(target: str) -> bool:

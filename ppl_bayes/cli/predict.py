@@ -6,13 +6,14 @@ from typing import Any
 import pandas as pd
 
 import ppl_bayes as pb
+from ppl_bayes.base.arguments import require_jobs
+from ppl_bayes.base.words import plural, spelling
 from ppl_bayes.cli import output
 from ppl_bayes.files.atomic import require_writable
 from ppl_bayes.files.tables import read_table
 from ppl_bayes.learners.base import Learner
 from ppl_bayes.learners.classifier import Classifier
 from ppl_bayes.learners.columns import as_text
-from ppl_bayes.runtime import plural, require_jobs, spelling
 
 
 def run(

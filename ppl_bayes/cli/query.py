@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import ppl_bayes as pb
+from ppl_bayes.base.labels import Labels
 from ppl_bayes.cli import output
 from ppl_bayes.cli.inputs import is_network, load_model, parse_given
-from ppl_bayes.posterior import Labels
 
 _SHOWN_STATES = 12
 

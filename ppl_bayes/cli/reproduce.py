@@ -13,10 +13,11 @@ import matplotlib
 import pandas as pd
 from joblib import Parallel, delayed, effective_n_jobs
 
+from ppl_bayes.base.arguments import as_names, require_choice
+from ppl_bayes.base.words import plural
 from ppl_bayes.cli import output
 from ppl_bayes.cli.pages import embedded, report_view, write_page
 from ppl_bayes.files.saved import groups_of, report_groups, write_groups
-from ppl_bayes.runtime import as_names, plural, require_choice
 from ppl_bayes.scenarios.catalogue import NAMES, load_scenario
 from ppl_bayes.scenarios.run import ScenarioRun, run_scenario, worst
 

@@ -11,7 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, NodeIds, Points, States
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, NodeIds, Points, States
+from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.workers import single_threaded_blas
 from ppl_bayes.collapse.discrete.batched import BatchedSum
 from ppl_bayes.collapse.discrete.solver import Limits, TooLargeError
 from ppl_bayes.collapse.discrete.sums import WIDE, PartialSums, with_partial_sums
@@ -24,7 +26,6 @@ from ppl_bayes.collapse.inner.part import Given, Part
 from ppl_bayes.collapse.split import Split
 from ppl_bayes.collapse.switches import HeldSum, find_switches
 from ppl_bayes.collapse.tables import Tables
-from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.expressions import features
 from ppl_bayes.graph.expressions.program import Program, add_logs, substitute
 from ppl_bayes.graph.expressions.structure import scopes
@@ -32,7 +33,6 @@ from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.graph.factors import Domains, group_by_scope
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.graph.pymc.verify import mismatch, verify_terms
-from ppl_bayes.runtime import single_threaded_blas
 
 _CONJUGATE_PARTS = {part.family: part for part in (SharesPart, RatesPart)}
 _WORK_PER_PASS = 2**22  # nodes times lanes, which bounds the memory

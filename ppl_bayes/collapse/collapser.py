@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.conjugate.rows import NotConjugateError
 from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.collapse.failures import in_users_words
 from ppl_bayes.collapse.inner.gaussian import GaussianPart
 from ppl_bayes.collapse.split import Ranking, Split, Splitter
-from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.expressions.tape import NotScalarError
 from ppl_bayes.graph.factors import Domains
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained

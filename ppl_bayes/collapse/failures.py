@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.words import count_text, listing, plural
 from ppl_bayes.collapse.discrete.solver import TooLargeError, UndefinedDensityError
-from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.factors import Domains
 from ppl_bayes.graph.pymc.density import Density
-from ppl_bayes.runtime import count_text, listing, plural
 
 
 class TooMuchWorkError(IntractableModelError):

@@ -10,12 +10,12 @@ from contextlib import suppress
 import numpy as np
 from pytensor.graph.traversal import ancestors
 
-from ppl_bayes.arrays import Indices, Points
+from ppl_bayes.base.arrays import Indices, Points
+from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.collapser import Collapser, with_best_split
 from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.collapse.split import least_work
-from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.pymc.non_centred import non_centring
 from ppl_bayes.graph.pymc.sites import FreeVariable
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained

@@ -8,7 +8,7 @@ Cappé, Moulines and Rydén (2005), "Inference in Hidden Markov Models", proposi
 import numpy as np
 from scipy.sparse import csr_array
 
-from ppl_bayes.arrays import Floats, LogValues, Points
+from ppl_bayes.base.arrays import Floats, LogValues, Points
 from ppl_bayes.collapse.discrete.batched import BatchedSum
 from ppl_bayes.collapse.tables import Tables
 from ppl_bayes.graph.expressions.gradients import Gradient

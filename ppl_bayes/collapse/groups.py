@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, Mask, NodeIds
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, NodeIds
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope, scopes
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from ppl_bayes.base.words import count_text, plural
 from ppl_bayes.collapse.groups import Group
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.factors import Domains
 from ppl_bayes.graph.pymc.sites import Sites
-from ppl_bayes.runtime import count_text, plural
 
 
 @dataclass(frozen=True)

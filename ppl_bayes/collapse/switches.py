@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppl_bayes.arrays import Indices, LogValues
+from ppl_bayes.base.arrays import Indices, LogValues
 from ppl_bayes.collapse.discrete.batched import BatchedSum
 from ppl_bayes.graph.factors import Domains, Factor
 from ppl_bayes.graph.pymc.sites import Sites

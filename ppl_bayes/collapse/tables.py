@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, NodeIds, Points
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, NodeIds, Points
 from ppl_bayes.collapse.discrete.solver import TooLargeError
 from ppl_bayes.collapse.inner.part import Given, Part
 from ppl_bayes.graph.expressions.operations import Op

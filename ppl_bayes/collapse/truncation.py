@@ -15,8 +15,8 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from scipy.special import xlogy
 
-from ppl_bayes.arrays import Floats, Mask, NodeIds
-from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.base.arrays import Floats, Mask, NodeIds
+from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.distributions import (
     family,

@@ -9,15 +9,15 @@ from typing import Protocol
 import numpy as np
 from scipy import stats
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.ties import ROUNDING, STANDARD_ERRORS, sampling_margin
 from ppl_bayes.decisions.targets import Target
-from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact.queries import laws, questions
-from ppl_bayes.exact.queries.distribution import FarTailError
-from ppl_bayes.exact.queries.drawn import BATCHES, warn_of_estimate
-from ppl_bayes.exact.queries.predictive import normal_quantiles
-from ppl_bayes.exact.solution import Solution
-from ppl_bayes.ties import ROUNDING, STANDARD_ERRORS, sampling_margin
+from ppl_bayes.posterior.queries import laws, questions
+from ppl_bayes.posterior.queries.distribution import FarTailError
+from ppl_bayes.posterior.queries.drawn import BATCHES, warn_of_estimate
+from ppl_bayes.posterior.queries.predictive import normal_quantiles
+from ppl_bayes.posterior.solution import Solution
 
 _LEAST_SIMULATED, _SIMULATED = 2000, 40_000
 _MAX_VALUES = 2**25  # held at once

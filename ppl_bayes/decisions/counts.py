@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ppl_bayes.arrays import Array, Probabilities
+from ppl_bayes.base.arrays import Array, Probabilities
 from ppl_bayes.decisions.beliefs import Belief, States
 from ppl_bayes.decisions.targets import MAX_CLASSES, Target
 

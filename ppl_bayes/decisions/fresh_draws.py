@@ -16,7 +16,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.shape import Shape
 
-from ppl_bayes.arrays import Floats, States
+from ppl_bayes.base.arrays import Floats, States
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.interpreter import evaluate
 

@@ -11,7 +11,7 @@ from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from ppl_bayes.arrays import NodeIds
+from ppl_bayes.base.arrays import NodeIds
 from ppl_bayes.graph.pymc.interpreter import evaluate
 from ppl_bayes.graph.pymc.reader import Reader
 

@@ -4,20 +4,20 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.ties import ties_for_best
 from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.collapse.split import Split
-from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact.queries.best import best_states
-from ppl_bayes.exact.queries.maximise import no_maximum
-from ppl_bayes.exact.solution import Solution
-from ppl_bayes.exact.solve import MAX_STATES
 from ppl_bayes.graph.expressions.program import Program, add_logs
 from ppl_bayes.graph.factors import Domains
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
-from ppl_bayes.modes.maxima import highest_peaks, local_maximum
-from ppl_bayes.ties import ties_for_best
+from ppl_bayes.integrate.peaks.maxima import highest_peaks, local_maximum
+from ppl_bayes.posterior.queries.best import best_states
+from ppl_bayes.posterior.queries.maximise import no_maximum
+from ppl_bayes.posterior.solution import Solution
+from ppl_bayes.posterior.solve import MAX_STATES
 
 MAX_TIES = 4096
 _STARTS = 3

@@ -14,7 +14,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from ppl_bayes.arrays import Array, NodeIds
+from ppl_bayes.base.arrays import Array, NodeIds
 from ppl_bayes.decisions import fresh_laws
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.runtime import listing
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.words import listing
 
 
 def loss_matrix(loss: Any, values: Array, names: Sequence[Any]) -> Array:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.runtime import require_probability
+from ppl_bayes.base.arguments import require_probability
+from ppl_bayes.base.arrays import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)

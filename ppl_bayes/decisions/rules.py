@@ -9,8 +9,12 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.autocorrelation import autocorrelation_times
+from ppl_bayes.base.arguments import as_names, require_choice
+from ppl_bayes.base.arrays import Array, RandomSeed
+from ppl_bayes.base.autocorrelation import autocorrelation_times
+from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.ties import least_loss
+from ppl_bayes.base.words import listing
 from ppl_bayes.collapse.discrete.solver import pick
 from ppl_bayes.decisions import hypotheses
 from ppl_bayes.decisions.beliefs import Belief, Exact, States
@@ -18,16 +22,12 @@ from ppl_bayes.decisions.counts import CountTable
 from ppl_bayes.decisions.losses import loss_matrix
 from ppl_bayes.decisions.prediction import Prediction
 from ppl_bayes.decisions.targets import Target
-from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.exact.posterior import ExactPosterior
-from ppl_bayes.exact.queries.quantiles import of_atoms
 from ppl_bayes.graph.draws import posterior_group, read_states
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.quantities import values_of
 from ppl_bayes.graph.pymc.reading import read_model
-from ppl_bayes.posterior import Posterior, RandomSeed
-from ppl_bayes.runtime import as_names, listing, require_choice
-from ppl_bayes.ties import least_loss
+from ppl_bayes.posterior.posterior import Posterior
+from ppl_bayes.posterior.queries.quantiles import of_atoms
 
 RULES = ("optimal", "gibbs", "map", "ml")
 _TYPICAL_STATES = 256
@@ -88,7 +88,7 @@ class _Decider:
     def __init__(
         self, source: Any, model: pm.Model | None, name: str, data: Mapping[str, Any] | None
     ):
-        self.solution = source.solution.branch() if isinstance(source, ExactPosterior) else None
+        self.solution = source.solution.branch() if isinstance(source, Posterior) else None
         if self.solution:
             self.coordinates = self.solution.coordinates
         else:

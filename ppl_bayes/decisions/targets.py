@@ -10,11 +10,12 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.labels import Labels
+from ppl_bayes.base.words import listing
 from ppl_bayes.decisions import fresh_laws
 from ppl_bayes.decisions.fresh_draws import Simulator
 from ppl_bayes.decisions.latent_rows import log_joints
-from ppl_bayes.exact.queries import events
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import scopes
@@ -23,8 +24,7 @@ from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.measures import has_whole_type
 from ppl_bayes.graph.pymc.sites import FreeVariable
 from ppl_bayes.graph.pymc.verify import verify_expression
-from ppl_bayes.posterior import Labels
-from ppl_bayes.runtime import listing
+from ppl_bayes.posterior.queries import events
 
 MAX_CLASSES = 10_000
 

@@ -10,12 +10,12 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 from scipy.optimize import brentq
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
 from ppl_bayes.decisions.losses import loss_matrix
-from ppl_bayes.exact.queries.quantiles import by_bisection
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.reading import read_model
+from ppl_bayes.posterior.queries.quantiles import by_bisection
 
 
 @dataclass(frozen=True)

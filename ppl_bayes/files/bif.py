@@ -14,12 +14,12 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.labels import STATES_SUFFIX, Labels
+from ppl_bayes.base.words import count_text, listing
 from ppl_bayes.files.atomic import PathLike
 from ppl_bayes.files.bif_syntax import BifError, Entry, Network, parse
 from ppl_bayes.files.xmlbif import parse_xml
-from ppl_bayes.posterior import STATES_SUFFIX, Labels
-from ppl_bayes.runtime import count_text, listing
 
 MAX_BYTES = 200_000_000
 MAX_ENTRIES = 50_000_000

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pymc as pm
 
-from ppl_bayes.runtime import listing
+from ppl_bayes.base.words import listing
 
 
 def load_python_model(target: str) -> pm.Model:

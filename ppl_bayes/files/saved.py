@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
 from ppl_bayes.checking.report import Report
 from ppl_bayes.files.atomic import PathLike, replacing
 

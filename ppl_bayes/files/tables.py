@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ppl_bayes.base.words import listing, numbered, plural, spelling
 from ppl_bayes.files.grids import Declared, read_grid
 from ppl_bayes.files.workbooks import UNCOMPUTED, Block
-from ppl_bayes.runtime import listing, numbered, plural, spelling
 
 _MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null")
 _ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")

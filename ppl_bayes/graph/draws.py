@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ppl_bayes.arrays import Array, Floats
+from ppl_bayes.base.arrays import Array, Floats
+from ppl_bayes.base.words import plural
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.quantities import shape_of, values_of
-from ppl_bayes.runtime import plural
 
 _MAX_VALUES = 2**28  # 2 GB of doubles
 MAX_LOG_LIKELIHOODS = _MAX_VALUES // 16  # 128 MB: less, since the group is optional

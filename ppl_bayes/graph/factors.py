@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ppl_bayes.arrays import Array, Floats, Indices, LogValues, Mask, NodeIds
+from ppl_bayes.base.arrays import Array, Floats, Indices, LogValues, Mask, NodeIds
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.expressions.tape import Tape

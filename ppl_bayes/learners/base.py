@@ -13,7 +13,9 @@ from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import ppl_bayes as pb
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arguments import require_choice, require_jobs
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.words import listing, numbered, plural
 from ppl_bayes.decisions.rules import RULES
 from ppl_bayes.learners.beliefs import Cells
 from ppl_bayes.learners.columns import (
@@ -23,7 +25,6 @@ from ppl_bayes.learners.columns import (
     read_columns,
     warn_of_false_categories,
 )
-from ppl_bayes.runtime import listing, numbered, plural, require_choice, require_jobs
 
 INFERENCES = ("auto", "exact", "mcmc")
 _DESCRIBED = {"exact": "exact inference", "mcmc": "MCMC", "optimisation": "optimisation only"}

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from ppl_bayes.arrays import Array, Floats, Probabilities
-from ppl_bayes.ties import ROUNDING, sampling_margin
+from ppl_bayes.base.arrays import Array, Floats, Probabilities
+from ppl_bayes.base.ties import ROUNDING, sampling_margin
 
 if TYPE_CHECKING:
     from ppl_bayes.learners.classifier import Classifier

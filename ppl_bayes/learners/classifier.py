@@ -10,7 +10,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.ties import least_loss
+from ppl_bayes.base.words import listing
 from ppl_bayes.collapse.discrete.solver import pick
 from ppl_bayes.decisions.losses import loss_matrix
 from ppl_bayes.learners.base import Learner
@@ -18,8 +20,6 @@ from ppl_bayes.learners.beliefs import Belief, Cells, rounding_margin
 from ppl_bayes.learners.columns import (
     as_text,
 )
-from ppl_bayes.runtime import listing
-from ppl_bayes.ties import least_loss
 
 
 class Classifier(ClassifierMixin, Learner):

@@ -10,8 +10,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.runtime import listing, plural, spelling
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.words import listing, plural, spelling
 
 MISSING, UNSEEN = -1, -2
 _FEW_NUMBERS = 20  # up to this many whole numbers can be the codes of a category

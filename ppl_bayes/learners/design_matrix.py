@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from ppl_bayes.arrays import Array, Floats
+from ppl_bayes.base.arrays import Array, Floats
+from ppl_bayes.base.words import listing, plural
 from ppl_bayes.learners.beliefs import Cells
 from ppl_bayes.learners.columns import MISSING, Column, is_constant
 from ppl_bayes.learners.missing_numbers import MissingNumbers, covariance_of, fit_law
-from ppl_bayes.runtime import listing, plural
 
 MAX_PREDICTORS = 2000
 _MAX_VALUES = 2**29

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, Mask
+from ppl_bayes.base.arrays import Floats, Indices, Mask
 
 _MAX_STEPS, _SETTLED = 100, 1e-5  # of EM; the largest change of a filled value, in SDs
 _VALUES_AT_ONCE = 2**22

@@ -7,7 +7,7 @@ import pandas as pd
 from numba import types
 from numba.extending import intrinsic
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
 
 
 def pack(truths: Array) -> Array:

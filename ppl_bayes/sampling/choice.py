@@ -10,24 +10,23 @@ import pymc as pm
 import xarray as xr
 from joblib import cpu_count, effective_n_jobs
 
-from ppl_bayes.arrays import Floats, States
-from ppl_bayes.collapse.collapser import Collapser
-from ppl_bayes.collapse.discrete.solver import Limits
-from ppl_bayes.collapse.funnels import with_split_for_sampling
-from ppl_bayes.errors import IntractableModelError
-from ppl_bayes.graph.draws import add_log_likelihood, posterior_group, read_states, require_room
-from ppl_bayes.graph.factors import Domains
-from ppl_bayes.graph.pymc.reading import read_model
-from ppl_bayes.graph.pymc.snapshot import resolve_model
-from ppl_bayes.graph.pymc.unconstrained import Unconstrained
-from ppl_bayes.posterior import RandomSeed
-from ppl_bayes.runtime import (
-    plural,
+from ppl_bayes.base.arguments import (
     require_choice,
     require_count,
     require_jobs,
     require_probability,
 )
+from ppl_bayes.base.arrays import Floats, RandomSeed, States
+from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.words import plural
+from ppl_bayes.collapse.collapser import Collapser
+from ppl_bayes.collapse.discrete.solver import Limits
+from ppl_bayes.collapse.funnels import with_split_for_sampling
+from ppl_bayes.graph.draws import add_log_likelihood, posterior_group, read_states, require_room
+from ppl_bayes.graph.factors import Domains
+from ppl_bayes.graph.pymc.reading import read_model
+from ppl_bayes.graph.pymc.snapshot import resolve_model
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.sampling.collapsed.sampler import CollapsedSampler
 from ppl_bayes.sampling.mode_check import N_SEARCHES, are_separate, search
 from ppl_bayes.sampling.moves.prepared import PreparedModel

@@ -10,9 +10,9 @@ using multiple sequences".
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, Mask
+from ppl_bayes.base.arrays import Floats, Indices, Mask
+from ppl_bayes.base.words import listing
 from ppl_bayes.graph.pymc.sites import Sites
-from ppl_bayes.runtime import listing
 
 _FEWEST_DRAWS = 50  # shorter chains differ by chance alone
 _EXCESS_VARIANCE = 0.1  # an R-hat of 1.05

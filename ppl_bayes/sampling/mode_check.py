@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
-from ppl_bayes.arrays import Floats
+from ppl_bayes.base.arrays import Floats
 from ppl_bayes.sampling.moves.prepared import PreparedModel
 from ppl_bayes.sampling.moves.state import Kind
 from ppl_bayes.sampling.tempering.ensemble import Ensemble

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats
-from ppl_bayes.errors import ImpossibleDataError
+from ppl_bayes.base.arrays import Floats
+from ppl_bayes.base.errors import ImpossibleDataError
+from ppl_bayes.base.words import listing
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
-from ppl_bayes.runtime import listing
 
 type Initvals = Mapping[Any, Any] | Sequence[Mapping[Any, Any] | None] | None
 

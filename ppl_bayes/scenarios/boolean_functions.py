@@ -8,9 +8,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import ppl_bayes as pb
-from ppl_bayes.colours import BLUE, RED
+from ppl_bayes.base.colours import BLUE, RED
+from ppl_bayes.base.words import plural
 from ppl_bayes.models.boolean_functions import ARRIVAL, MAJORITY, model, truth_table
-from ppl_bayes.runtime import plural
 from ppl_bayes.scenarios.scenario import Claim, Scenario, Variant
 from ppl_bayes.scenarios.style import panels
 

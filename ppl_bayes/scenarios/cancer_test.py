@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from matplotlib.figure import Figure
 
 import ppl_bayes as pb
-from ppl_bayes.colours import BLUE, RED
+from ppl_bayes.base.colours import BLUE, RED
 from ppl_bayes.models.cancer_test import model
 from ppl_bayes.scenarios.scenario import Claim, Scenario, Variant
 from ppl_bayes.scenarios.style import labelled_bars, panels

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ppl_bayes.runtime import require_choice
+from ppl_bayes.base.arguments import require_choice
 
 if TYPE_CHECKING:
     from ppl_bayes.scenarios.scenario import Scenario

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy.special import betaln, gammaln
 
 import ppl_bayes as pb
-from ppl_bayes.colours import BLUE, GREY, ORANGE
+from ppl_bayes.base.colours import BLUE, GREY, ORANGE
 from ppl_bayes.models.class_tables import examples, model, naive
 from ppl_bayes.scenarios.scenario import Claim, Scenario, Variant
 from ppl_bayes.scenarios.style import panels

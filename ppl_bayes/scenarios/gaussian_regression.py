@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import ppl_bayes as pb
-from ppl_bayes.colours import BLUE, GREY, RED
+from ppl_bayes.base.colours import BLUE, GREY, RED
 from ppl_bayes.models.gaussian_regression import examples, model, unknown_noise
 from ppl_bayes.scenarios.scenario import Claim, Scenario, Variant
 from ppl_bayes.scenarios.style import panels

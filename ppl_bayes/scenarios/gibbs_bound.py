@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import ppl_bayes as pb
-from ppl_bayes.colours import GREEN, GREY, ORANGE, RED
+from ppl_bayes.base.colours import GREEN, GREY, ORANGE, RED
 from ppl_bayes.models.gibbs_bound import model, two_hypotheses
 from ppl_bayes.scenarios.scenario import Claim, Scenario, Variant
 from ppl_bayes.scenarios.style import labelled_bars, panels

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy import optimize, special, stats
 
 import ppl_bayes as pb
-from ppl_bayes.colours import BLUE, GREEN, GREY, ORANGE, RED
+from ppl_bayes.base.colours import BLUE, GREEN, GREY, ORANGE, RED
 from ppl_bayes.models.lab_threshold import model
 from ppl_bayes.scenarios.scenario import Claim, Scenario, Variant
 from ppl_bayes.scenarios.style import panels

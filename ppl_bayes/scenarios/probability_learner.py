@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scipy.special import expit, log_expit, logsumexp, softmax
 
 import ppl_bayes as pb
-from ppl_bayes.colours import BLUE, RED
+from ppl_bayes.base.colours import BLUE, RED
 from ppl_bayes.models.probability_learner import doses, model, network, quadrants
 from ppl_bayes.scenarios.scenario import Claim, Scenario, Variant
 from ppl_bayes.scenarios.style import panels

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import ppl_bayes as pb
-from ppl_bayes.runtime import plural
+from ppl_bayes.base.words import plural
 from ppl_bayes.scenarios.scenario import Claim, Scenario, Variant
 
 _BLOCKS = 20

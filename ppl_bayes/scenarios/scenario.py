@@ -10,7 +10,7 @@ import pymc as pm
 import xarray as xr
 from matplotlib.figure import Figure
 
-from ppl_bayes.runtime import require_choice
+from ppl_bayes.base.arguments import require_choice
 
 
 @dataclass(frozen=True)

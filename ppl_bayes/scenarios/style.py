@@ -7,7 +7,7 @@ import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ppl_bayes.colours import BLUE
+from ppl_bayes.base.colours import BLUE
 
 
 def panels(columns: int, rows: int = 1, **options: Any) -> tuple[Figure, list[Axes]]:

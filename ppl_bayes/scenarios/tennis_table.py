@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import ppl_bayes as pb
-from ppl_bayes.colours import BLUE, GREEN, ORANGE
+from ppl_bayes.base.colours import BLUE, GREEN, ORANGE
 from ppl_bayes.models.tennis_table import direct, model, new_day, noise_free
 from ppl_bayes.scenarios.scenario import Claim, Scenario, Variant
 from ppl_bayes.scenarios.style import labelled_bars, panels

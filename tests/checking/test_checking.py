@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import signal
 
 import ppl_bayes as pb
-from ppl_bayes.autocorrelation import autocorrelation_times
+from ppl_bayes.base.autocorrelation import autocorrelation_times
 
 STRICT = {"alpha": 1e-4}  # so that a test of right draws holds for nearly any seed
 

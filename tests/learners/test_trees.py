@@ -15,8 +15,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 
 import ppl_bayes as pb
+from ppl_bayes.base.words import Count
 from ppl_bayes.learners import TreeClassifier
-from ppl_bayes.runtime import Count
 
 ALPHAS = (0.1, 1.0)
 

@@ -10,6 +10,9 @@ import pymc as pm
 import xarray as xr
 from joblib import wrap_non_picklable_objects
 
+from ppl_bayes.base.arguments import as_names, require_count, require_jobs, require_probability
+from ppl_bayes.base.arrays import RandomSeed
+from ppl_bayes.base.workers import on_workers, progress
 from ppl_bayes.checking.calibration.result import Calibration
 from ppl_bayes.checking.calibration.simulation import (
     Fit,
@@ -22,15 +25,6 @@ from ppl_bayes.checking.calibration.uniformity import GRID, POWER, UniformityTes
 from ppl_bayes.graph.pymc.quantities import shape_of
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.graph.pymc.snapshot import resolve_model
-from ppl_bayes.posterior import RandomSeed
-from ppl_bayes.runtime import (
-    as_names,
-    on_workers,
-    progress,
-    require_count,
-    require_jobs,
-    require_probability,
-)
 from ppl_bayes.sampling.choice import sample
 
 LOG_LIKELIHOOD = "log likelihood"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from ppl_bayes.arrays import Floats
+from ppl_bayes.base.arrays import Floats
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

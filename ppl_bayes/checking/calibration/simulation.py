@@ -21,8 +21,9 @@ import xarray as xr
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from ppl_bayes.arrays import Array, Floats
-from ppl_bayes.autocorrelation import autocorrelation_times
+from ppl_bayes.base.arrays import Array, Floats
+from ppl_bayes.base.autocorrelation import autocorrelation_times
+from ppl_bayes.base.words import listing
 from ppl_bayes.graph.draws import posterior_group, read_states
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.density import Density
@@ -30,7 +31,6 @@ from ppl_bayes.graph.pymc.observing import observing
 from ppl_bayes.graph.pymc.quantities import values_of
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
-from ppl_bayes.runtime import listing
 
 type Sampler = Callable[[pm.Model, int], xr.DataTree]
 

@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import optimize, special, stats
 
-from ppl_bayes.arrays import Floats, Indices, Probabilities
+from ppl_bayes.base.arrays import Floats, Indices, Probabilities
 
 GRID = np.arange(1, 40) / 40
 POWER = 0.8  # the chance of being caught, from which an error counts as one that would be

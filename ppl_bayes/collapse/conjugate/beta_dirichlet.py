@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, Mask, NodeIds
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, NodeIds
 from ppl_bayes.collapse.conjugate.cut_beta import CutBeta
 from ppl_bayes.collapse.conjugate.family import Conjugate, Family, Update
 from ppl_bayes.collapse.conjugate.rows import Distribution, GroupRows, NotConjugateError, RowParts

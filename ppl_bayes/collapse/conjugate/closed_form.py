@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, LogValues, Mask, NodeIds
+from ppl_bayes.base.arrays import Floats, LogValues, Mask, NodeIds
 from ppl_bayes.collapse.conjugate.families import FAMILIES
 from ppl_bayes.collapse.conjugate.family import Conjugate, Family
 from ppl_bayes.collapse.conjugate.normal_posterior import Gaussian

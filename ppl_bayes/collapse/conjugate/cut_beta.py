@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, Mask
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask
 from ppl_bayes.collapse.conjugate.extra_laws import cut_beta
 from ppl_bayes.collapse.conjugate.family import Conjugate
 from ppl_bayes.collapse.conjugate.rows import NotConjugateError

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from ppl_bayes.arrays import Floats
+from ppl_bayes.base.arrays import Floats
 
 
 class _LogGamma(stats.rv_continuous):

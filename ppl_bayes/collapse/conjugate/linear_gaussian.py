@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, NodeIds
+from ppl_bayes.base.arrays import Floats, NodeIds
 from ppl_bayes.collapse.conjugate import gamma_poisson
 from ppl_bayes.collapse.conjugate.family import Conjugate, Family, Update
 from ppl_bayes.collapse.conjugate.noise_scale import Scale

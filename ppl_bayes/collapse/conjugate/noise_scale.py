@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from ppl_bayes.arrays import Floats
+from ppl_bayes.base.arrays import Floats
 from ppl_bayes.collapse.conjugate.extra_laws import log_gamma
 
 

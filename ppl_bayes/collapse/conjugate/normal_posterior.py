@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, Mask
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask
 from ppl_bayes.collapse.conjugate.family import Conjugate, weighted_sum
 from ppl_bayes.collapse.conjugate.noise_scale import Scale
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, Mask
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask
 from ppl_bayes.collapse.conjugate.family import Conjugate, Family, Update, weighted_sum
 from ppl_bayes.collapse.conjugate.rows import Distribution, GroupRows, NotConjugateError, RowParts
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from ppl_bayes.arrays import Floats, Indices, Mask, NodeIds
+from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds
 from ppl_bayes.collapse.groups import Group, probe
 from ppl_bayes.graph.expressions.plates import Plate, RowProgram
 from ppl_bayes.graph.expressions.program import Program

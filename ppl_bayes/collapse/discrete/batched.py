@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, Probabilities
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Probabilities
 from ppl_bayes.collapse.discrete import bucket_tree
 from ppl_bayes.collapse.discrete.elimination import Tree
 from ppl_bayes.collapse.discrete.ordering import plan

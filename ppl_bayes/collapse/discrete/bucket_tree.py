@@ -17,11 +17,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, Probabilities
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Probabilities
+from ppl_bayes.base.compiling import allocating, inlined
+from ppl_bayes.base.ties import ROUNDING
 from ppl_bayes.collapse.discrete.ordering import Order
-from ppl_bayes.compiling import allocating, inlined
 from ppl_bayes.graph.factors import Factor
-from ppl_bayes.ties import ROUNDING
 
 
 class Layout(NamedTuple):

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, Probabilities
+from ppl_bayes.base.arrays import Floats, Indices, Probabilities
 from ppl_bayes.collapse.discrete.ordering import Order
 from ppl_bayes.collapse.discrete.solver import MAX_TABLE, TooLargeError
 

@@ -20,7 +20,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, Probabilities
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Probabilities
 from ppl_bayes.collapse.discrete import bucket_tree
 from ppl_bayes.collapse.discrete.convolution import law_of_sum
 from ppl_bayes.collapse.discrete.ordering import Order, plan

@@ -13,7 +13,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, Probabilities
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Probabilities
+from ppl_bayes.base.ties import tie_margin
+from ppl_bayes.base.workers import in_threads, on_workers, progress
 from ppl_bayes.collapse.discrete.solver import (
     MAX_TABLE,
     AnyFactor,
@@ -25,8 +27,6 @@ from ppl_bayes.collapse.discrete.solver import (
 )
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.factors import Factor, digits
-from ppl_bayes.runtime import in_threads, on_workers, progress
-from ppl_bayes.ties import tie_margin
 
 _ROW = 2**12  # most columns; a block then holds at least 32 rows
 _BLOCK = 2**17  # log weights in one block: 1 MB, to stay in cache

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from ppl_bayes.arrays import NodeIds
+from ppl_bayes.base.arrays import NodeIds
 from ppl_bayes.collapse.discrete.enumeration import Enumeration
 from ppl_bayes.collapse.discrete.ordering import entries, plan
 from ppl_bayes.collapse.discrete.solver import (

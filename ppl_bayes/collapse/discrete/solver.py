@@ -11,7 +11,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, Probabilities
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Probabilities
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.factors import Factor, LazyFactor
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppl_bayes.arrays import Indices, NodeIds, Probabilities
+from ppl_bayes.base.arrays import Indices, NodeIds, Probabilities
 from ppl_bayes.collapse.discrete.solver import TooLargeError
 from ppl_bayes.graph.expressions.features import replace_nodes
 from ppl_bayes.graph.expressions.operations import Op

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppl_bayes.arrays import Indices, NodeIds, Probabilities
+from ppl_bayes.base.arrays import Indices, NodeIds, Probabilities
 from ppl_bayes.collapse.discrete import sums
 from ppl_bayes.collapse.discrete.elimination import Elimination
 from ppl_bayes.collapse.discrete.ordering import plan

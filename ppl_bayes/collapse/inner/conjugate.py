@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy import special
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, NodeIds
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, NodeIds
 from ppl_bayes.collapse.conjugate import beta_dirichlet, gamma_poisson
 from ppl_bayes.collapse.conjugate.family import Family
 from ppl_bayes.collapse.conjugate.rows import NotConjugateError, Rows

@@ -17,7 +17,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, Mask, NodeIds
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, NodeIds
 from ppl_bayes.collapse.discrete.ordering import plan
 from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.collapse.groups import Group

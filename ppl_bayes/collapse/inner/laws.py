@@ -1,32 +1,17 @@
 """Conditional laws of scalars. Parameters are ``(scalars, lanes)``: one law for each lane.
 
 Expectations use the trapezoid rule in t, at ``centre + width * s sinh(t / s)`` on a scale where
-the variable is unbounded, as :mod:`ppl_bayes.exact.quadrature.lattice` does.
+the variable is unbounded, as :mod:`ppl_bayes.integrate.lattice` does.
 """
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from scipy import special, stats
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, Probabilities
-
-LINEAR_WIDTHS = 2.5  # s: how far from the peak the spacing stays nearly even
-
-
-def sinh_scores(t: Floats) -> Floats:
-    """Distances from the peak, in widths."""
-    return LINEAR_WIDTHS * np.sinh(t / LINEAR_WIDTHS)
-
-
-@cache
-def sinh_rule(level: int) -> tuple[Floats, Floats, LogValues]:
-    """t, the nodes in widths, and their log weights. Each level halves the step and reaches further."""
-    step, reach = 0.5 ** (level + 1), 7 + 4 * level
-    t = np.arange(-reach, reach + step / 2, step)
-    return t, sinh_scores(t), np.log(step * np.cosh(t / LINEAR_WIDTHS))
+from ppl_bayes.base.arrays import Floats, Indices, Probabilities
+from ppl_bayes.integrate.sinh_rule import sinh_rule
 
 
 class ScalarLaws(ABC):

@@ -9,7 +9,7 @@ A ``ZeroSumNormal`` is integrated in its own coordinates, of which it has one fe
 
 import numpy as np
 
-from ppl_bayes.arrays import Indices, Mask, NodeIds
+from ppl_bayes.base.arrays import Indices, Mask, NodeIds
 from ppl_bayes.collapse.groups import Group
 from ppl_bayes.graph.expressions.features import replace_nodes
 from ppl_bayes.graph.expressions.linear_forms import AffineForms

@@ -15,12 +15,13 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, Mask, Probabilities
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, Probabilities
 from ppl_bayes.collapse.groups import Group
-from ppl_bayes.collapse.inner.laws import ScalarLaws, sinh_rule, sinh_scores
+from ppl_bayes.collapse.inner.laws import ScalarLaws
 from ppl_bayes.collapse.inner.part import Given, Part, adder
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
+from ppl_bayes.integrate.sinh_rule import sinh_rule, sinh_scores
 
 MAX_LEVEL = 4
 EVALUATIONS = 80  # of each group's terms in one lane, typically

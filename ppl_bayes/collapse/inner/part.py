@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, NodeIds
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, NodeIds
 from ppl_bayes.collapse.groups import Group
 from ppl_bayes.collapse.inner.laws import ScalarLaws
 from ppl_bayes.graph.expressions.program import Program

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices
-from ppl_bayes.compiling import allocating
+from ppl_bayes.base.arrays import Floats, Indices
+from ppl_bayes.base.compiling import allocating
 
 
 class Pattern(NamedTuple):

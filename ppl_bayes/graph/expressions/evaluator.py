@@ -10,8 +10,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from ppl_bayes.arrays import Floats, Indices
-from ppl_bayes.compiling import entry_point, inlined
+from ppl_bayes.base.arrays import Floats, Indices
+from ppl_bayes.base.compiling import entry_point, inlined
 from ppl_bayes.graph.expressions.operations import CALLBACK_COST, COSTS, OPERATIONS, Op
 from ppl_bayes.graph.expressions.program import Program
 

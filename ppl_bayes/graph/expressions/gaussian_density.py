@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, NodeIds
+from ppl_bayes.base.arrays import Floats, Indices, NodeIds
 from ppl_bayes.graph.expressions.tape import Opaque, Tape
 
 _BATCH = 2**17  # matrix entries factorised at once, so that they stay in the processor's cache

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl_bayes.arrays import Indices, NodeIds
+from ppl_bayes.base.arrays import Indices, NodeIds
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.tape import MAX_NODES, NotScalarError, Tape
 

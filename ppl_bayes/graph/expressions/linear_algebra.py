@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppl_bayes.arrays import NodeIds
+from ppl_bayes.base.arrays import NodeIds
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.tape import NotScalarError, Tape
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, Mask, NodeIds
+from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import all_degrees

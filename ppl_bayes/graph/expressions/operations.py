@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from ppl_bayes.arrays import Floats, Indices, Mask
+from ppl_bayes.base.arrays import Floats, Indices, Mask
 from ppl_bayes.graph.expressions import ranges
 from ppl_bayes.graph.expressions.ranges import Range
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, Mask, NodeIds
+from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds
 from ppl_bayes.graph.expressions.linear_forms import expand, varying_with
 from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
 from ppl_bayes.graph.expressions.program import Program, add_logs

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, NodeIds
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, NodeIds
 from ppl_bayes.graph.expressions import ranges
 from ppl_bayes.graph.expressions.operations import OPERATIONS, Op, look_up
 from ppl_bayes.graph.expressions.tape import Opaque, Tape

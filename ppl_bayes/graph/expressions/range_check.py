@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats
+from ppl_bayes.base.arrays import Floats
 from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
 from ppl_bayes.graph.expressions.program import Program, Step
 

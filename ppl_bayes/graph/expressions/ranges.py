@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Mask
+from ppl_bayes.base.arrays import Floats, Mask
 
 type Range = tuple[Floats, Floats]
 type Function = Callable[..., Floats]

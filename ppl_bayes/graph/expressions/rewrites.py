@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppl_bayes.arrays import Floats, Indices, Mask, NodeIds
+from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds
 from ppl_bayes.graph.expressions.operations import Op
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppl_bayes.arrays import Indices, Mask
+from ppl_bayes.base.arrays import Indices, Mask
 from ppl_bayes.graph.expressions.program import Program
 
 NONE, SEVERAL = -1, -2

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from ppl_bayes.arrays import Floats, NodeIds
+from ppl_bayes.base.arrays import Floats, NodeIds
 from ppl_bayes.graph.expressions.linear_forms import expand
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import add_logs

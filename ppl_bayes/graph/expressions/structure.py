@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ppl_bayes.arrays import Array, Floats, Indices, NodeIds
+from ppl_bayes.base.arrays import Array, Floats, Indices, NodeIds
 from ppl_bayes.graph.expressions.operations import COMPARISONS, Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.tape import Tape

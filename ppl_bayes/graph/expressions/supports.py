@@ -10,7 +10,7 @@ Moore (1966), "Interval Analysis".
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Mask
+from ppl_bayes.base.arrays import Floats, Mask
 from ppl_bayes.graph.expressions.program import Program
 
 _FAR = 2.0**50  # no count that a double can hold exactly lies much further out

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppl_bayes.arrays import Floats, Indices, Mask, NodeIds
+from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds
 from ppl_bayes.graph.expressions import rewrites
 from ppl_bayes.graph.expressions.operations import COMPARISONS, OPERATIONS, Op, look_up
 from ppl_bayes.graph.expressions.ranges import Range

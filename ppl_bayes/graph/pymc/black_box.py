@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.graph.replace import clone_replace
 
-from ppl_bayes.arrays import Floats
+from ppl_bayes.base.arrays import Floats
 
 
 class BlackBox:

@@ -14,8 +14,9 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.basic import Variable
 
-from ppl_bayes.arrays import Floats, Indices, Mask, NodeIds
-from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds
+from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.labels import Labels
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope, scopes, summands
@@ -27,7 +28,6 @@ from ppl_bayes.graph.pymc.reader import Reader, undefined_unless
 from ppl_bayes.graph.pymc.row_tracer import RowTracer
 from ppl_bayes.graph.pymc.sites import FreeVariable, Sites
 from ppl_bayes.graph.pymc.snapshot import Snapshot
-from ppl_bayes.posterior import Labels
 
 MAX_SITES = 1_000_000
 

@@ -10,7 +10,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import BaseSubtensor
 
-from ppl_bayes.arrays import Floats, NodeIds
+from ppl_bayes.base.arrays import Floats, NodeIds
 from ppl_bayes.graph.expressions.gaussian_density import gaussian_log_density
 from ppl_bayes.graph.expressions.linear_algebra import MAX_ORDER
 from ppl_bayes.graph.expressions.operations import Op

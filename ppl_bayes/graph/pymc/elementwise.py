@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from ppl_bayes.arrays import NodeIds
+from ppl_bayes.base.arrays import NodeIds
 from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
 from ppl_bayes.graph.expressions.tape import NotScalarError, Tape
 

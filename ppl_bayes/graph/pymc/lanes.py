@@ -11,7 +11,7 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.scalar import Exp, Sigmoid, Tanh
 from pytensor.scalar.math import Erf, Erfc
 
-from ppl_bayes.arrays import Array, Mask
+from ppl_bayes.base.arrays import Array, Mask
 from ppl_bayes.graph.pymc.interpreter import (
     elementwise,
     is_plain_elementwise,

@@ -19,7 +19,7 @@ from pytensor.tensor import TensorType
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.op import RandomVariable
 
-from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.graph.pymc.interpreter import evaluate
 
 

@@ -16,7 +16,7 @@ from pytensor.scalar import ScalarType
 from pytensor.tensor import TensorType
 from pytensor.tensor.type import DenseTensorType
 
-from ppl_bayes.arrays import NodeIds
+from ppl_bayes.base.arrays import NodeIds
 from ppl_bayes.graph.expressions.tape import NotScalarError, Tape
 
 _LARGEST_EXACT_INTEGER = 2**53

@@ -1,17 +1,21 @@
 """Free variables, Deterministics and expressions, as nodes and as values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from ppl_bayes.arrays import Array, NodeIds, States
+from ppl_bayes.base.arrays import Array, NodeIds, States
+from ppl_bayes.base.labels import Labels
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc import user_expressions
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.measures import Measure, has_whole_type
 from ppl_bayes.graph.pymc.verify import verify_expression
-from ppl_bayes.posterior import Labels
+
+type Name = str | Variable  # of a quantity; or else the quantity itself, as an expression
+type Names = Name | Sequence[Name]
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
-from ppl_bayes.arrays import Array, NodeIds
-from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.base.arrays import Array, NodeIds
+from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.graph.expressions.indexing import Nodes, as_nodes
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.tape import BLACK_BOX_COST, NotScalarError, Opaque, Tape

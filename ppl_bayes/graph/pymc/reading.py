@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.traversal import ancestors
 
-from ppl_bayes.arrays import Floats, Points
+from ppl_bayes.base.arrays import Floats, Points
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.graph.pymc.verify import verify_supports, verify_terms

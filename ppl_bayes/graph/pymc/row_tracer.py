@@ -9,7 +9,7 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 
-from ppl_bayes.arrays import NodeIds
+from ppl_bayes.base.arrays import NodeIds
 from ppl_bayes.graph.expressions.indexing import Nodes, as_nodes
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.plates import Plate

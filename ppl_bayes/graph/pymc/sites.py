@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from ppl_bayes.arrays import Array, Floats, Indices
-from ppl_bayes.posterior import Labels
-from ppl_bayes.runtime import listing
+from ppl_bayes.base.arrays import Array, Floats, Indices
+from ppl_bayes.base.labels import Labels
+from ppl_bayes.base.words import listing
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomGeneratorType
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.words import listing, plural
 from ppl_bayes.graph.pymc.interpreter import evaluate
 from ppl_bayes.graph.pymc.lowering import lowered
 from ppl_bayes.graph.pymc.measures import Measure, has_whole_type, measure_of
-from ppl_bayes.runtime import listing, plural
 
 # PyMC builds the joint density in quadratic time, which shows from about this many variables.
 _MANY_VARIABLES = 30

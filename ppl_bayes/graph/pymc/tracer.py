@@ -13,7 +13,7 @@ from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.random.type import RandomGeneratorType
 from pytensor.tensor.subtensor import unflatten_index_variables
 
-from ppl_bayes.arrays import Floats, NodeIds
+from ppl_bayes.base.arrays import Floats, NodeIds
 from ppl_bayes.graph.expressions import linear_algebra
 from ppl_bayes.graph.expressions.indexing import Nodes, as_nodes, gather, scatter
 from ppl_bayes.graph.expressions.operations import Op

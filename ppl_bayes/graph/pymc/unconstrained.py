@@ -12,7 +12,7 @@ from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import CircularTransform, IntervalTransform
 from pytensor.graph.basic import Variable
 
-from ppl_bayes.arrays import Floats, Indices, Mask, NodeIds, Points, States
+from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds, Points, States
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program, substitute
 from ppl_bayes.graph.expressions.structure import Scope, scopes

@@ -13,9 +13,9 @@ from pytensor.graph.traversal import ancestors, walk
 from pytensor.printing import OperatorPrinter, pprint
 from pytensor.tensor.elemwise import Elemwise
 
+from ppl_bayes.base.words import listing
 from ppl_bayes.graph.pymc.lowering import as_tensor, has_dims
 from ppl_bayes.graph.pymc.snapshot import Snapshot
-from ppl_bayes.runtime import listing
 
 _LONGEST_NAME = 60
 _PRINTER = pprint.clone()

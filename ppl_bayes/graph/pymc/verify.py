@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from ppl_bayes.arrays import Floats, Indices, Mask, NodeIds, States
-from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds, States
+from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program, add_logs
 from ppl_bayes.graph.pymc.density import Density

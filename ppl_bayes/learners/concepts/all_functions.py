@@ -8,7 +8,7 @@ import pandas as pd
 import pymc as pm
 from scipy.special import expit, logsumexp, roots_legendre, softmax, xlog1py, xlogy
 
-from ppl_bayes.arrays import Array, Indices, Probabilities
+from ppl_bayes.base.arrays import Array, Indices, Probabilities
 from ppl_bayes.learners.beliefs import Cells
 from ppl_bayes.learners.columns import MISSING, Column
 from ppl_bayes.learners.concepts import noise as noises

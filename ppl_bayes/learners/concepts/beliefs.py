@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, Probabilities
+from ppl_bayes.base.arrays import Floats, Indices, Probabilities
+from ppl_bayes.base.ties import ties_for_best
 from ppl_bayes.learners.beliefs import Belief, Cells, Sampled
 from ppl_bayes.learners.concepts.spaces import EMPTY
-from ppl_bayes.ties import ties_for_best
 
 if TYPE_CHECKING:
     from ppl_bayes.learners.concepts.classifier import ConceptClassifier

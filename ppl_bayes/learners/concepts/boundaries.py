@@ -9,8 +9,8 @@ from functools import cache
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, Mask
-from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.base.arrays import Floats, Indices, Mask
+from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.learners.concepts.listed import ListedProblem
 from ppl_bayes.learners.concepts.spaces import EMPTY
 

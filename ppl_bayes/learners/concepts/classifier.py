@@ -12,9 +12,11 @@ import pandas as pd
 import pymc as pm
 from sklearn.utils.validation import check_is_fitted
 
-from ppl_bayes.arrays import Array, Indices, Probabilities
-from ppl_bayes.conflicts import smallest_conflict
-from ppl_bayes.errors import ImpossibleDataError, IntractableModelError
+from ppl_bayes.base.arguments import require_choice, require_count
+from ppl_bayes.base.arrays import Array, Indices, Probabilities
+from ppl_bayes.base.conflicts import smallest_conflict
+from ppl_bayes.base.errors import ImpossibleDataError, IntractableModelError
+from ppl_bayes.base.words import Count, count_text, listing, numbered, plural
 from ppl_bayes.learners.beliefs import Cells
 from ppl_bayes.learners.classifier import Classifier
 from ppl_bayes.learners.columns import Column, encode
@@ -25,15 +27,6 @@ from ppl_bayes.learners.concepts.boundaries import boundaries
 from ppl_bayes.learners.concepts.labels import two_classes
 from ppl_bayes.learners.concepts.listed import MAX_WORK, N_BEST, ListedProblem
 from ppl_bayes.learners.rows import sum_by_row
-from ppl_bayes.runtime import (
-    Count,
-    count_text,
-    listing,
-    numbered,
-    plural,
-    require_choice,
-    require_count,
-)
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection

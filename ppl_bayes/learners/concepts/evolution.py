@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ppl_bayes.arrays import Indices
-from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.base.arrays import Indices
+from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.ties import ties_for_best
 from ppl_bayes.learners.concepts.listed import MAX_WORK, ListedProblem
-from ppl_bayes.ties import ties_for_best
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -53,8 +53,8 @@ def plot_by_row(table: pd.DataFrame) -> "PlotCollection":
     """The rules that rise highest, beside the size of the version space."""
     from matplotlib.ticker import MaxNLocator
 
-    from ppl_bayes.colours import EXACT
-    from ppl_bayes.panels import panels
+    from ppl_bayes.base.colours import EXACT
+    from ppl_bayes.base.panels import panels
 
     sizes, rules = table.iloc[:, 1].astype(float), table.iloc[:, 2:]
     rules = rules.iloc[:, np.sort(np.argsort(-rules.max().to_numpy(), kind="stable")[:_MAX_LINES])]

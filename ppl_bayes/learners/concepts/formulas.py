@@ -12,8 +12,8 @@ import math
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, LogValues
-from ppl_bayes.compiling import allocating
+from ppl_bayes.base.arrays import Floats, Indices, LogValues
+from ppl_bayes.base.compiling import allocating
 from ppl_bayes.learners.concepts.walk import Tests, count_errors, next_prefix
 
 

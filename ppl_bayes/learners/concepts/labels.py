@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.words import listing
 from ppl_bayes.learners.columns import as_text
-from ppl_bayes.runtime import listing
 
 _YES = ("1", "yes", "y", "true", "t", "+", "positive", "pos")
 _OPPOSITES = [

@@ -9,16 +9,16 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy.special import logsumexp
 
-from ppl_bayes.arrays import Array, Indices, LogValues, Mask, Probabilities
-from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.base.arrays import Array, Indices, LogValues, Mask, Probabilities
+from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.ties import ROUNDING, tie_margin
+from ppl_bayes.base.words import count_text
 from ppl_bayes.learners.beliefs import Cells
 from ppl_bayes.learners.columns import Column
 from ppl_bayes.learners.concepts import formulas, walk
 from ppl_bayes.learners.concepts import noise as noises
 from ppl_bayes.learners.concepts.spaces import EMPTY, Slot, Space
 from ppl_bayes.learners.rows import pack
-from ppl_bayes.runtime import count_text
-from ppl_bayes.ties import ROUNDING, tie_margin
 
 MAX_WORK = 10**10  # hypotheses times words of rows: about half a minute
 N_BEST = 100

@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 from scipy import special, stats
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
 
 
 def read_noise(noise: Any) -> float | None:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_bayes.arrays import Array, Floats, Indices
+from ppl_bayes.base.arrays import Array, Floats, Indices
+from ppl_bayes.base.words import listing, plural
 from ppl_bayes.learners.beliefs import Cells
 from ppl_bayes.learners.columns import Column
 from ppl_bayes.learners.concepts.spaces import EMPTY, Listed, Slot, Space, require_listable
-from ppl_bayes.runtime import listing, plural
 
 NAMED_PRIORS = ("uniform", "description_length")
 

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.base.arguments import require_count
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.words import count_text
 from ppl_bayes.learners.beliefs import Cells
 from ppl_bayes.learners.columns import Column, as_text
 from ppl_bayes.learners.concepts.labels import says_yes
-from ppl_bayes.runtime import count_text, require_count
 
 MAX_TESTS = 200_000  # in one slot
 EMPTY = -1  # in place of a choice of tests, for the empty concept

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.compiling import allocating, inlined
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.compiling import allocating, inlined
 from ppl_bayes.learners.rows import count_ones, lowest_one
 
 

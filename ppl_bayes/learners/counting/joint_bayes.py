@@ -6,12 +6,12 @@ import numpy as np
 import pymc as pm
 from scipy import stats
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.words import count_text, listing
 from ppl_bayes.learners.columns import MISSING
 from ppl_bayes.learners.counting.counter import Counter, estimate, log_evidence
 from ppl_bayes.learners.rows import distinct_rows, sum_by_row
-from ppl_bayes.runtime import count_text, listing
 
 _MAX_MODEL_CELLS = 2000
 

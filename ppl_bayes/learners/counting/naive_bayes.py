@@ -9,11 +9,11 @@ import pymc as pm
 from scipy import stats
 from scipy.special import gammaln
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.words import listing
 from ppl_bayes.learners.beliefs import Cells
 from ppl_bayes.learners.columns import Column, is_constant
 from ppl_bayes.learners.counting.counter import Counter, estimate, log_evidence
-from ppl_bayes.runtime import listing
 
 # A numeric column's prior in each class: Normal-Inverse-Gamma, centred on the whole column.
 _WEIGHT, _SHAPE, _VARIANCE_SHARE = 0.01, 1.0, 0.1

@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import softmax
 
 import ppl_bayes as pb
-from ppl_bayes.arrays import Floats, Probabilities
+from ppl_bayes.base.arrays import Floats, Probabilities
 from ppl_bayes.learners.beliefs import Belief, Cells, Sampled
 from ppl_bayes.learners.design_matrix import new_design
 from ppl_bayes.learners.probability import network

@@ -13,7 +13,7 @@ from itertools import combinations
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices
+from ppl_bayes.base.arrays import Floats, Indices
 from ppl_bayes.learners.missing_numbers import MissingNumbers
 from ppl_bayes.learners.probability import network
 

@@ -12,7 +12,10 @@ import xarray as xr
 from scipy.special import log_softmax
 from sklearn.utils.validation import check_is_fitted
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arguments import require_count, require_probability
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.words import listing, plural
+from ppl_bayes.base.workers import progress
 from ppl_bayes.graph.draws import MAX_LOG_LIKELIHOODS
 from ppl_bayes.learners.beliefs import Cells, equal_tailed, in_parts
 from ppl_bayes.learners.classifier import Classifier
@@ -26,7 +29,6 @@ from ppl_bayes.learners.design_matrix import (
 from ppl_bayes.learners.probability import hamiltonian, network
 from ppl_bayes.learners.probability.beliefs import ExactWeights, SampledWeights, under_weights
 from ppl_bayes.learners.probability.blurring import sharpness
-from ppl_bayes.runtime import listing, plural, progress, require_count, require_probability
 from ppl_bayes.sampling.disagreement import disputed
 
 _MAX_WEIGHTS = 5000

@@ -14,8 +14,8 @@ import numpy as np
 from scipy import linalg
 from scipy.special import softmax
 
-from ppl_bayes.arrays import Array, Floats, Indices
-from ppl_bayes.runtime import single_threaded_blas
+from ppl_bayes.base.arrays import Array, Floats, Indices
+from ppl_bayes.base.workers import single_threaded_blas
 
 CHAINS, DRAWS, WARM_UP = 4, 1000, 300
 _ACCEPTANCE = 0.85

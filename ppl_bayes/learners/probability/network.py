@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize, sparse
 from scipy.special import log_softmax, softmax
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
 
 OUTPUT_SD = 2.5
 

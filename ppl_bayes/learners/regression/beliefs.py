@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from ppl_bayes.arrays import Array, Floats, Mask, Probabilities
-from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.base.arrays import Array, Floats, Mask, Probabilities
+from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.learners.regression import subsets
 from ppl_bayes.learners.regression.conjugate import Regression
 

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import linalg
 from scipy.special import gammaln
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.workers import single_threaded_blas
 from ppl_bayes.learners.regression.priors import SHAPE, ConjugatePrior
-from ppl_bayes.runtime import single_threaded_blas
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
 from ppl_bayes.learners.regression.conjugate import Regression
 from ppl_bayes.learners.regression.priors import SHAPE, ConjugatePrior
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from ppl_bayes.arrays import Floats
+from ppl_bayes.base.arrays import Floats
 
 SHAPE = 1.0
 _WIDTH = 100.0  # the prior's variance over the square of a large weight

@@ -11,8 +11,9 @@ from scipy import stats
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ppl_bayes.arrays import Array, Floats
-from ppl_bayes.exact.queries.affine_law import mixture_quantiles
+from ppl_bayes.base.arguments import require_choice, require_positive, require_probability
+from ppl_bayes.base.arrays import Array, Floats
+from ppl_bayes.base.words import plural
 from ppl_bayes.learners.base import Learner
 from ppl_bayes.learners.beliefs import Cells, in_parts
 from ppl_bayes.learners.design_matrix import (
@@ -30,7 +31,7 @@ from ppl_bayes.learners.regression.collapsed import sample_collapsed
 from ppl_bayes.learners.regression.conjugate import Component, Regression, triangular_factor
 from ppl_bayes.learners.regression.model import build_model
 from ppl_bayes.learners.regression.row_weights import row_weights
-from ppl_bayes.runtime import plural, require_choice, require_positive, require_probability
+from ppl_bayes.posterior.queries.affine_law import mixture_quantiles
 
 PRIORS = ("adaptive", "weak", "flat", "g")
 _CONJUGATE = PRIORS[:2]

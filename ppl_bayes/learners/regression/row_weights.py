@@ -8,7 +8,7 @@ Dagenais (1973), "The use of incomplete observations in multiple regression anal
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats
+from ppl_bayes.base.arrays import Floats
 from ppl_bayes.learners.missing_numbers import MissingNumbers
 from ppl_bayes.learners.regression.conjugate import triangular_factor
 from ppl_bayes.learners.regression.priors import least_squares

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit, softmax
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
 
 MAX_EXACT = 22
 _DEPENDENT = 1e-11  # a pivot this small, against its diagonal, marks a subset that repeats itself

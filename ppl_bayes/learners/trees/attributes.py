@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
 from ppl_bayes.learners.columns import MISSING, Column, as_text
 
 # For each column, the values that reach a node.

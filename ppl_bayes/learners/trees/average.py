@@ -7,14 +7,14 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.ties import ties_for_best
+from ppl_bayes.base.workers import in_threads, progress
 from ppl_bayes.learners.rows import distinct_rows
 from ppl_bayes.learners.trees import budget, passes
 from ppl_bayes.learners.trees.cells import make_grid, make_rows
 from ppl_bayes.learners.trees.lattice import build, tasks
 from ppl_bayes.learners.trees.problem import Chooser, Problem
-from ppl_bayes.runtime import in_threads, progress
-from ppl_bayes.ties import ties_for_best
 
 _EDGES_PER_TASK = 40_000
 _ROWS_AT_ONCE = 2**14

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ppl_bayes.arrays import Floats, Indices, Probabilities
+from ppl_bayes.base.arrays import Floats, Indices, Probabilities
+from ppl_bayes.base.ties import ties_for_best
 from ppl_bayes.learners.beliefs import Belief, Cells, Sampled
 from ppl_bayes.learners.trees import model
 from ppl_bayes.learners.trees.average import Average, Forest
 from ppl_bayes.learners.trees.tree import Node
-from ppl_bayes.ties import ties_for_best
 
 if TYPE_CHECKING:
     from ppl_bayes.learners.trees.classifier import TreeClassifier

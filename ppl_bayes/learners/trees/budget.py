@@ -7,10 +7,10 @@ from functools import cache
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.words import count_text
 from ppl_bayes.learners.trees.attributes import Attributes, n_splits
-from ppl_bayes.runtime import count_text
 
 MAX_BYTES = 3 * 10**9
 MAX_STEPS = 15 * 10**9  # about twenty seconds on two cores

@@ -12,7 +12,9 @@ import pandas as pd
 import pymc as pm
 from sklearn.utils.validation import check_is_fitted
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arguments import require_count, require_probability
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.words import Count, count_text, listing
 from ppl_bayes.collapse.discrete.solver import pick
 from ppl_bayes.learners.classifier import Classifier
 from ppl_bayes.learners.columns import MISSING
@@ -21,7 +23,6 @@ from ppl_bayes.learners.trees.attributes import Attributes, find_cuts
 from ppl_bayes.learners.trees.beliefs import ExactTrees, Grown, SampledTrees
 from ppl_bayes.learners.trees.problem import Problem
 from ppl_bayes.learners.trees.tree import Node, Tree
-from ppl_bayes.runtime import Count, count_text, listing, require_count, require_probability
 
 _MAX_BINS = 128
 _NO_LIMIT = -1  # in a saved fit

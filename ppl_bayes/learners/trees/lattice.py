@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.compiling import allocating
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.compiling import allocating
+from ppl_bayes.base.workers import in_threads
 from ppl_bayes.learners.trees.budget import Cost
 from ppl_bayes.learners.trees.cells import Grid, Rows, expand, measure
-from ppl_bayes.runtime import in_threads
 
 _WORDS_PER_TASK = 2**18
 

@@ -6,8 +6,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.errors import IntractableModelError
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.learners.rows import distinct_rows
 from ppl_bayes.learners.trees.budget import greatest_depth
 from ppl_bayes.learners.trees.problem import Chooser, Problem

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.compiling import allocating, inlined
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.compiling import allocating, inlined
+from ppl_bayes.base.ties import ROUNDING
 from ppl_bayes.learners.rows import lowest_one
 from ppl_bayes.learners.trees.cells import Grid, Rows, has, list_splits, select
 from ppl_bayes.learners.trees.lattice import Lattice
-from ppl_bayes.ties import ROUNDING
 
 _NEGLIGIBLE = -45.0  # beside the largest term of a sum, this much lower is lost in rounding
 

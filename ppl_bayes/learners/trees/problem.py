@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaln
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
 from ppl_bayes.learners.trees.attributes import Attributes, Cell
 from ppl_bayes.learners.trees.tree import Node
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
+from ppl_bayes.base.arrays import Array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -15,10 +15,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.op import Op
 
-from ppl_bayes.arrays import Floats, Points
-from ppl_bayes.modes.landscape import Landscape, defined
-from ppl_bayes.modes.proposal import Proposal
-from ppl_bayes.runtime import single_threaded_blas
+from ppl_bayes.base.arrays import Floats, Points
+from ppl_bayes.base.workers import single_threaded_blas
+from ppl_bayes.integrate.landscape import Landscape, defined
+from ppl_bayes.integrate.proposal import Proposal
 from ppl_bayes.sampling.collapsed.independence import OuterDraws
 
 _DIFFERENCE = 1e-4  # in z

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ppl_bayes.arrays import Array, Floats, Indices, LogValues, Points
-from ppl_bayes.modes.proposal import Proposal
-from ppl_bayes.modes.weights import efficiency
-from ppl_bayes.runtime import in_threads, single_threaded_blas
+from ppl_bayes.base.arrays import Array, Floats, Indices, LogValues, Points
+from ppl_bayes.base.workers import in_threads, single_threaded_blas
+from ppl_bayes.integrate.proposal import Proposal
+from ppl_bayes.integrate.weights import efficiency
 
 LEAST_EFFICIENCY = 0.03
 _WARM_UP = 50  # draws at the most: each has forgotten the one before

@@ -10,19 +10,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
-from ppl_bayes.arrays import Points, States
+from ppl_bayes.base.arrays import Points, States
+from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.workers import progress
 from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.collapser import Collapser
+from ppl_bayes.collapse.count_cuts import CountCuts
 from ppl_bayes.collapse.funnels import open_neck
 from ppl_bayes.collapse.inner.lines import MAX_LEVEL
-from ppl_bayes.errors import IntractableModelError
 from ppl_bayes.graph.draws import add_log_likelihood, to_datatree
 from ppl_bayes.graph.expressions.features import Roughness
-from ppl_bayes.modes.count_cuts import CountCuts
-from ppl_bayes.modes.landscape import Region, defined
-from ppl_bayes.modes.proposal import NOTHING_POSSIBLE, NoProposalError, Proposal
-from ppl_bayes.modes.search import climbed
-from ppl_bayes.runtime import progress
+from ppl_bayes.integrate.landscape import Region, defined
+from ppl_bayes.integrate.peaks.search import climbed
+from ppl_bayes.integrate.proposal import NOTHING_POSSIBLE, NoProposalError, Proposal
 from ppl_bayes.sampling.collapsed.hamiltonian import WEIGHTY, nuts_chains
 from ppl_bayes.sampling.collapsed.independence import OuterDraws, independence_chains
 from ppl_bayes.sampling.disagreement import disagreement

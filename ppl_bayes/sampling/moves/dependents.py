@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ppl_bayes.arrays import Indices, Mask
-from ppl_bayes.compiling import allocating
+from ppl_bayes.base.arrays import Indices, Mask
+from ppl_bayes.base.compiling import allocating
 
 
 @allocating

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from ppl_bayes.arrays import Array, Indices, LogValues, Mask, NodeIds
+from ppl_bayes.base.arrays import Array, Indices, LogValues, Mask, NodeIds
 from ppl_bayes.graph.expressions.evaluator import Callback, costs, encode
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program

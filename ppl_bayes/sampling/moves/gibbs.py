@@ -13,8 +13,8 @@ import math
 
 import numpy as np
 
-from ppl_bayes.arrays import Array, LogValues
-from ppl_bayes.compiling import inlined
+from ppl_bayes.base.arrays import Array, LogValues
+from ppl_bayes.base.compiling import inlined
 from ppl_bayes.sampling.moves.random_numbers import uniform
 from ppl_bayes.sampling.moves.state import Moves, Replica, Target, recompute, set_coordinate
 from ppl_bayes.sampling.moves.tempered_density import (

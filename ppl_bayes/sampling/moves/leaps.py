@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, Indices, LogValues
-from ppl_bayes.compiling import compiled
+from ppl_bayes.base.arrays import Floats, Indices, LogValues
+from ppl_bayes.base.compiling import compiled
 from ppl_bayes.sampling.moves.random_numbers import uniform
 from ppl_bayes.sampling.moves.state import Replica, Target, recompute, set_coordinate, whole_model
 from ppl_bayes.sampling.moves.tempered_density import (

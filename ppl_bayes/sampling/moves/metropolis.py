@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from ppl_bayes.compiling import compiled, inlined
+from ppl_bayes.base.compiling import compiled, inlined
 from ppl_bayes.sampling.moves.random_numbers import uniform
 from ppl_bayes.sampling.moves.reference_draws import draw_coordinate
 from ppl_bayes.sampling.moves.state import Kind, Moves, Replica, Target, recompute, set_coordinate

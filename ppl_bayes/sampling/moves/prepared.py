@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats, LogValues, Points
+from ppl_bayes.base.arrays import Floats, LogValues, Points
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.sampling.moves.flat_model import FlatModel
 from ppl_bayes.sampling.moves.reference import fit_reference

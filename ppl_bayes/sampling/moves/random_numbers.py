@@ -5,8 +5,8 @@ Steele, Lea and Flood (2014), "Fast splittable pseudorandom number generators".
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.compiling import inlined
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.compiling import inlined
 
 
 @inlined

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from ppl_bayes.arrays import Floats, Indices, Mask
+from ppl_bayes.base.arrays import Floats, Indices, Mask
 from ppl_bayes.graph.pymc.distributions import parameters
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from ppl_bayes.arrays import Array
-from ppl_bayes.compiling import compiled, inlined
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.compiling import compiled, inlined
 from ppl_bayes.sampling.moves.random_numbers import uniform
 from ppl_bayes.sampling.moves.state import Replica, Target, load
 

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from ppl_bayes.arrays import Floats
+from ppl_bayes.base.arrays import Floats
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.factors import Factor
 from ppl_bayes.sampling.moves.flat_model import FlatModel, starts_of

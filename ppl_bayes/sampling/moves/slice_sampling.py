@@ -14,7 +14,7 @@ import math
 
 import numpy as np
 
-from ppl_bayes.compiling import compiled, inlined
+from ppl_bayes.base.compiling import compiled, inlined
 from ppl_bayes.sampling.moves.random_numbers import uniform
 from ppl_bayes.sampling.moves.state import Moves, Replica, Target, recompute, set_coordinate
 from ppl_bayes.sampling.moves.tempered_density import IMPOSSIBLE, log_reference, score, sum_terms

@@ -12,8 +12,8 @@ Lists of lists are stored flat: list ``k`` of ``terms`` is ``terms[terms_at[k] :
 from enum import IntEnum
 from typing import NamedTuple
 
-from ppl_bayes.arrays import Array, Floats, Indices, LogValues, Mask
-from ppl_bayes.compiling import compiled, inlined
+from ppl_bayes.base.arrays import Array, Floats, Indices, LogValues, Mask
+from ppl_bayes.base.compiling import compiled, inlined
 from ppl_bayes.graph.expressions.evaluator import Code, run
 
 

@@ -1,7 +1,7 @@
 """One pass through a model's moves. Each leaves pi_beta invariant, and so does the pass."""
 
-from ppl_bayes.arrays import Floats
-from ppl_bayes.compiling import compiled
+from ppl_bayes.base.arrays import Floats
+from ppl_bayes.base.compiling import compiled
 from ppl_bayes.sampling.moves.gibbs import gibbs
 from ppl_bayes.sampling.moves.metropolis import jump, move_pair
 from ppl_bayes.sampling.moves.random_numbers import uniform

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from numba.extending import register_jitable
 
-from ppl_bayes.compiling import compiled, inlined
+from ppl_bayes.base.compiling import compiled, inlined
 from ppl_bayes.sampling.moves.state import Replica, Target
 
 # A constant this low is a constraint written without -inf. Tempered like other terms, it would

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ppl_bayes.arrays import Floats
-from ppl_bayes.runtime import plural
+from ppl_bayes.base.arrays import Floats
+from ppl_bayes.base.words import plural
 from ppl_bayes.sampling.disagreement import disagreement
 from ppl_bayes.sampling.tempering.ensemble import Ensemble
 

@@ -12,9 +12,9 @@ from itertools import pairwise
 import numpy as np
 from joblib import effective_n_jobs
 
-from ppl_bayes.arrays import Array, Floats, Probabilities
+from ppl_bayes.base.arrays import Array, Floats, Probabilities
+from ppl_bayes.base.workers import on_workers
 from ppl_bayes.graph.expressions.evaluator import Callback
-from ppl_bayes.runtime import on_workers
 from ppl_bayes.sampling.moves.leaps import Leaps
 from ppl_bayes.sampling.moves.prepared import PreparedModel
 from ppl_bayes.sampling.moves.state import Moves, Target

@@ -15,7 +15,7 @@ scalable highly parallel MCMC scheme", who take lambda_n = r_n.
 import numpy as np
 from scipy.special import erfinv, expit, logit
 
-from ppl_bayes.arrays import Floats, Probabilities
+from ppl_bayes.base.arrays import Floats, Probabilities
 
 MIN_RUNGS = 3  # the two ends, and one between to interpolate from
 MAX_RUNGS = 96  # bounds the cost of a scan; beyond it, neighbours just swap less often

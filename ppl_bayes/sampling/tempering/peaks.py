@@ -15,11 +15,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from ppl_bayes.arrays import Floats, Indices, LogValues, Points
-from ppl_bayes.modes.landscape import TRANSFORMED_REACH, Region
-from ppl_bayes.modes.newton import Peak
-from ppl_bayes.modes.switches import State, SwitchSearch
-from ppl_bayes.runtime import single_threaded_blas
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Points
+from ppl_bayes.base.workers import single_threaded_blas
+from ppl_bayes.integrate.landscape import TRANSFORMED_REACH, Region
+from ppl_bayes.integrate.peaks.newton import Peak
+from ppl_bayes.integrate.peaks.switches import State, SwitchSearch
 from ppl_bayes.sampling.moves.leaps import Leaps
 from ppl_bayes.sampling.moves.prepared import PreparedModel
 

@@ -16,11 +16,11 @@ from collections.abc import Callable
 import numpy as np
 import xarray as xr
 
-from ppl_bayes.arrays import Floats, LogValues
-from ppl_bayes.autocorrelation import autocorrelation_times
+from ppl_bayes.base.arrays import Floats, LogValues
+from ppl_bayes.base.autocorrelation import autocorrelation_times
+from ppl_bayes.base.workers import progress
 from ppl_bayes.graph.draws import add_log_likelihood, to_datatree
 from ppl_bayes.graph.pymc.verify import verify_terms
-from ppl_bayes.runtime import progress
 from ppl_bayes.sampling.moves.prepared import PreparedModel
 from ppl_bayes.sampling.moves.tempered_density import HUGE_PENALTY
 from ppl_bayes.sampling.starts import no_possible_state

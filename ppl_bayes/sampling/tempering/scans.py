@@ -20,8 +20,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from ppl_bayes.arrays import Array, Floats, Indices, LogValues
-from ppl_bayes.compiling import entry_point, inlined
+from ppl_bayes.base.arrays import Array, Floats, Indices, LogValues
+from ppl_bayes.base.compiling import entry_point, inlined
 from ppl_bayes.sampling.moves.leaps import Leaps, leap
 from ppl_bayes.sampling.moves.random_numbers import uniform
 from ppl_bayes.sampling.moves.reference_draws import redraw

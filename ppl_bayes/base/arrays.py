@@ -1,0 +1,20 @@
+"""Names for what an array holds. They are for the reader: a type checker takes them all as one.
+
+A *site* is one element of a free variable, and a *lane* is one of many states evaluated at once.
+"""
+
+from typing import Any
+
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+type Array = NDArray[Any]  # where none of the names below says more
+type Floats = NDArray[Any]
+type Indices = NDArray[Any]  # positions in another array, or site numbers
+type Mask = NDArray[Any]  # Booleans
+type LogValues = NDArray[Any]  # log densities, probabilities or masses; -inf is impossible
+type Probabilities = NDArray[Any]
+type NodeIds = NDArray[Any]  # nodes of a tape
+type States = NDArray[Any]  # (sites, lanes), on the variables' own scales
+type Points = NDArray[Any]  # (dimensions, lanes), in unconstrained coordinates
+type RandomSeed = int | Generator | None

@@ -1,1 +1,0 @@
-"""Numerical integration over up to three continuous dimensions."""

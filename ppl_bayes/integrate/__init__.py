@@ -1,0 +1,1 @@
+"""Turns a log density into weighted nodes and their accuracy. Nothing here knows of models."""

@@ -1,0 +1,238 @@
+"""Finds the peaks of a density by many cheap local searches at once.
+
+Newton's method starts from the prior's draws; from the best and from scattered points of a wide
+quasi-random scan; from the peaks of each component of a mixture; and then from every relabelling
+of each peak found. No finite search is sure to find a peak, so :mod:`tempering` audits it.
+
+Rinnooy Kan and Timmer (1987), "Stochastic global optimization methods, part II: multi level
+methods", for choosing starts that no better point lies near.
+"""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+from scipy import optimize, special
+from scipy.spatial import KDTree
+from scipy.stats import qmc
+
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, Points
+from ppl_bayes.integrate.landscape import GradientFunction, Landscape, Region, defined
+from ppl_bayes.integrate.peaks.newton import ROUGH, Newton, Peak, are_one
+from ppl_bayes.integrate.peaks.relabelling import relabelled, relabellings
+
+MAX_PEAKS = 130  # of weight, which the relabellings of five components stay within
+_SCAN_WORK, _LEAST_SCAN, _MOST_SCAN = 4e7, 128, 2048  # nodes; points
+_NEWTON_WORK = 4e8  # nodes, for the starts of one round
+_TYPICAL_ITERATIONS = 15
+_GRADIENT_COST = 3  # in evaluations
+_GRADIENT_FROM = 8  # dimensions; from twice as many, L-BFGS does the climbing
+_MAX_PERIODIC_WORK, _MAX_PERIODIC_SCAN = 8e9, 2**21
+_POINTS_PER_CYCLE = 5  # along each axis, so that some point lands on the main lobe of each peak
+_ITERATIONS = 50
+_WORTH_RELABELLING = 300.0  # nats below the best: a mirror image may lie this far above its source
+_WEIGHTY = 15.0  # nats below the best, within which a peak's own images are looked at in turn
+_MAX_COMPONENTS = 27
+_DROP = 2.0  # nats, over two standard deviations of a Gaussian
+
+
+class TooPeriodicError(Exception):
+    """A periodic term repeats so often over the prior that its peaks cannot all be looked at."""
+
+
+class PeakSearch:
+    """``peaks`` are those found so far, of the highest estimated mass first."""
+
+    def __init__(self, landscape: Landscape) -> None:
+        self.landscape, self.region = landscape, Region.of(landscape)
+        self.peaks: list[Peak] = []
+        self._size = size = len(landscape.warped)
+        self._gradient = landscape.gradient if size >= _GRADIENT_FROM else None
+        stencil = _GRADIENT_COST * size if self._gradient else size * max(size + 1, 4)
+        self.cost_of_start = landscape.cost * _TYPICAL_ITERATIONS * stencil
+        self._affordable = _NEWTON_WORK / self.cost_of_start
+        self._n_starts = int(np.clip(self._affordable, min(4 + 4 * size, 16), min(16 * size, 64)))
+        self._relabellings = relabellings(landscape.blocks, size)
+        starts = [self._from_scan(), self._from_components(), self._from_cycles()]
+        self.search_from(np.hstack(starts))
+
+    def search_from(self, starts: Points) -> None:
+        """Add the peaks above these points, and above the relabellings of those."""
+        if self._gradient and self._size >= 2 * _GRADIENT_FROM and starts.size:
+            starts = np.column_stack([climbed(self._gradient, x, self.region) for x in starts.T])
+            starts = starts[:, self._is_new(starts)]
+        found = self._ascend(starts)
+        top = max((peak.value for peak in self.peaks), default=0.0)
+        sources = [peak for peak in found if peak.value > top - _WORTH_RELABELLING][:4]
+        tried = np.arange(len(self._relabellings))
+        while sources and len(tried) and len(self.weighty(_WEIGHTY)) <= MAX_PEAKS:
+            found, fruitful = self._ascend_images(sources, tried)
+            least = self.peaks[0].log_mass - _WEIGHTY
+            sources = [peak for peak in found if peak.log_mass > least]
+            if len(tried) == len(self._relabellings) and len(fruitful) and self._size > 3:
+                tried = fruitful  # the true symmetries, which lead on to all the other labellings
+
+    def weighty(self, depth: float) -> list[Peak]:
+        """Those within so many nats of the greatest mass."""
+        return [peak for peak in self.peaks if peak.log_mass > self.peaks[0].log_mass - depth]
+
+    def _ascend_images(self, sources: list[Peak], tried: Indices) -> tuple[list[Peak], Indices]:
+        """The new peaks, and which of the relabellings ``tried`` kept a source's height."""
+        points = np.column_stack([peak.point for peak in sources])
+        images = np.hstack([relabelled(self._relabellings[k], points) for k in tried])
+        values, is_new = self._at(images), self._is_new(images)
+        is_level = is_new & (values > self.peaks[0].value - _WEIGHTY)
+        # A true mirror image falls only by its prior. In few dimensions, any image is a fair start.
+        floor = -np.inf if self._size <= 3 else self.peaks[0].value - _WORTH_RELABELLING
+        order = np.argsort(-values, kind="stable")
+        order = order[(is_new & (values > floor))[order]]
+        order = order[np.sort(np.unique(images[:, order].round(4), True, axis=1)[1])]
+        order = order[: max(self._n_starts // 2, min(is_level.sum(), MAX_PEAKS))]
+        frames = [
+            relabelled(self._relabellings[tried[k]], sources[source].frame)
+            for k, source in zip(*np.divmod(order, len(sources)))
+        ]
+        found = self._ascend(images[:, order], np.array(frames))
+        return found, tried[np.unique(np.flatnonzero(is_level) // len(sources))]
+
+    def _is_new(self, points: Points) -> Mask:
+        """Whether each point is clear of every known peak."""
+        is_new = np.ones(points.shape[1], bool)
+        for peak in self.peaks:
+            scores = np.linalg.solve(peak.frame, points - peak.point[:, None])
+            is_new &= np.abs(scores).max(axis=0) > 1
+        return is_new
+
+    def _at(self, points: Points) -> LogValues:
+        inside, values = self.region.holds(points), np.full(points.shape[1], -np.inf)
+        if inside.any():
+            values[inside] = defined(self.landscape.log_density(points[:, inside]))
+        return values
+
+    def _best(self, points: Points, values: LogValues, count: int) -> Points:
+        order = np.argsort(-values, kind="stable")[:count]
+        return points[:, order[values[order] > -np.inf]]
+
+    def _ascend(self, starts: Points, frames: Floats | None = None) -> list[Peak]:
+        """Returns the peaks that are new."""
+        if not starts.shape[1]:
+            return []
+        newton = Newton(
+            lambda points, _: self.landscape.log_density(points),
+            starts,
+            np.zeros(starts.shape[1], int),
+            ends=(self.region.low, self.region.high),
+            tolerance=ROUGH,
+            frames=frames,
+            gradient=self._gradient,
+        )
+        new = []
+        for peak in self._with_measured_frames(newton.run(_ITERATIONS)):
+            if not any(are_one(peak, known) for known in self.peaks):
+                self.peaks.append(peak)
+                new.append(peak)
+        self.peaks.sort(key=lambda peak: -peak.log_mass)
+        return new
+
+    def _from_scan(self) -> Points:
+        region = self.region
+        count = int(np.clip(_SCAN_WORK / self.landscape.cost, _LEAST_SCAN, _MOST_SCAN))
+        cube = _sobol(self._size, 1 << (count.bit_length() - 2))
+        # Half lie where the prior does, and half spread evenly over the orders of magnitude.
+        anywhere = np.where(self.landscape.warped[:, None], 24 * cube - 12, np.sinh(20 * cube - 10))
+        points = np.hstack([region.points(special.ndtri(cube)), anywhere, region.draws])
+        best = self._local_bests(points, self._n_starts // 2)
+        return np.hstack(
+            [best, region.draws[:, : self._n_starts // 4], points[:, : self._n_starts // 4]]
+        )
+
+    def _local_bests(self, points: Points, count: int) -> Points:
+        """The highest of the points that are higher than their nearest neighbours."""
+        values, region = self._at(points), self.region
+        scaled = np.arcsinh((points.T - region.centre) / region.scale)
+        high = np.argsort(-values, kind="stable")[:4096]
+        neighbours = KDTree(scaled).query(scaled[high], 2 + 2 * self._size)[1]
+        chosen = high[values[high] >= values[neighbours].max(axis=1)]
+        return self._best(points[:, chosen], values[chosen], count)
+
+    def _from_components(self) -> Points:
+        """The peaks with one switch held at a time. In more dimensions, ``SwitchSearch`` does this."""
+        landscape, sizes = self.landscape, self.landscape.switch_sizes
+        if not sizes or self._size > 3:
+            return np.zeros((self._size, 0))
+        held = [(k, value) for k, size in enumerate(sizes) for value in range(size)]
+        switches, values = np.array(held[:_MAX_COMPONENTS]).T
+        states = np.where(np.arange(len(sizes))[:, None] == switches, values, -1)
+        each = int(np.clip(self._affordable / len(values), 1, 3))
+        components = np.repeat(np.arange(len(values)), each)
+        starts = np.column_stack([self.region.centre, self.region.draws[:, : each - 1]])
+        newton = Newton(
+            lambda points, which: landscape.log_given(points, states[:, components[which]]),
+            np.tile(starts, len(values)),
+            components,
+            ends=(self.region.low, self.region.high),
+            tolerance=ROUGH,
+        )
+        distinct: list[Peak] = []
+        for peak in newton.run(_ITERATIONS):
+            if np.isfinite(peak.log_mass) and not any(are_one(peak, x) for x in distinct):
+                distinct.append(peak)
+        return np.reshape([peak.point for peak in distinct], (-1, self._size)).T
+
+    def _from_cycles(self) -> Points:
+        """A periodic likelihood has a peak for every cycle, and each must have a point on it."""
+        low, high = self.region.draws.min(axis=1), self.region.draws.max(axis=1)
+        margin = np.maximum((high - low) / 2, np.where(self.landscape.warped, 2, self.region.scale))
+        low, high = low - margin, high + margin
+        cycles = self.landscape.cycles(low, high)
+        if not cycles.any():
+            return np.zeros((self._size, 0))
+        count = np.prod(3 + _POINTS_PER_CYCLE * cycles)
+        if not count <= min(_MAX_PERIODIC_SCAN, _MAX_PERIODIC_WORK / self.landscape.cost):
+            raise TooPeriodicError
+        points = low[:, None] + (high - low)[:, None] * _sobol(
+            self._size, 1 << int(count).bit_length()
+        )
+        return self._local_bests(points, int(np.clip(4 * cycles.sum(), self._n_starts, 256)))
+
+    def _with_measured_frames(self, peaks: list[Peak]) -> list[Peak]:
+        """Shrink a frame where the function falls faster than its curvature says, as at a flat top."""
+        peaks = [peak for peak in peaks if np.isfinite(peak.frame).all()]
+        if not peaks:
+            return []
+        factors = 4.0 ** np.arange(-7, 1) * 2
+        if not all(peak.smooth for peak in peaks):
+            factors = 4.0 ** np.arange(-7, 9) * 2
+        frames, tops = np.array([x.frame for x in peaks]), np.array([x.point for x in peaks])
+        steps = frames[..., None, None] * np.outer([1, -1], factors)
+        trials = np.moveaxis(tops[:, :, None, None, None] + steps, 1, 0)
+        values = defined(self.landscape.log_density(trials.reshape(self._size, -1)))
+        drops = np.array([x.value for x in peaks])[:, None, None, None] - values.reshape(
+            trials.shape[1:]
+        )
+        # The gentler side counts: the other may be the edge of the support.
+        n_within = np.cumprod(drops.min(axis=2) < 4 * _DROP, axis=-1).sum(axis=-1)
+        ratios = factors[np.maximum(n_within - 1, 0)] / 2
+        return [
+            replace(peak, frame=peak.frame * (np.minimum(ratio, 1) if peak.smooth else ratio))
+            for peak, ratio in zip(peaks, ratios)
+            if np.isfinite(peak.log_mass)
+        ]
+
+
+def climbed(gradient: GradientFunction, start: Floats, region: Region) -> Floats:
+    """Near a peak, by L-BFGS, whose steps cost far less than Newton's in many dimensions."""
+
+    def downhill(point: Floats) -> tuple[float, Floats]:
+        value, slope = gradient(point[:, None])
+        return min(-defined(value)[0], 1e300), -np.nan_to_num(slope[:, 0])
+
+    ends, options = optimize.Bounds(region.low, region.high), {"maxiter": 300, "ftol": 1e-8}
+    return optimize.minimize(
+        downhill, start, method="L-BFGS-B", jac=True, bounds=ends, options=options
+    ).x
+
+
+@cache
+def _sobol(size: int, count: int) -> Points:
+    return qmc.Sobol(size, rng=0).random(count).T + 2.0**-32

@@ -1,0 +1,169 @@
+"""``reference_posterior``: the exact posterior where there is one, and else an estimate of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from ppl_bayes.base.arguments import require_jobs
+from ppl_bayes.base.arrays import RandomSeed, States
+from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.collapse.collapsed import Collapsed
+from ppl_bayes.collapse.collapser import Collapser
+from ppl_bayes.collapse.discrete.solver import Limits
+from ppl_bayes.collapse.funnels import open_neck, with_split_for_sampling
+from ppl_bayes.graph.draws import posterior_group, read_states
+from ppl_bayes.graph.expressions.features import Roughness
+from ppl_bayes.graph.pymc.density import Density
+from ppl_bayes.graph.pymc.reading import read_model
+from ppl_bayes.integrate.importance import TYPICAL_EVALUATIONS, ImportanceSample
+from ppl_bayes.integrate.nodes import WeightedNodes
+from ppl_bayes.posterior.nested import NestedSolver
+from ppl_bayes.posterior.posterior import Posterior
+from ppl_bayes.posterior.solve import MAX_STATES, solve_exactly
+
+MAX_DIMENSIONS = 24
+_MAX_COST = 2e6  # of one point, in nodes: the fewest points then take about two minutes
+_HINTS = 256  # of the draws, enough to meet every chain in every mode that it stays in
+_FOUND_MORE = 6.0  # standard errors, by which a second opinion must exceed the first
+
+
+def reference_posterior(
+    model: pm.Model | None = None,
+    *,
+    draws: xr.DataTree | None = None,
+    random_seed: RandomSeed = None,
+    n_jobs: int = -1,
+    progressbar: bool = True,
+) -> Posterior:
+    """The exact posterior where there is one, and otherwise an estimate with a standard error.
+
+    The estimate is by importance sampling over up to 24 outer dimensions, with all else summed or
+    integrated out. Its ``method`` is "importance", and its ``error_kind`` "standard error".
+
+    Parameters
+    ----------
+    model : pm.Model, optional
+        By default, the model in context. It is not changed.
+    draws : xarray.DataTree, optional
+        From any sampler, right or wrong. They only suggest where to look.
+    random_seed : int or numpy.random.Generator, optional
+    n_jobs : int
+        Threads to use; -1 is all. The result does not depend on it.
+    progressbar : bool
+
+    Raises
+    ------
+    IntractableModelError
+        If the model is too large, or the weights cannot be trusted.
+
+    Examples
+    --------
+    >>> x = np.array([[1, 0, 0, 1], [0, 1, 0, 1], [0, 0, 1, 1], [1, 1, 1, 1]])
+    >>> with pm.Model():
+    ...     beta = pm.Normal("beta", shape=4)
+    ...     _ = pm.Bernoulli("y", logit_p=x @ beta, observed=[1, 0, 1, 1])
+    ...     reference = reference_posterior(random_seed=1)
+    >>> reference.method, reference.error < 0.01
+    ('importance', True)
+    """
+    require_jobs(n_jobs)
+    limits, posterior = (
+        Limits(MAX_STATES, n_jobs, progressbar),
+        None if draws is None else posterior_group(draws),
+    )
+    density, coordinates = read_model(model)
+    seed, hints = (
+        int(np.random.default_rng(random_seed).integers(2**31)),
+        hints_from(density, posterior),
+    )
+    try:
+        exact = solve_exactly(coordinates, limits, "auto")
+    except IntractableModelError:
+        if density.discrete.all() or density.too_long:
+            raise
+    else:
+        return exact if posterior is None else second_opinion(exact, hints, seed) or exact
+    return Posterior(
+        with_split_for_sampling(
+            coordinates, limits, lambda x: ImportanceSolver(x, hints, seed).solve()
+        )
+    )
+
+
+def hints_from(density: Density, draws: xr.Dataset | None) -> States:
+    """Some of the draws as states, if they have every free variable."""
+    if draws is None or not all(name in draws for name in density.variables):
+        return np.zeros((density.n_sites, 0))
+    states = read_states(density, draws).reshape(density.n_sites, -1)
+    states = states[:, :: 1 + states.shape[1] // _HINTS]
+    return states[:, ((density.low <= states.T) & (density.high >= states.T)).all(axis=1)]
+
+
+def second_opinion(first: Posterior, hints: States, seed: int) -> Posterior | None:
+    """An estimate that starts from these states, if it finds mass that a numerical integral missed."""
+    old = first.solution
+    if not (old.quadrature_error and hints.size):
+        return None
+
+    def solve(collapser: Collapser) -> Posterior:
+        found = ImportanceSolver(collapser, hints, seed).solve_on(old.domains, old.learned)
+        return Posterior(
+            replace(found, first_domains=old.first_domains, given_sites=old.given_sites)
+        )
+
+    try:
+        second = with_split_for_sampling(old.coordinates, old.limits, solve)
+    except IntractableModelError:
+        if old.is_estimate:
+            raise
+        return None
+    noise = _FOUND_MORE * np.hypot(first.error, second.error) + 1e-3
+    return second if missed_share(first, second) > noise else None
+
+
+def missed_share(first: Posterior, second: Posterior) -> float:
+    return -float(
+        np.expm1(min(first.solution.solver.log_total - second.solution.solver.log_total, 0))
+    )
+
+
+@dataclass(frozen=True)
+class ImportanceSolver(NestedSolver):
+    hints: States
+    seed: int
+
+    def __post_init__(self) -> None:
+        if (size := self.collapser.split.n_dimensions) > MAX_DIMENSIONS:
+            raise IntractableModelError(
+                f"With all else summed or integrated out, {self.collapser.names} remain: {size:,} "
+                f"continuous dimensions, above the limit of {MAX_DIMENSIONS} for importance sampling. "
+                "Use pb.sample, and pb.calibrate to check it."
+            )
+
+    def require_feasible(self, collapsed: Collapsed) -> None:
+        if collapsed.roughness == Roughness.WINDOWS:
+            raise IntractableModelError(
+                f"The density rounds {self.collapser.names}, or tests for a narrow range of values, which "
+                "importance sampling could miss. Use pb.sample, and pb.calibrate to check it."
+            )
+        if (share := collapsed.cost / _MAX_COST) > 1:
+            raise IntractableModelError(
+                f"Importance sampling over {self.collapser.names} would take {share:.2g} times the "
+                "limit of work. Use less data, or pb.sample."
+            )
+
+    def work(self, collapsed: Collapsed) -> float:
+        return collapsed.cost * TYPICAL_EVALUATIONS
+
+    def outer_integral(
+        self, collapsed: Collapsed, advance: Callable[[float], None]
+    ) -> WeightedNodes:
+        names, n_jobs = self.collapser.names, self.collapser.limits.n_jobs
+        hints = collapsed.points_of(self.hints)
+        found = ImportanceSample(collapsed, names, hints, self.seed, n_jobs, advance)
+        if cause := open_neck(collapsed, found.typical_points(_HINTS)):
+            raise IntractableModelError(f"Importance sampling cannot be trusted: {cause}.")
+        return found

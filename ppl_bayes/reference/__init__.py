@@ -1,1 +1,0 @@
-"""Posteriors with a standard error, by importance sampling over the outer variables."""
