@@ -1,6 +1,7 @@
 from .base.cluster import use_cluster as use_cluster
 from .base.errors import ImpossibleDataError as ImpossibleDataError
 from .base.errors import IntractableModelError as IntractableModelError
+from .base.errors import VerificationError as VerificationError
 from .checking.calibration.calibrate import calibrate as calibrate
 from .checking.calibration.result import Calibration as Calibration
 from .checking.compare import compare as compare

@@ -3,6 +3,7 @@
 A *site* is one element of a free variable, and a *lane* is one of many states evaluated at once.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 from numpy.random import Generator
@@ -18,3 +19,15 @@ type NodeIds = NDArray[Any]  # nodes of a tape
 type States = NDArray[Any]  # (sites, lanes), on the variables' own scales
 type Points = NDArray[Any]  # (dimensions, lanes), in unconstrained coordinates
 type RandomSeed = int | Generator | None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where one variable's coordinates lie in a point, in the variable's shape.
+
+    Shares that add up to one have one coordinate fewer along their last axis.
+    """
+
+    places: Indices
+    kind: type  # of its distribution
+    is_simplex: bool

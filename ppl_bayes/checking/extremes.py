@@ -56,7 +56,7 @@ def by_density(
     whole = np.log(shares / 2 + 0.5 / ((gaps + 1) ** 2 * (gaps + 2)))
     log_g = np.where(is_whole, whole, stats.t.logpdf(gaps, _FREEDOM, scale=scale)).sum(axis=0)
     jacobians = Program(coordinates.tape, coordinates.jacobians, coordinates.slots).total(points)
-    log_ratios = log_densities[suspects] + jacobians - solution.solver.log_total - log_g
+    log_ratios = log_densities[suspects] + jacobians - solution.log_mass - log_g
     log_ratios = np.where(np.isfinite(log_ratios), log_ratios, np.inf)  # on a bound, by rounding
     state = states[:, suspects[log_ratios.argmin()]]
     low, centre, high = np.quantile(reference[:, :_PLACING], [0.02, 0.5, 0.98], axis=1)

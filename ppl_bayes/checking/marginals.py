@@ -10,8 +10,9 @@ from ppl_bayes.base.arrays import Array
 from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.checking.comparisons import Comparison
 from ppl_bayes.checking.memory import remembered
+from ppl_bayes.posterior.laws import choice as laws
 from ppl_bayes.posterior.posterior import Posterior
-from ppl_bayes.posterior.queries import events, laws
+from ppl_bayes.posterior.queries import events
 
 LEVELS = np.array([0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99])
 _FEW_VALUES = 20
@@ -55,7 +56,9 @@ def elements_of(
     quantity, labels = events.defined_quantity(solution, name), solution.density.labels
     shape = quantity.nodes.shape
     rows, flat = labels.elements(name, shape), reference.reshape(len(reference), -1).T.astype(float)
-    error = 0.0 if solution.is_estimate else exact.error  # an estimate's is noise, and counted so
+    error = (
+        0.0 if solution.accuracy.is_random else exact.error
+    )  # an estimate's is noise, and counted so
     try:
         values, table = events.table(solution, quantity)
     except ValueError:  # continuous, or a function of too many sites to tabulate
@@ -84,7 +87,7 @@ def elements_of(
     slack = error + (0 if exact.error == 0 and name in solution.density.variables else 2e-4)
     # Where single values have mass of their own, a quantile overshoots its level.
     usable = [
-        np.where(has_atoms(x, solution.is_estimate), np.nan, own)
+        np.where(has_atoms(x, solution.accuracy.is_random), np.nan, own)
         for x, own in zip(flat, cuts.reshape(len(LEVELS), -1).T)
     ]
     truths = zip(means.ravel(), sds.ravel(), usable)

@@ -183,14 +183,14 @@ class _Check:
         if self._log_densities and self.density.n_sites > 1:
             ours, theirs = self._log_densities
             real = _rounded(self.reference[~self.density.discrete], self.dtype)
-            if not any(has_atoms(x, solution.is_estimate) for x in real):
+            if not any(has_atoms(x, solution.accuracy.is_random) for x in real):
                 together += joint.density_comparisons(ours.reshape(self.layout), theirs)
         found = _scaled(marginal, _MARGINALS / units) + _scaled(together, _JOINT / 4)
         found += _scaled(joint.pattern_comparisons(self.elements), _PATTERNS)
-        if not solution.is_estimate:
+        if not solution.accuracy.is_random:
             return found
         # The weights are most uneven in the tails, and one draw of each inner variable adds noise.
-        worth = min(solution.effective_size, self.exact.error**-2) / 2
+        worth = min(solution.accuracy.effective_size, self.exact.error**-2) / 2
         return [replace(x, reference_draws=1 / (1 / x.reference_draws + 1 / worth)) for x in found]
 
     def _faults(self, tests: pd.DataFrame, alpha: float) -> list[str]:
@@ -243,7 +243,7 @@ class _Check:
         rank = table["verdict"].map({"disagrees": 0, "inconclusive": 1, "agrees": 2})
         table = table.iloc[np.lexsort((-table.pop("score"), rank))]
         found = found or [reasons.agreement(len(tests), tolerance)]
-        found += [reasons.estimated(self.exact.error)] * self.exact.solution.is_estimate
+        found += [reasons.estimated(self.exact.error)] * self.exact.solution.accuracy.is_random
         return Report(
             verdict=verdict,
             reasons=found,
@@ -258,7 +258,7 @@ class _Check:
     def _unvisited(self, ours: Array, theirs: Array, ess: float) -> tuple[float, float, float]:
         assert self.states is not None
         first = np.unique(self.states, axis=1, return_index=True)[1]
-        total = self.exact.solution.solver.log_total
+        total = self.exact.solution.log_mass
         visited, drawn = (np.exp(np.minimum(x - total, 0)) for x in (ours[first], theirs))
         return joint.unvisited_mass(visited, drawn, ess)
 

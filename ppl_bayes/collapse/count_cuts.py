@@ -1,33 +1,60 @@
-"""Where to cut off unbounded counts whose priors depend on outer variables.
+"""Where to cut off unbounded counts.
 
-A cut must lie beyond the count's conditional prior at every likely outer value, and beyond its
-posterior. The peaks give a cheap first guess. Whoever then integrates or samples widens the cuts
-until both hold.
+With no outer variable, a bound on the evidence that is left out is held against the evidence found.
+Otherwise a cut must lie beyond the count's conditional prior at every likely outer value, and
+beyond its posterior. The peaks give a cheap first guess.
 """
-
-from collections.abc import Callable
 
 import numpy as np
 
-from ppl_bayes.base.arrays import Floats, Indices, Mask, Points
+from ppl_bayes.base.arrays import Floats, Mask, Points
 from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.collapser import Collapser
-from ppl_bayes.collapse.truncation import prior_cuts
+from ppl_bayes.collapse.refining import Cuts, Explored
+from ppl_bayes.collapse.truncation import prior_cuts, truncate
 from ppl_bayes.graph.factors import Domains
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.integrate.peaks.search import PeakSearch
 
-CUT_DEPTH = 16.0  # nats of a prior's tail that are left out, at the least favourable outer value
+_CUT_DEPTH = 16.0  # nats of a prior's tail that are left out, at the least favourable outer value
 OUTER_TAIL = 1e-6  # of the outer posterior, beyond which a value is not counted as likely
 _FIRST_VALUES = 24  # of a count, beyond twice its least
 _MAX_WIDENINGS = 8
 _MARGIN = 1.25  # so that the next solution seldom needs another
+_EDGE_MASS = 1e-9  # of the posterior, that the last value before a cut may hold
+_NEGLIGIBLE = 32.0  # a bounded cut aims to neglect less than exp(-this) of the posterior
+_FIRST_DEPTH = _NEGLIGIBLE + 8  # enough at once, unless the evidence is below exp(-8)
+_MAX_DEEPENINGS = 6
 
 
-class CountCuts:
-    """``collapse`` is the collapser's, or one that also refuses what is too much work."""
+class BoundedCuts(Cuts):
+    def __init__(self, coordinates: Unconstrained, counts: Mask) -> None:
+        self._coordinates, self._counts, self._depths = coordinates, counts, list[float]()
+        self._cut_at(_FIRST_DEPTH)
 
-    def __init__(self, collapser: Collapser, collapse: Callable[[Domains], Collapsed]) -> None:
+    def _cut_at(self, depth: float) -> None:
+        cut = truncate(self._coordinates, self._counts, depth)
+        self.domains = Domains.between(cut.low, cut.high, self._coordinates.density.discrete)
+        self.log_neglected, self._depths = cut.log_neglected, [*self._depths, depth]
+
+    def widen(self, found: Explored) -> bool:
+        if (shortfall := self.log_neglected - found.log_mass + _NEGLIGIBLE) <= 0:
+            return False
+        # Evidence that is tiny only because the cut is too near grows as the cut moves out.
+        depth = self._depths[-1] + min(shortfall + 1, 7 * self._depths[-1])
+        if len(self._depths) == _MAX_DEEPENINGS:
+            names = self._coordinates.density.names(np.flatnonzero(self._counts))
+            raise IntractableModelError(
+                f"The data are impossible, or need values of {names} whose prior probability is "
+                f"below exp(-{depth:.0f}). Check the data and the prior."
+            )
+        self._cut_at(depth)
+        return True
+
+
+class NestedCuts(Cuts):
+    def __init__(self, collapser: Collapser) -> None:
         self._collapser, self._density = collapser, collapser.coordinates.density
         density, self._widenings = self._density, 0
         self._counts = counts = density.discrete & (
@@ -37,26 +64,20 @@ class CountCuts:
             names = density.names(np.flatnonzero(counts & np.isinf(density.low)))
             raise IntractableModelError(f"{names} has no least value. Bound it with pm.Truncated.")
         first = 2 * np.abs(np.where(counts, density.low, 0)).max() + _FIRST_VALUES
-        self.high = np.where(counts, np.minimum(density.high, first), density.high)
+        self._high = np.where(counts, np.minimum(density.high, first), density.high)
+        super().__init__(Domains.between(density.low, self._high, density.discrete))
         for _ in range(_MAX_WIDENINGS if counts.any() else 0):
-            if not self._move_to(self._wanted(_around_peaks(collapse(self.domains)))):
+            if not self._move_to(self._wanted(_around_peaks(collapser.collapse(self.domains)))):
                 break
 
-    @property
-    def domains(self) -> Domains:
-        return Domains.between(self._density.low, self.high, self._density.discrete)
-
-    @property
-    def sites(self) -> Indices:
-        """Those that have lost values."""
-        return np.flatnonzero(self._counts & (self.high < self._density.high))
-
-    def widen(self, likely: Points, is_reached: Mask) -> bool:
-        """Whether they had to move, given likely outer values and which ``sites`` reach their cut."""
-        if not len(sites := self.sites):
+    def widen(self, found: Explored) -> bool:
+        sites = np.flatnonzero(self._counts & (self._high < self._density.high))
+        if not len(sites) or found.log_mass == -np.inf:
             return False
-        wanted = self._wanted(likely)
-        wanted[sites] = np.maximum(wanted[sites], is_reached * 1.5 * self.high[sites])
+        wanted, last = self._wanted(found.likely_points()), found.last_chances(sites)
+        wanted[sites] = np.maximum(wanted[sites], (last > _EDGE_MASS) * 1.5 * self._high[sites])
+        neglected = 10 * last.sum() + len(sites) * np.exp(-_CUT_DEPTH) * OUTER_TAIL**0.5
+        self.log_neglected = np.log(neglected) + found.log_mass
         self._widenings += 1
         if self._widenings > _MAX_WIDENINGS:
             raise IntractableModelError(
@@ -66,9 +87,12 @@ class CountCuts:
         return self._move_to(wanted)
 
     def _move_to(self, wanted: Floats) -> bool:
-        if (np.minimum(wanted, self._density.high) <= self.high).all():
+        if (np.minimum(wanted, self._density.high) <= self._high).all():
             return False
-        self.high = np.maximum(self.high, np.minimum(np.ceil(_MARGIN * wanted), self._density.high))
+        self._high = np.maximum(
+            self._high, np.minimum(np.ceil(_MARGIN * wanted), self._density.high)
+        )
+        self.domains = Domains.between(self._density.low, self._high, self._density.discrete)
         return True
 
     def _wanted(self, points: Points) -> Floats:
@@ -76,7 +100,7 @@ class CountCuts:
         coordinates, outer = self._collapser.coordinates.branch(), list(self._collapser.split.outer)
         natural = coordinates.natural_values(outer, points)
         high = prior_cuts(
-            coordinates, self._counts, CUT_DEPTH, outer, natural.min(axis=1), natural.max(axis=1)
+            coordinates, self._counts, _CUT_DEPTH, outer, natural.min(axis=1), natural.max(axis=1)
         )
         return np.where(self._counts, high, -np.inf)
 

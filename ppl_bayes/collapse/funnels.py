@@ -5,13 +5,12 @@ if the data keep the scale away from the neck.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 import numpy as np
 from pytensor.graph.traversal import ancestors
 
 from ppl_bayes.base.arrays import Indices, Points
-from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.errors import IntractableModelError, outcome
 from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.collapser import Collapser, with_best_split
 from ppl_bayes.collapse.discrete.solver import Limits
@@ -32,9 +31,10 @@ def with_split_for_sampling[T](
     def attempt(collapser: Collapser) -> T:
         names = {x.name for x, _ in _funnels(coordinates, collapser.split.outer) if non_centring(x)}
         if names and collapser.split.n_dimensions <= _MAX_DIMENSIONS:
-            with suppress(IntractableModelError):
-                other = Unconstrained(coordinates.density.branch(), names)
-                return with_best_split(other, limits, least_work, work)
+            other = Unconstrained(coordinates.density.branch(), names)
+            found = outcome(lambda: with_best_split(other, limits, least_work, work))
+            if not isinstance(found, IntractableModelError):
+                return found
         return work(collapser)
 
     return with_best_split(coordinates, limits, least_work, attempt)
@@ -72,7 +72,7 @@ def _funnels(
 @np.errstate(all="ignore")
 def open_neck(collapsed: Collapsed, points: Points) -> str | None:
     """Why these typical points may lack the neck of a funnel, if they may."""
-    for variable, scales in _funnels(collapsed.coordinates, collapsed.split.outer):
+    for variable, scales in _funnels(collapsed.coordinates, tuple(collapsed.outer)):
         values = collapsed.to_natural(points)[np.isin(collapsed.outer, scales)]
         low, high = np.quantile(values, [0.01, 0.99], axis=1)
         if ((values.min(axis=1) > 0) & (high > _OPEN_RANGE * low)).any():

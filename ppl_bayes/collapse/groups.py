@@ -1,15 +1,13 @@
 """Splits the continuous sites into groups that are independent once some others are known."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, NodeIds
+from ppl_bayes.base.arrays import Indices, NodeIds
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope, scopes
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
@@ -29,37 +27,6 @@ class Group:
     def slots(self) -> frozenset[int]:
         """Its own sites and its scope."""
         return frozenset((*self.sites, *self.scope))
-
-
-class Block(Protocol):
-    """A solved group. ``values`` are ``(group.scope, states)``, and points ``(group.sites, ...)``."""
-
-    group: Group
-    error: float
-    method: str  # as in "integrated ..."
-
-    def cost(self, n_states: int) -> float:
-        """The share of the permitted work that so many states take."""
-
-    def log_mass(self, values: Floats) -> LogValues:
-        """The log of the integral of the group's terms."""
-
-    def sample(self, values: Floats, rng: np.random.Generator) -> Floats:
-        """One point for each state."""
-
-    def maximum(self, values: Floats, chosen: Mask, likelihood: NodeIds | None) -> "Maxima":
-        """Maximise over the ``chosen`` sites: the posterior, or else the ``likelihood`` terms."""
-
-
-@dataclass(frozen=True)
-class Maxima:
-    """For each state a score and the points that reach it, ``(sites, ties)``.
-
-    Where a state has no single maximum, or finitely many, its points are NaN.
-    """
-
-    scores: Floats
-    points: list[Floats] | Floats
 
 
 def find_groups(coordinates: Unconstrained, outer: Scope = ()) -> list[Group]:
@@ -120,20 +87,3 @@ def merge(groups: list[Group]) -> Group:
         coordinates=tuple(sorted(slot for group in groups for slot in group.coordinates)),
         jacobians=np.concatenate([group.jacobians for group in groups]),
     )
-
-
-def probe(
-    program: Callable[[Floats], Floats], values: Floats, base: Floats, moved: Indices
-) -> tuple[Floats, Floats]:
-    """Offsets ``(states, outputs)`` and slopes ``(states, outputs, moved)`` of affine outputs.
-
-    The program's slots are the conditioning ones, with ``values``, then the rest, at ``base``.
-    """
-    step = 2.0**400  # a step this large leaves nothing of the offset to cancel
-    points = np.repeat(base[:, None], len(moved) + 1, axis=1)
-    points[moved, 1 + np.arange(len(moved))] = step
-    n_states = values.shape[1]
-    lanes = np.vstack([np.repeat(values, points.shape[1], axis=1), np.tile(points, n_states)])
-    outputs = program(lanes).reshape(-1, n_states, points.shape[1]).swapaxes(0, 1)
-    with np.errstate(invalid="ignore"):
-        return outputs[..., 0], (outputs[..., 1:] - outputs[..., :1]) / step

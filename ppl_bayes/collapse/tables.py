@@ -13,7 +13,7 @@ import numpy as np
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, NodeIds, Points
 from ppl_bayes.collapse.discrete.solver import TooLargeError
-from ppl_bayes.collapse.inner.part import Given, Part
+from ppl_bayes.collapse.parts.part import Given, Part
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program, substitute
 from ppl_bayes.graph.expressions.squares import with_sufficient_statistics
@@ -41,7 +41,7 @@ class Tables:
         n_slots: int,
     ) -> None:
         self._domains, self._slots, self._n_written = domains, slots, 0
-        self.default = np.pad(domains.low, (0, max(n_slots - len(domains.low), 0)))
+        self._default = np.pad(domains.low, (0, max(n_slots - len(domains.low), 0)))
         free = with_sufficient_statistics(tape, terms.get((), np.zeros(0, int)))
         self.free = Program(tape, self._written(tape, free, Batch(()))[:, 0], slots)
         tables = [(x.scope, tape.const(x.table)) for x in fixed]
@@ -115,14 +115,14 @@ class Tables:
             self.integrals.append(
                 (part, np.array([x for _, x in numbers]), sites, self._grid(batch, sites))
             )
-            self.cost += size * part.cost
+            self.cost += int(size * part.cost)
 
     def given(self, points: Points, sites: Indices, states: Floats) -> Given:
         """Every pair of a state and a point, with the points changing fastest."""
         values = np.vstack(
             [np.tile(points, states.shape[1]), np.repeat(states, points.shape[1], axis=1)]
         )
-        return Given(np.append(self._slots, sites).astype(int), values, self.default)
+        return Given(np.append(self._slots, sites).astype(int), values, self._default)
 
     def values(self, points: Points) -> LogValues:
         """``(rows, lanes)``. What is undefined counts as impossible."""

@@ -1,20 +1,20 @@
 """The two things that a rule can average over: an exact posterior, and a collection of states."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 from scipy import stats
 
 from ppl_bayes.base.arrays import Array
-from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.errors import unless_refused
 from ppl_bayes.base.ties import ROUNDING, STANDARD_ERRORS, sampling_margin
 from ppl_bayes.decisions.targets import Target
-from ppl_bayes.posterior.queries import laws, questions
-from ppl_bayes.posterior.queries.distribution import FarTailError
+from ppl_bayes.posterior.laws import choice as laws
+from ppl_bayes.posterior.queries import questions
 from ppl_bayes.posterior.queries.drawn import BATCHES, warn_of_estimate
 from ppl_bayes.posterior.queries.predictive import normal_quantiles
 from ppl_bayes.posterior.solution import Solution
@@ -111,7 +111,7 @@ class Exact:
     """What has no exact form is estimated from the posterior's own draws, with a warning."""
 
     def __init__(self, solution: Solution) -> None:
-        self._solution, self.approximate = solution, solution.is_estimate
+        self._solution, self.approximate = solution, solution.accuracy.is_random
         self._standard_error = 0.0
 
     def on(self, target: Target) -> "Exact":
@@ -120,27 +120,22 @@ class Exact:
         return Exact(replace(self._solution, coordinates=coordinates))
 
     def mean(self, target: Target, nodes: Array) -> Array:
-        try:
-            found = laws.mean(self._solution, nodes)
-            if target.is_latent and np.isnan(found).any():  # an outlier leans on the far tails
-                self.approximate = True
-                states = self.states(_LEAST_SIMULATED, np.random.default_rng(_SEED))
-                drawn = States(states[:, None], are_draws=True).mean(target, nodes)
-                return np.where(np.isnan(found).any(axis=1, keepdims=True), drawn, found)
-            return found
-        except FarTailError:
-            raise
-        except IntractableModelError:
+        if (found := unless_refused(lambda: laws.mean(self._solution, nodes))) is None:
             what = f"The prediction of `{target.name}`"
             found, errors = questions.estimate(self._solution, nodes, what, lambda law: law.mean())
-        self.approximate, self._standard_error = True, np.fmax.reduce(errors, None, initial=0)
+            self.approximate, self._standard_error = True, np.fmax.reduce(errors, None, initial=0)
+        elif target.is_latent and np.isnan(found).any():  # an outlier leans on the far tails
+            self.approximate = True
+            states = self.states(_LEAST_SIMULATED, np.random.default_rng(_SEED))
+            drawn = States(states[:, None], are_draws=True).mean(target, nodes)
+            return np.where(np.isnan(found).any(axis=1, keepdims=True), drawn, found)
         return found
 
     def margin(self, target: Target, contrast: Array) -> Array | float:
         solution = self._solution
-        error = solution.quadrature_error + solution.truncation_error + 1e-9 * bool(solution.blocks)
+        error = solution.accuracy.error + 1e-9 * bool(solution.collapsed.parts)
         # A chance's SD is at most a half.
-        error *= STANDARD_ERRORS / 2 if solution.is_estimate else 1
+        error *= STANDARD_ERRORS / 2 if solution.accuracy.is_random else 1
         error += STANDARD_ERRORS * self._standard_error
         return (ROUNDING + error) * np.abs(contrast).sum(axis=1)
 
@@ -165,8 +160,9 @@ class Exact:
                 solution, target.used, what, lambda law: law.quantiles(levels), len(levels)
             )
         if target.noise is not None and target.centre is not None:
-            with suppress(IntractableModelError):
-                return normal_quantiles(solution, target.centre, target.noise, levels)
+            exact = partial(normal_quantiles, solution, target.centre, target.noise, levels)
+            if (found := unless_refused(exact)) is not None:
+                return found
         return self._estimated(target, "interval", lambda values: _quantiles(values, levels))
 
     def _estimated(self, target: Target, what: str, ask: Callable[[Array], Array]) -> Array:

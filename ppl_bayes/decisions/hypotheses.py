@@ -13,9 +13,9 @@ from ppl_bayes.collapse.split import Split
 from ppl_bayes.graph.expressions.program import Program, add_logs
 from ppl_bayes.graph.factors import Domains
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
-from ppl_bayes.integrate.peaks.maxima import highest_peaks, local_maximum
-from ppl_bayes.posterior.queries.best import best_states
-from ppl_bayes.posterior.queries.maximise import no_maximum
+from ppl_bayes.integrate.maxima import highest_peaks, local_maximum
+from ppl_bayes.posterior.maxima.best import best_states
+from ppl_bayes.posterior.maxima.maximiser import no_maximum
 from ppl_bayes.posterior.solution import Solution
 from ppl_bayes.posterior.solve import MAX_STATES
 

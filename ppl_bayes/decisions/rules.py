@@ -26,8 +26,8 @@ from ppl_bayes.graph.draws import posterior_group, read_states
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.quantities import values_of
 from ppl_bayes.graph.pymc.reading import read_model
+from ppl_bayes.posterior.laws.quantiles import of_atoms
 from ppl_bayes.posterior.posterior import Posterior
-from ppl_bayes.posterior.queries.quantiles import of_atoms
 
 RULES = ("optimal", "gibbs", "map", "ml")
 _TYPICAL_STATES = 256

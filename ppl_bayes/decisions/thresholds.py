@@ -15,7 +15,7 @@ from ppl_bayes.decisions.losses import loss_matrix
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.reading import read_model
-from ppl_bayes.posterior.queries.quantiles import by_bisection
+from ppl_bayes.posterior.laws.quantiles import by_bisection
 
 
 @dataclass(frozen=True)

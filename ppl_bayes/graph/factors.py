@@ -71,6 +71,9 @@ class Domains:
         return states
 
 
+type PendingFactor = tuple[Scope, Callable[[], Factor]]  # to be made only once all is known to fit
+
+
 def digits(flat: Indices, shape: Sequence[int]) -> Indices:
     """Positions in an array of this shape, ``(axes, lanes)``."""
     return np.array(np.unravel_index(flat, shape)) if len(shape) else np.zeros((0, len(flat)), int)

@@ -1,22 +1,13 @@
-"""A density to integrate, and what its expression tells about how it may deceive a rule."""
+"""What a rule needs to know of a density, and of a function whose expectation it takes."""
 
-import itertools
-import math
-from collections.abc import Callable
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
-from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, NodeIds, Points
-from ppl_bayes.graph.expressions import features
-from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.base.arrays import Floats, LogValues, Points
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.range_check import check_ranges
-from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.integrate.landscape import Landscape
-
-_MAX_COMPONENTS = 27
 
 
 class Integrand(Landscape, Protocol):
@@ -59,87 +50,3 @@ class Conditioned:
 
     def ranged_terms(self, points: Points) -> tuple[Floats, Floats, Floats]:
         return check_ranges(self.program, self.with_state(points))
-
-
-class Terms:
-    """The terms of a group in unconstrained coordinates, shared by all the states of its scope.
-
-    ``slots`` are the scope and then the coordinates. Checks of parameters are kept apart, since
-    they only ever cut the support, and intervals can seldom prove that they hold.
-    """
-
-    def __init__(
-        self, tape: Tape, terms: NodeIds, checks: NodeIds, slots: list[int], warped: Mask
-    ) -> None:
-        self.warped, self.program = warped, Program(tape, np.append(terms, checks), slots)
-        self.without_checks = Program(tape, terms, slots)
-        self.components, self.n_components = _by_component(tape, self.program)
-
-
-class TapeIntegrand(Conditioned):
-    """Those terms in one state."""
-
-    blocks, gradient = (), None
-
-    def __init__(self, terms: Terms, state: Floats, prior_points: Callable[[], Points]) -> None:
-        super().__init__(terms.program, state)
-        self._terms, self._prior_points = terms, prior_points
-        self._moving = terms.program.slots[len(state) :]
-        self.warped, self.cost = terms.warped, terms.program.cost
-        self.switch_sizes = (terms.n_components,) * bool(terms.n_components)
-
-    @property
-    def prior_points(self) -> Points:
-        return self._prior_points()
-
-    def log_given(self, points: Points, states: Indices) -> LogValues:
-        return self._terms.components.total(np.vstack([self.with_state(points), states]))
-
-    def cycles(self, low: Floats, high: Floats) -> Floats:
-        ends = self.with_state(np.column_stack([low, high]))
-        return features.cycles(self.program, ends[:, 0], ends[:, 1], self._moving)
-
-    def ceilings(self, low: Points, high: Points) -> LogValues:
-        return self.program.bounds(self.with_state(low), self.with_state(high))[1].min(axis=0)
-
-    @cached_property
-    def _roughness(self) -> features.Roughness:
-        low, high = self.with_state(features.widest_ends(self.warped)).T
-        return features.roughness(self._terms.without_checks, low, high, self._moving)
-
-    @property
-    def is_smooth(self) -> bool:
-        return self._roughness == features.Roughness.SMOOTH
-
-    @property
-    def may_hide_windows(self) -> bool:
-        return self._roughness == features.Roughness.WINDOWS
-
-
-def _by_component(tape: Tape, program: Program) -> tuple[Program, int]:
-    """The program with one more slot, which says which part of each mixture to keep alone."""
-    mixtures = features.mixtures(program)
-    if not mixtures:
-        return program, 0
-    sizes = [len(parts) for parts in mixtures.values()]
-    if len(sizes) < 5 and math.prod(sizes) <= _MAX_COMPONENTS:
-        choices = np.array(list(itertools.product(*map(range, sizes))))
-    else:
-        choices = _some_choices(np.array(sizes))
-    slot = max(program.slots, default=0) + 1
-    branch = tape.branch()
-    component = branch.inputs(np.array([slot]), 0, len(choices) - 1)
-    chosen = branch.look_up(choices.T, np.arange(len(sizes)), component)
-    parts = np.array([np.resize(each, max(sizes)) for each in mixtures.values()])
-    kept = parts[:, 0]
-    for place in range(1, max(sizes)):
-        is_chosen = branch.apply(Op.EQ, chosen, branch.const(place))
-        kept = branch.apply(Op.SWITCH, is_chosen, parts[:, place], kept)
-    outputs = features.replace_nodes(branch, program, np.array(list(mixtures)), kept)
-    return Program(branch, outputs, [*program.slots, slot]), len(choices)
-
-
-def _some_choices(sizes: Indices) -> Indices:
-    """Among many mixtures: the same part of them all, and one part of each of the odd ones out."""
-    alike = np.arange(min(sizes.max(), _MAX_COMPONENTS // 2))[:, None] % sizes
-    return np.vstack([alike, np.random.default_rng(0).integers(sizes, size=(4, len(sizes)))])

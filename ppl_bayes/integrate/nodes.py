@@ -1,7 +1,8 @@
-"""What every integral over the outer variables offers, whether by a rule or by a random sample."""
+"""What every integrator returns: weighted nodes, by a rule or a random sample, and their accuracy."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,6 +10,40 @@ from ppl_bayes.base.arrays import Points, Probabilities
 from ppl_bayes.integrate.peaks.newton import Peak
 
 type Rule = tuple[Points, Probabilities]
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Errors of a log mass, and in total variation.
+
+    Attributes
+    ----------
+    bounded : what is proved, such as the mass beyond a cut
+    estimated : from the disagreement of two rules, or else a random sample's standard error
+    effective_size : how many independent draws that sample is worth
+    """
+
+    bounded: float = 0.0
+    estimated: float = 0.0
+    effective_size: float = np.inf
+
+    def __add__(self, other: "Accuracy") -> "Accuracy":
+        size = min(self.effective_size, other.effective_size)
+        return Accuracy(self.bounded + other.bounded, self.estimated + other.estimated, size)
+
+    @property
+    def error(self) -> float:
+        return self.bounded + self.estimated
+
+    @property
+    def is_random(self) -> bool:
+        return self.effective_size < np.inf
+
+    @property
+    def kind(self) -> str:
+        if self.estimated:
+            return "standard error" if self.is_random else "estimate"
+        return "bound" if self.bounded else "zero"
 
 
 class WeightedNodes(ABC):
@@ -23,6 +58,10 @@ class WeightedNodes(ABC):
     target: float
     peaks: list[Peak]
     effective_size = np.inf  # finite if the points are a random sample
+
+    @property
+    def accuracy(self) -> Accuracy:
+        return Accuracy(0.0, self.error, self.effective_size)
 
     @property
     @abstractmethod
@@ -47,3 +86,22 @@ class WeightedNodes(ABC):
         points, weights = self.nodes
         order = np.argsort(weights)
         return points[:, order[np.cumsum(weights[order]) >= tail]]
+
+
+class PointMass(WeightedNodes):
+    """The integral over no dimension at all."""
+
+    error, target, size = 0.0, 1e-12, 0
+
+    def __init__(self, log_mass: float) -> None:
+        self.log_mass, self.peaks = log_mass, []
+
+    @property
+    def nodes(self) -> Rule:
+        return np.zeros((0, 1)), np.ones(1)
+
+    def rules(self) -> Iterator[Rule]:
+        yield from [self.nodes] * 2
+
+    def sample(self, count: int, rng: np.random.Generator) -> Points:
+        return np.zeros((0, count))

@@ -16,7 +16,7 @@ import numpy as np
 from scipy import special
 
 from ppl_bayes.base.arrays import Floats, Points
-from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.errors import IntractableModelError, outcome
 from ppl_bayes.integrate.cubature import (
     FAR,
     GOOD_ENOUGH,
@@ -34,6 +34,8 @@ from ppl_bayes.integrate.peaks.newton import Peak
 from ppl_bayes.integrate.peaks.search import PeakSearch, TooPeriodicError
 from ppl_bayes.integrate.peaks.tempering import AUDIT_MARGIN, Particles, temper
 
+MAX_DIMENSIONS = 3
+TYPICAL_EVALUATIONS = {0: 1, 1: 2e3, 2: 8e3, 3: 3e4}  # by the search, the lattices and the audit
 _FIRST_SPACING = 1.0  # in a peak's widths
 _REFINEMENT = {1: 2.0, 2: 1.6, 3: 1.4}  # each lattice has two or three times the nodes of the last
 _DEPTH = {1: 32.0, 2: 25.0, 3: 19.0}  # nats: what lies below is a thousandth of the target
@@ -87,12 +89,11 @@ class Integral(WeightedNodes):
                 # A spike on a broad base is resolved only by a lattice that is centred on it.
                 self._refine(sorted(self._weighty_peaks, key=lambda x: x.log_mass - x.value))
         if self.error > (self.target if self.size == 1 else GOOD_ENOUGH):
-            try:
-                if self.boxes.error < self.error:
-                    self._lattices, self.error = [], self.boxes.error
-            except IntractableModelError:
-                if self.error > MAX_ERROR:
-                    raise
+            boxes = outcome(lambda: self.boxes)
+            if isinstance(boxes, Cubature) and boxes.error < self.error:
+                self._lattices, self.error = [], boxes.error
+            elif isinstance(boxes, IntractableModelError) and self.error > MAX_ERROR:
+                raise boxes
         self.log_mass = (self._lattices[-1] if self._lattices else self.boxes).log_mass
 
     @property

@@ -18,8 +18,8 @@ def sinh_scores(t: Floats) -> Floats:
 
 
 @cache
-def sinh_rule(level: int) -> tuple[Floats, Floats, LogValues]:
+def sinh_rule(level: float) -> tuple[Floats, Floats, LogValues]:
     """t, the nodes in widths, and their log weights. Each level halves the step and reaches further."""
     step, reach = 0.5 ** (level + 1), 7 + 4 * level
-    t = np.arange(-reach, reach + step / 2, step)
+    t = step * np.arange(-round(reach / step), round(reach / step) + 1)
     return t, sinh_scores(t), np.log(step * np.cosh(t / LINEAR_WIDTHS))

@@ -1,1 +1,1 @@
-"""Exact posteriors: one module for each method, and the planner that chooses among them."""
+"""Solves a model, and answers questions about its posterior."""

@@ -26,7 +26,7 @@ class AveragedSolver:
     method = "nested"
 
     def __init__(self, collapsed: Collapsed, integral: WeightedNodes) -> None:
-        self._collapsed, self._integral, self._sum = collapsed, integral, collapsed.discrete
+        self._collapsed, self._integral, self._sum = collapsed, integral, collapsed.sums.discrete
         self.log_total = integral.log_mass
         self.sites = tuple(
             sorted(site for site in self._sum.sizes if site < collapsed.density.n_sites)
@@ -39,7 +39,7 @@ class AveragedSolver:
         points, weights = rule
         for lanes in self._collapsed.passes(len(weights), self._sum.n_entries + extra):
             with np.errstate(all="ignore"):
-                yield self._collapsed.tables.values(points[:, lanes]), weights[lanes]
+                yield self._collapsed.sums.tables.values(points[:, lanes]), weights[lanes]
 
     @cached_property
     def _averaged(self) -> tuple[tuple[Points, Probabilities], Probabilities]:
@@ -61,7 +61,7 @@ class AveragedSolver:
 
     def joints(self, scopes: Sequence[Scope]) -> Iterator[Probabilities]:
         """In one pass over the nodes for them all."""
-        rule, count = self._averaged[0], self._collapsed.partial_sums.domains.count
+        rule, count = self._averaged[0], self._collapsed.sums.partial_sums.domains.count
         for scope in scopes:
             if count(scope) > (limit := min(MAX_TABLE // 8, _MAX_WORK // len(rule[1]))):
                 raise TooLargeError(scope, count(scope), limit)
@@ -75,7 +75,7 @@ class AveragedSolver:
         yield from map(np.asarray, totals)
 
     def law_of_sum(self, total: WholeSum) -> Probabilities:
-        for known, *halves in self._collapsed.partial_sums.halves:
+        for known, *halves in self._collapsed.sums.partial_sums.halves:
             if known.is_like(total):
                 return law_of_halves(next(self.joints([tuple(halves)])))
         # Sites that share one set of tables are independent copies of it.

@@ -40,7 +40,7 @@ class _Shown:
 
     @property
     def kind(self) -> str:
-        return "reference" if self.solution.is_estimate else "exact"
+        return "reference" if self.solution.accuracy.is_random else "exact"
 
 
 def plot_posterior(

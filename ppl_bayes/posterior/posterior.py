@@ -18,13 +18,13 @@ from ppl_bayes.base.arguments import require_count, require_probability
 from ppl_bayes.base.arrays import Array, RandomSeed
 from ppl_bayes.base.errors import ImpossibleDataError, IntractableModelError
 from ppl_bayes.base.words import listing
-from ppl_bayes.collapse.quadrature import Quadrature
+from ppl_bayes.collapse.parts.quadrature import Quadrature
 from ppl_bayes.graph.draws import add_log_likelihood, posterior_group, require_room, to_datatree
 from ppl_bayes.graph.pymc.quantities import Name, Names, Quantity
 from ppl_bayes.posterior.hypothesis import Hypothesis
 from ppl_bayes.posterior.joint_table import joint_table
+from ppl_bayes.posterior.maxima.best import best_states
 from ppl_bayes.posterior.queries import events, questions, tables
-from ppl_bayes.posterior.queries.best import best_states
 from ppl_bayes.posterior.solution import Solution
 
 if TYPE_CHECKING:
@@ -83,19 +83,19 @@ class Posterior:
         An estimate from ``reference_posterior`` has "importance".
         """
         solution = self.solution
-        if solution.is_estimate:
+        if solution.accuracy.is_random:
             return "importance"
-        if not solution.blocks:
+        if solution.collapsed.is_nested or not solution.collapsed.parts:
             return solution.solver.method
         if self._density.discrete.any():
             return "mixed"
-        numeric = any(isinstance(block, Quadrature) for block in solution.blocks)
-        return "quadrature" if numeric else "closed_form"
+        is_numeric = any(isinstance(part, Quadrature) for part in solution.collapsed.parts)
+        return "quadrature" if is_numeric else "closed_form"
 
     @property
     def log_evidence(self) -> float | None:
         """log P(D), Potentials included; None under an improper prior."""
-        return self.solution.solver.log_total if self._density.has_evidence else None
+        return self.solution.log_mass if self._density.has_evidence else None
 
     @property
     def error(self) -> float:
@@ -103,14 +103,12 @@ class Posterior:
 
         For an estimate, the largest standard error of ``log_evidence`` and of an outer mean in SDs.
         """
-        return self.solution.quadrature_error + self.solution.truncation_error
+        return self.solution.accuracy.error
 
     @property
     def error_kind(self) -> str:
         """Whether ``error`` is "zero", a proven "bound", a cautious "estimate" or a "standard error"."""
-        if self.solution.quadrature_error:
-            return "standard error" if self.solution.is_estimate else "estimate"
-        return "bound" if self.solution.log_neglected > -np.inf else "zero"
+        return self.solution.accuracy.kind
 
     def explain(self) -> str:
         """A few lines on which variables were summed or integrated out, and how."""
@@ -198,8 +196,8 @@ class Posterior:
         if isinstance(values, str | Variable | bool):
             values = {values: np.ones(self._ask_event(values)[1].nodes.shape, int)}
         learned = events.conditioned(self.solution.branch(), values)
-        impossible = learned is None or learned.solver.log_total == -np.inf
-        if learned is not None and not impossible and learned.truncation_error < _MAX_CUT_SHARE:
+        impossible = learned is None or learned.log_mass == -np.inf
+        if learned is not None and not impossible and learned.accuracy.bounded < _MAX_CUT_SHARE:
             return Posterior(learned, self._labelled)
         text = listing(
             f"`{self._ask(name)[1].name}` = {np.asarray(x).tolist()}" for name, x in values.items()
@@ -340,7 +338,7 @@ class Posterior:
         require_room(self._density, chains * draws)
         states = self.solution.sample(chains * draws, np.random.default_rng(random_seed))
         attrs = {"sampling_method": "exact", "exact_method": self.method}
-        attrs = {"sampling_method": self.method} if self.solution.is_estimate else attrs
+        attrs = {"sampling_method": self.method} if self.solution.accuracy.is_random else attrs
         states = states.reshape(len(states), chains, draws)
         tree = to_datatree(self._density, states, attrs)
         add_log_likelihood(tree, self._density, states)

@@ -1,7 +1,6 @@
 """``reference_posterior``: the exact posterior where there is one, and else an estimate of it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pymc as pm
@@ -9,23 +8,17 @@ import xarray as xr
 
 from ppl_bayes.base.arguments import require_jobs
 from ppl_bayes.base.arrays import RandomSeed, States
-from ppl_bayes.base.errors import IntractableModelError
-from ppl_bayes.collapse.collapsed import Collapsed
-from ppl_bayes.collapse.collapser import Collapser
+from ppl_bayes.base.errors import IntractableModelError, outcome
 from ppl_bayes.collapse.discrete.solver import Limits
-from ppl_bayes.collapse.funnels import open_neck, with_split_for_sampling
+from ppl_bayes.collapse.funnels import with_split_for_sampling
 from ppl_bayes.graph.draws import posterior_group, read_states
-from ppl_bayes.graph.expressions.features import Roughness
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.reading import read_model
-from ppl_bayes.integrate.importance import TYPICAL_EVALUATIONS, ImportanceSample
-from ppl_bayes.integrate.nodes import WeightedNodes
-from ppl_bayes.posterior.nested import NestedSolver
+from ppl_bayes.posterior.integrators import importance_sampling
+from ppl_bayes.posterior.nested import solve_nested
 from ppl_bayes.posterior.posterior import Posterior
 from ppl_bayes.posterior.solve import MAX_STATES, solve_exactly
 
-MAX_DIMENSIONS = 24
-_MAX_COST = 2e6  # of one point, in nodes: the fewest points then take about two minutes
 _HINTS = 256  # of the draws, enough to meet every chain in every mode that it stays in
 _FOUND_MORE = 6.0  # standard errors, by which a second opinion must exceed the first
 
@@ -79,18 +72,13 @@ def reference_posterior(
         int(np.random.default_rng(random_seed).integers(2**31)),
         hints_from(density, posterior),
     )
-    try:
-        exact = solve_exactly(coordinates, limits, "auto")
-    except IntractableModelError:
-        if density.discrete.all() or density.too_long:
-            raise
-    else:
-        return exact if posterior is None else second_opinion(exact, hints, seed) or exact
-    return Posterior(
-        with_split_for_sampling(
-            coordinates, limits, lambda x: ImportanceSolver(x, hints, seed).solve()
-        )
-    )
+    exact = outcome(lambda: solve_exactly(coordinates, limits, "auto"))
+    if isinstance(exact, Posterior):
+        return second_opinion(exact, hints, seed) or exact
+    if density.discrete.all() or density.too_long:
+        raise exact
+    estimate = partial(solve_nested, importance_sampling(hints, seed))
+    return Posterior(with_split_for_sampling(coordinates, limits, estimate))
 
 
 def hints_from(density: Density, draws: xr.Dataset | None) -> States:
@@ -105,65 +93,18 @@ def hints_from(density: Density, draws: xr.Dataset | None) -> States:
 def second_opinion(first: Posterior, hints: States, seed: int) -> Posterior | None:
     """An estimate that starts from these states, if it finds mass that a numerical integral missed."""
     old = first.solution
-    if not (old.quadrature_error and hints.size):
+    if not (old.accuracy.estimated and hints.size):
         return None
-
-    def solve(collapser: Collapser) -> Posterior:
-        found = ImportanceSolver(collapser, hints, seed).solve_on(old.domains, old.learned)
-        return Posterior(
-            replace(found, first_domains=old.first_domains, given_sites=old.given_sites)
-        )
-
-    try:
-        second = with_split_for_sampling(old.coordinates, old.limits, solve)
-    except IntractableModelError:
-        if old.is_estimate:
-            raise
+    estimate = partial(solve_nested, importance_sampling(hints, seed), like=old)
+    found = outcome(lambda: with_split_for_sampling(old.coordinates, old.limits, estimate))
+    if isinstance(found, IntractableModelError):
+        if old.accuracy.is_random:
+            raise found
         return None
+    second = Posterior(found)
     noise = _FOUND_MORE * np.hypot(first.error, second.error) + 1e-3
     return second if missed_share(first, second) > noise else None
 
 
 def missed_share(first: Posterior, second: Posterior) -> float:
-    return -float(
-        np.expm1(min(first.solution.solver.log_total - second.solution.solver.log_total, 0))
-    )
-
-
-@dataclass(frozen=True)
-class ImportanceSolver(NestedSolver):
-    hints: States
-    seed: int
-
-    def __post_init__(self) -> None:
-        if (size := self.collapser.split.n_dimensions) > MAX_DIMENSIONS:
-            raise IntractableModelError(
-                f"With all else summed or integrated out, {self.collapser.names} remain: {size:,} "
-                f"continuous dimensions, above the limit of {MAX_DIMENSIONS} for importance sampling. "
-                "Use pb.sample, and pb.calibrate to check it."
-            )
-
-    def require_feasible(self, collapsed: Collapsed) -> None:
-        if collapsed.roughness == Roughness.WINDOWS:
-            raise IntractableModelError(
-                f"The density rounds {self.collapser.names}, or tests for a narrow range of values, which "
-                "importance sampling could miss. Use pb.sample, and pb.calibrate to check it."
-            )
-        if (share := collapsed.cost / _MAX_COST) > 1:
-            raise IntractableModelError(
-                f"Importance sampling over {self.collapser.names} would take {share:.2g} times the "
-                "limit of work. Use less data, or pb.sample."
-            )
-
-    def work(self, collapsed: Collapsed) -> float:
-        return collapsed.cost * TYPICAL_EVALUATIONS
-
-    def outer_integral(
-        self, collapsed: Collapsed, advance: Callable[[float], None]
-    ) -> WeightedNodes:
-        names, n_jobs = self.collapser.names, self.collapser.limits.n_jobs
-        hints = collapsed.points_of(self.hints)
-        found = ImportanceSample(collapsed, names, hints, self.seed, n_jobs, advance)
-        if cause := open_neck(collapsed, found.typical_points(_HINTS)):
-            raise IntractableModelError(f"Importance sampling cannot be trusted: {cause}.")
-        return found
+    return -float(np.expm1(min(first.solution.log_mass - second.solution.log_mass, 0)))

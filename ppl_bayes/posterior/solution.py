@@ -1,43 +1,74 @@
-"""A solved model, over sites: a distribution of the discrete ones, and blocks given those."""
+"""A solved model: a collapsed model, and weighted nodes for its outer variables.
+
+With no outer variable there is one node. Every law is a mixture over the nodes and the states of
+some discrete sites, of what the parts give in each such *lane*.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import cast
 
 import numpy as np
 
-from ppl_bayes.base.arrays import Array, Floats, LogValues, NodeIds, Probabilities, States
+from ppl_bayes.base.arrays import (
+    Array,
+    Floats,
+    Indices,
+    LogValues,
+    NodeIds,
+    Points,
+    Probabilities,
+    States,
+)
 from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.words import plural
+from ppl_bayes.collapse.collapsed import Collapsed
+from ppl_bayes.collapse.count_cuts import OUTER_TAIL
 from ppl_bayes.collapse.discrete.products import solve_product
 from ppl_bayes.collapse.discrete.solver import (
     DiscreteLaw,
     DiscreteSolver,
     Limits,
+    restrict,
 )
 from ppl_bayes.collapse.failures import in_users_words
-from ppl_bayes.collapse.groups import Block
-from ppl_bayes.collapse.plan import Plan, integration_steps, summation_steps
+from ppl_bayes.collapse.parts.part import Given, Part
+from ppl_bayes.collapse.plan import Plan, Step, integration_steps, summation_steps
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope, scopes
-from ppl_bayes.graph.factors import Domains, Factor, digits, group_by_scope
+from ppl_bayes.graph.factors import Domains, Factor, PendingFactor, digits, group_by_scope
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
+from ppl_bayes.integrate.nodes import Accuracy, Rule, WeightedNodes
 
 _VANISHING = 1e-12
 _QUESTION_WORK = 3e9  # nodes: about six seconds
-SITE_COST = 100  # of drawing one site, in nodes
+_SITE_COST = 100  # of drawing one site, in nodes
 
-type Table = tuple[Scope, Callable[[], Factor]]
+_MAX_LANES = 2**23  # discrete states times outer nodes
 
 
-def block_table(block: Block, domains: Domains, scores: Callable[[Floats], LogValues]) -> Table:
-    scope = domains.varying(block.group.scope)
-    return scope, lambda: Factor(
-        scope, scores(domains.grid(block.group.scope)).reshape(domains.shape(scope))
-    )
+def part_table(
+    collapsed: Collapsed, domains: Domains, part: Part, scores: Callable[[Given], LogValues]
+) -> PendingFactor:
+    """A factor of a part's scores in each state of its scope."""
+    scope = domains.varying(part.scope)
+
+    @cache
+    def make() -> Factor:
+        given = Given(np.array(part.scope, int), domains.grid(part.scope), collapsed.default)
+        return Factor(scope, scores(given).reshape(domains.shape(scope)))
+
+    return scope, make
+
+
+@dataclass(frozen=True)
+class Lanes:
+    given: Given
+    weights: Probabilities
 
 
 class Allowance:
@@ -57,21 +88,44 @@ class Allowance:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """Never changes once it is made. A question that needs new nodes works on a ``branch``."""
+    """Never changes once it is made. A question that adds to the tape works on a ``branch``.
+
+    Attributes
+    ----------
+    solver : the law of the discrete sites, averaged over the nodes
+    domains, first_domains : their values now, and before anything was given
+    inner_accuracy, log_neglected : of the parts' integrals; and the evidence that cuts leave out
+    learned : terms that hold given Deterministics at their values
+    masses : unless it is nested, each part's integral as a factor
+    solve_again : if it is nested, solves a copy whose ``domains`` and ``learned`` have changed
+    """
 
     coordinates: Unconstrained
-    domains: Domains
-    blocks: Sequence[Block]
+    collapsed: Collapsed
+    nodes: WeightedNodes
     solver: DiscreteLaw
-    limits: Limits
-    tables: Sequence[
-        LogValues
-    ]  # each block's log mass, for every state of its scope when first solved
+    domains: Domains
     first_domains: Domains
+    inner_accuracy: Accuracy = field(default_factory=Accuracy)
     log_neglected: float = -np.inf
-    learned: tuple[int, ...] = ()  # terms that hold given Deterministics at their values
+    learned: tuple[int, ...] = ()
     given_sites: frozenset[int] = frozenset()
+    masses: Mapping[Part, Factor] = field(default_factory=dict)
+    solve_again: Callable[["Solution"], "Solution"] | None = None
     allowance: Allowance = field(default_factory=Allowance)
+
+    @property
+    def limits(self) -> Limits:
+        return self.collapsed.limits
+
+    @property
+    def log_mass(self) -> float:
+        return self.solver.log_total
+
+    @property
+    def accuracy(self) -> Accuracy:
+        cut = Accuracy(bounded=float(np.exp(min(self.log_neglected - self.log_mass, 0))))
+        return self.nodes.accuracy + self.inner_accuracy + cut
 
     @property
     def density(self) -> Density:
@@ -91,19 +145,18 @@ class Solution:
 
     @property
     def plan(self) -> Plan:
-        steps = integration_steps(self.density, [(x.method, x.group) for x in self.blocks])
-        steps += summation_steps(self.first_domains, self.solver.method, self.truncated_sites)
+        collapsed, outer = self.collapsed, tuple(self.collapsed.outer.tolist())
+        methods = [(part.method, group) for part in collapsed.parts for group in part.groups]
+        steps = integration_steps(self.density, sorted(methods, key=lambda x: x[1].sites))
+        summed = "elimination" if collapsed.is_nested else self.solver.method
+        steps += summation_steps(self.first_domains, summed, self.truncated_sites, outer)
+        size = plural(len(collapsed.slots), "dimension")
+        if self.accuracy.is_random:
+            worth = f"worth {self.accuracy.effective_size:,.0f} independent draws"
+            steps.append(Step(outer, "estimated", f"by importance sampling in {size}, {worth}"))
+        elif outer:
+            steps.append(Step(outer, "integrated", f"by quadrature in {size}"))
         return Plan(self.density, tuple(steps))
-
-    @cached_property
-    def block_of(self) -> dict[int, Block]:
-        return {site: block for block in self.blocks for site in block.group.sites}
-
-    @cached_property
-    def discrete_terms(self) -> Array:
-        """Positions of the terms that belong to no block."""
-        taken = [block.group.terms for block in self.blocks]
-        return np.setdiff1d(np.arange(len(self.density.terms)), np.concatenate([[], *taken]))
 
     @cached_property
     def truncated_sites(self) -> list[int]:
@@ -122,39 +175,22 @@ class Solution:
                 found[site] = self.domains.low[site] + last - width
         return found
 
-    @property
-    def quadrature_error(self) -> float:
-        return sum(block.error for block in self.blocks)
+    def typical_points(self, count: int) -> Points:
+        return self.nodes.typical_points(count)
 
-    @property
-    def effective_size(self) -> float:
-        """How many independent draws it is worth, if it rests on a random sample."""
-        return np.inf
+    def likely_points(self) -> Points:
+        return self.nodes.central_points(OUTER_TAIL)
 
-    @property
-    def is_estimate(self) -> bool:
-        """Whether ``quadrature_error`` is the standard error of a random sample."""
-        return self.effective_size < np.inf
-
-    @property
-    def truncation_error(self) -> float:
-        return float(np.exp(min(self.log_neglected - self.solver.log_total, 0)))
+    def last_chances(self, sites: Indices) -> Probabilities:
+        return np.array([self.marginal(site)[-1] for site in sites.tolist()])
 
     def explained(self, doing: str) -> AbstractContextManager[None]:
         return in_users_words(self.density, self.domains, doing)
 
-    def mass_table(self, number: int) -> Table:
-        block, first = self.blocks[number], self.first_domains
+    def mass_table(self, part: Part) -> PendingFactor:
+        return self.masses[part].scope, lambda: self.masses[part]
 
-        def stored(values: Floats) -> LogValues:
-            position = np.zeros(values.shape[1], int)
-            for site, row in zip(block.group.scope, values):
-                position = position * first.sizes[site] + (row - first.low[site]).astype(int)
-            return self.tables[number][position]
-
-        return block_table(block, self.domains, stored)
-
-    def solver_for(self, nodes: NodeIds, tables: Sequence[Table]) -> DiscreteSolver:
+    def solver_for(self, nodes: NodeIds, tables: Sequence[PendingFactor]) -> DiscreteSolver:
         """Solve another product over the same sites; what has been learned still holds."""
         tape = self.density.tape
         nodes = np.append(nodes, self.learned).astype(int)
@@ -170,13 +206,15 @@ class Solution:
             domains=self.domains.fixed(evidence),
             learned=(*self.learned, *terms),
             given_sites=self.given_sites.union(indices),
-            solver=self.solver if terms else self.product.given(evidence),
+            masses={x: cast(Factor, restrict(each, evidence)) for x, each in self.masses.items()},
         )
+        if self.solve_again:
+            return self.solve_again(learned)
         if not terms:
-            return learned
-        tables = [learned.mass_table(number) for number in range(len(self.blocks))]
+            return replace(learned, solver=self.product.given(evidence))
         with learned.explained("Conditioning on that Deterministic"):
-            solver = learned.solver_for(self.density.terms[self.discrete_terms], tables)
+            own = self.density.terms[self.collapsed.own_terms]
+            solver = learned.solver_for(own, list(map(learned.mass_table, self.masses)))
         return replace(learned, solver=solver)
 
     def marginal(self, site: int) -> Probabilities:
@@ -208,17 +246,36 @@ class Solution:
             )
         return values
 
+    def given_states(self, sites: Sequence[int], states: Floats) -> Given:
+        """A lane for each state of some discrete sites, where there is no outer variable."""
+        return Given(np.array(sites, int), states, self.collapsed.default)
+
+    def lanes(self, scope: Scope, rule: Rule) -> Lanes:
+        """If it is nested: every pair of a node and a state of the ``scope`` that has a weight."""
+        (points, weights), collapsed = rule, self.collapsed
+        if not (scope := self.domains.varying(scope)):
+            return Lanes(collapsed.given(points), weights)
+        if self.domains.count(scope) * len(weights) > _MAX_LANES:
+            raise IntractableModelError(f"{self.density.names(scope)} have too many joint states.")
+        passes = collapsed.passes(len(weights), collapsed.sums.discrete.n_entries)
+        joint = np.concatenate([collapsed.sums.joint(scope, points[:, x]) for x in passes], -1)
+        joint = (joint * weights).ravel()
+        given = collapsed.sums.tables.given(points, np.array(scope), self.domains.grid(scope))
+        return Lanes(given[np.flatnonzero(joint > 1e-16)], joint[joint > 1e-16])
+
     @property
     def cost_of_draw(self) -> float:
         """In nodes. Quadrature draws by rejection, at some three evaluations of the density each."""
-        return SITE_COST * self.density.n_sites + 3 * self.density.program.cost * bool(
-            self.quadrature_error
-        )
+        if self.collapsed.is_nested:
+            return _SITE_COST * self.density.n_sites + 5 * self.collapsed.cost
+        rejected = 3 * self.density.program.cost * bool(self.accuracy.estimated)
+        return _SITE_COST * self.density.n_sites + rejected
 
     def sample(self, count: int, rng: np.random.Generator) -> States:
         """Independent states, ``(sites, count)``."""
+        if self.collapsed.is_nested:
+            return self.collapsed.sample(self.nodes.sample(count, rng), rng)
         states = np.repeat(self.domains.low[:, None], count, axis=1)
         states[list(self.solver.sites)] += self.product.sample(count, rng)
-        for block in self.blocks:
-            states[list(block.group.sites)] = block.sample(states[list(block.group.scope)], rng)
+        self.collapsed.draw_parts(self.given_states(range(len(states)), states), states, rng)
         return states

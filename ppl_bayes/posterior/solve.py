@@ -1,18 +1,24 @@
 """``exact_posterior``: reads a model, solves it by the cheapest valid method, and freezes the result."""
 
+from functools import partial
+
 import numpy as np
 import pymc as pm
 
 from ppl_bayes.base.arguments import require_choice, require_count, require_jobs
-from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.errors import IntractableModelError, outcome
+from ppl_bayes.collapse.collapser import with_best_split
 from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.collapse.failures import TooMuchWorkError
+from ppl_bayes.collapse.split import fewest_dimensions
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.graph.pymc.tracer import MAX_ROWS
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
-from ppl_bayes.posterior.blocks import BlockSolver
+from ppl_bayes.posterior.direct import is_slow, plan_directly, solve_directly
 from ppl_bayes.posterior.impossible import impossible_data
+from ppl_bayes.posterior.integrators import QUADRATURE
+from ppl_bayes.posterior.nested import solve_nested
 from ppl_bayes.posterior.posterior import Posterior
 from ppl_bayes.posterior.solution import Solution
 
@@ -74,55 +80,45 @@ def solve_exactly(coordinates: Unconstrained, limits: Limits, method: str) -> Po
     _require_applicable(method, density)
     if density.tape.is_const(density.terms, -np.inf).any():
         raise impossible_data(density, None, limits)
-    try:
-        solution = _solve(coordinates, limits, method)
-    except IntractableModelError:
-        _refuse_long_data(density)
-        raise
-    if solution.solver.log_total == -np.inf:
+    if isinstance(solution := _solve(coordinates, limits, method), IntractableModelError):
+        raise _too_long(density) or solution
+    if solution.log_mass == -np.inf:
         raise impossible_data(density, solution.domains, limits)
     return Posterior(solution)
 
 
-def _solve(coordinates: Unconstrained, limits: Limits, method: str) -> Solution:
+def _solve(
+    coordinates: Unconstrained, limits: Limits, method: str
+) -> Solution | IntractableModelError:
     """Without nesting if that is quick, since it leaves more questions exact; else either way."""
+    work = partial(solve_nested, QUADRATURE)
+    nested = partial(with_best_split, coordinates, limits, fewest_dimensions, work)
     if method == "nested":
-        return _solve_nested(coordinates, limits)
+        return outcome(nested)
+    plan = plan_directly(coordinates, limits, method)
+    direct = partial(solve_directly, plan, method)
     if method != "auto" or coordinates.density.discrete.all():
-        return BlockSolver(coordinates, limits, method).solve()
-    nested_failure = None
-    try:
-        blocks = BlockSolver(coordinates, limits, method)
-        if blocks.is_slow:
-            try:
-                return _solve_nested(coordinates, limits)
-            except IntractableModelError as failure:
-                nested_failure = failure
-        return blocks.solve()
-    except IntractableModelError as failure:
-        try:
-            if nested_failure is None:
-                return _solve_nested(coordinates, limits)
-        except IntractableModelError as second_failure:
-            nested_failure = second_failure
-        raise (nested_failure if isinstance(failure, TooMuchWorkError) else failure) from None
+        return outcome(direct)
+    is_quick = not (isinstance(plan, IntractableModelError) or is_slow(plan))
+    refusals = {}
+    for way in (direct, nested) if is_quick else (nested, direct):
+        if not isinstance(found := outcome(way), IntractableModelError):
+            return found
+        refusals[way] = found
+    # Mere size is better explained by what remains after nesting.
+    return refusals[nested if isinstance(refusals[direct], TooMuchWorkError) else direct]
 
 
-def _solve_nested(coordinates: Unconstrained, limits: Limits) -> Solution:
-    from ppl_bayes.posterior.nested import solve_nested  # numba is slow to import
-
-    return solve_nested(coordinates, limits)
-
-
-def _refuse_long_data(density: Density) -> None:
+def _too_long(density: Density) -> IntractableModelError | None:
     """A likelihood that was too long to read hides its form, so any other reason would mislead."""
     for owner in density.owner_list:
         if owner in density.too_long:
-            raise IntractableModelError(
+            return IntractableModelError(
                 f"`{owner.name}` has more than {MAX_ROWS:,} distinct rows. That is the limit unless "
                 "one formula of the same variables serves every row, with no indexing by row and "
                 "no free variable for each. Use fewer rows, or pb.sample."
-            ) from None
+            )
+    return None
 
 
 def _require_applicable(method: str, density: Density) -> None:

@@ -17,7 +17,7 @@ from ppl_bayes.base.arguments import (
     require_probability,
 )
 from ppl_bayes.base.arrays import Floats, RandomSeed, States
-from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.errors import IntractableModelError, outcome
 from ppl_bayes.base.words import plural
 from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.collapse.discrete.solver import Limits
@@ -181,11 +181,10 @@ class _Run:
         return (is_long and self._collapsed_if(lambda x: not _beats_nuts(x))) or self.tempered()
 
     def _collapsed_if(self, helps: Callable[[Collapser], bool]) -> xr.DataTree | None:
-        try:
-            return self.collapsed(helps)
-        except IntractableModelError as failure:
-            self.reasons.append(f"collapsing failed ({str(failure).split('. ')[0].rstrip('.')})")
-            return None
+        if not isinstance(found := outcome(lambda: self.collapsed(helps)), IntractableModelError):
+            return found
+        self.reasons.append(f"collapsing failed ({str(found).split('. ')[0].rstrip('.')})")
+        return None
 
     def collapsed(self, helps: Callable[[Collapser], bool] | None = None) -> xr.DataTree | None:
         def work(collapser: Collapser) -> xr.DataTree | None:

@@ -289,7 +289,7 @@ def test_a_misreading_of_the_model_raises(monkeypatch):
     )
     with pm.Model() as model:
         pm.Normal("y", pm.DiscreteUniform("k", 1, 5), 1, observed=3)
-    with pytest.raises(pb.IntractableModelError, match="reads the density of `y` differently"):
+    with pytest.raises(pb.VerificationError, match="reads the density of `y` differently"):
         pb.exact_posterior(model)
 
 

@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
 import ppl_bayes as pb
-from ppl_bayes.posterior.queries.quantiles import by_bisection
+from ppl_bayes.posterior.laws.quantiles import by_bisection
 
 
 def test_many_independent_mixed_groups():

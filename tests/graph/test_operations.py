@@ -89,7 +89,7 @@ def test_a_corrupted_operation_is_caught(op, monkeypatch):
     monkeypatch.setattr(
         "pymc.compile", lambda *args, **more: pytensor.function(*args, mode=PLAIN, **more)
     )
-    with pytest.raises(pb.IntractableModelError, match="differently from PyMC"):
+    with pytest.raises(pb.VerificationError, match="differently from PyMC"):
         pb.exact_posterior(model).mean("d")
 
 
@@ -97,7 +97,7 @@ def test_an_operation_mistaken_for_another_is_caught(monkeypatch):
     monkeypatch.setitem(OPERATIONS, Op.SIN, replace(OPERATIONS[Op.SIN], pytensor="Tanh"))
     with pm.Model() as model:
         pm.Normal("y", pt.tanh(pm.DiscreteUniform("k", 0, 3)), 1, observed=1)
-    with pytest.raises(pb.IntractableModelError, match="the density of `y` differently"):
+    with pytest.raises(pb.VerificationError, match="the density of `y` differently"):
         pb.exact_posterior(model)
 
 

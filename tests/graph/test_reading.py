@@ -97,7 +97,7 @@ def test_a_support_that_is_read_too_narrow_is_caught(monkeypatch):
     monkeypatch.setattr(distributions, "support", lambda reader, rv: (0.0, 4.0))
     with pm.Model() as model:
         pm.Binomial("k", 5, 0.5)
-    with pytest.raises(pb.IntractableModelError, match="the support of `k` differently"):
+    with pytest.raises(pb.VerificationError, match="the support of `k` differently"):
         pb.exact_posterior(model)
 
 

@@ -20,12 +20,11 @@ QUESTIONS = {
     "greater": lambda exact, x, kind: (exact.probability(x[1] > x[0]), kind.chance_of_greater()),
     "map": lambda exact, x, kind: (exact.map().log_score, kind.highest_log_density()),
 }
-_HIERARCHIES = [f"{name}, hyperprior" for name in ("Beta", "Gamma", "logit")]
 _SLOPES = ["logit with slopes", "logit with slopes, chosen prior"]
-ESTIMATED = {(x, question) for x in _HIERARCHIES + _SLOPES for question in ("product", "greater")}
-ESTIMATED |= {("Normal, hyperprior", "product")}
-REFUSED = {(x, "map") for x in [*_HIERARCHIES, "unbounded counts, hyperprior"]}
-UNSOLVED = {"Pareto, hyperprior", "logit with slopes, hyperprior"}
+_CONTINUOUS = ("Beta", "Gamma", "Pareto", "Normal", "logit", "logit with slopes")
+ESTIMATED = {(name, question) for name in _SLOPES for question in ("product", "greater")}
+ESTIMATED |= {(f"{name}, hyperprior", "product") for name in _CONTINUOUS}
+REFUSED = {(f"{x}, hyperprior", "map") for x in ("unbounded counts", "logit", "logit with slopes")}
 
 
 @cache
@@ -34,7 +33,7 @@ def solved(name):
     return pb.exact_posterior(model), model["x"]
 
 
-@pytest.mark.parametrize("name", [x for x in KINDS if x not in UNSOLVED])
+@pytest.mark.parametrize("name", KINDS)
 def test_each_kind_of_model_answers_each_kind_of_question(name):
     for question, ask in QUESTIONS.items():
         if (name, question) in REFUSED:

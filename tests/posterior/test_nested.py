@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import ppl_bayes as pb
-from ppl_bayes.collapse.inner import gaussian
+from ppl_bayes.collapse.parts import sparse_gaussian
 from ppl_bayes.graph.pymc import reader
 from ppl_bayes.integrate.peaks import search
 
@@ -264,9 +264,11 @@ def test_a_narrow_peak_behind_a_switch_is_found():
 
 
 def test_a_wrong_collapse_is_caught(monkeypatch):
-    honest = gaussian.GaussianPart.log_masses
-    monkeypatch.setattr(gaussian.GaussianPart, "log_masses", lambda *args: honest(*args) + 1e-3)
-    with pytest.raises(pb.IntractableModelError, match="differently from PyMC"):
+    honest = sparse_gaussian.GaussianPart.log_masses
+    monkeypatch.setattr(
+        sparse_gaussian.GaussianPart, "log_masses", lambda *args: honest(*args) + 1e-3
+    )
+    with pytest.raises(pb.VerificationError, match="differently from PyMC"):
         pb.exact_posterior(applied_cases.CASES["schools_centred"]()[0])
 
 

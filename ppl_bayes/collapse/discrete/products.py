@@ -4,7 +4,7 @@ Both give Z = sum over states x of the product over factors f of f(x). Enumerati
 proportion to the number of states, and elimination to the entries of its tables.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -21,7 +21,7 @@ from ppl_bayes.collapse.discrete.solver import (
 )
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.expressions.tape import Tape
-from ppl_bayes.graph.factors import Domains, Factor, lazy_factor, tabulate
+from ppl_bayes.graph.factors import Domains, PendingFactor, lazy_factor, tabulate
 
 _ALWAYS_ENUMERATED = 2**16  # quicker than loading the compiled elimination
 _STORED = 2**23  # entries that an enumeration may keep in tables: 64 MB
@@ -33,7 +33,7 @@ def solve_product(
     tape: Tape,
     domains: Domains,
     terms: Mapping[Scope, NodeIds],
-    tables: Sequence[tuple[Scope, Callable[[], Factor]]],
+    tables: Sequence[PendingFactor],
     limits: Limits,
     method: str = "auto",
 ) -> DiscreteSolver:

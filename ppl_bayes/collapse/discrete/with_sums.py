@@ -1,6 +1,6 @@
 """Variable elimination where the terms use long sums, with the auxiliary sites kept out of sight."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from ppl_bayes.collapse.discrete.solver import Limits, Ranking
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope, scopes
 from ppl_bayes.graph.expressions.tape import Tape
-from ppl_bayes.graph.factors import Domains, Factor, group_by_scope, tabulate
+from ppl_bayes.graph.factors import Domains, PendingFactor, group_by_scope, tabulate
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def eliminate_with_sums(
     tape: Tape,
     domains: Domains,
     terms: Mapping[Scope, NodeIds],
-    tables: Sequence[tuple[Scope, Callable[[], Factor]]],
+    tables: Sequence[PendingFactor],
     limits: Limits,
 ) -> WithSums | None:
     """None if the terms that are too wide have no long sum in them."""

@@ -11,7 +11,7 @@ import numpy as np
 from pytensor.graph.basic import Variable
 
 from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds, States
-from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.errors import VerificationError
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program, add_logs
 from ppl_bayes.graph.pymc.density import Density
@@ -156,8 +156,8 @@ def _close(ours: Floats, theirs: Floats, tolerance: float, is_log_density: bool)
     return same | ~(theirs < np.inf) | ((theirs == -np.inf) & np.isnan(ours))
 
 
-def mismatch(what: str) -> IntractableModelError:
-    return IntractableModelError(
+def mismatch(what: str) -> VerificationError:
+    return VerificationError(
         f"ppl_bayes reads {what} differently from PyMC, so it gives no result for this model. "
         "Use pm.sample, and please report the model."
     )

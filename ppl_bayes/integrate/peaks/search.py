@@ -52,7 +52,7 @@ class PeakSearch:
         self.cost_of_start = landscape.cost * _TYPICAL_ITERATIONS * stencil
         self._affordable = _NEWTON_WORK / self.cost_of_start
         self._n_starts = int(np.clip(self._affordable, min(4 + 4 * size, 16), min(16 * size, 64)))
-        self._relabellings = relabellings(landscape.blocks, size)
+        self._relabellings = relabellings(landscape.layouts, size)
         starts = [self._from_scan(), self._from_components(), self._from_cycles()]
         self.search_from(np.hstack(starts))
 

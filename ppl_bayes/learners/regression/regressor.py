@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from ppl_bayes.base.arguments import require_choice, require_positive, require_probability
 from ppl_bayes.base.arrays import Array, Floats
 from ppl_bayes.base.words import plural
+from ppl_bayes.integrate.scalar_laws import Normals, ScalarLaws, Standard, rescaled
 from ppl_bayes.learners.base import Learner
 from ppl_bayes.learners.beliefs import Cells, in_parts
 from ppl_bayes.learners.design_matrix import (
@@ -31,7 +32,7 @@ from ppl_bayes.learners.regression.collapsed import sample_collapsed
 from ppl_bayes.learners.regression.conjugate import Component, Regression, triangular_factor
 from ppl_bayes.learners.regression.model import build_model
 from ppl_bayes.learners.regression.row_weights import row_weights
-from ppl_bayes.posterior.queries.affine_law import mixture_quantiles
+from ppl_bayes.posterior.laws.mixture import Mixture
 
 PRIORS = ("adaptive", "weak", "flat", "g")
 _CONJUGATE = PRIORS[:2]
@@ -235,7 +236,7 @@ class GaussianRegressor(RegressorMixin, Learner):
         if self.rule not in ("map", "ml"):
             rows = np.vstack([self._origin, np.diag(1 / self._arrays["scale"])])
             law = self._law(rows, self._mixture(), np.eye(len(rows))[0], noise=0)
-            ends = mixture_quantiles([law], np.array([1 - prob, 1 + prob]) / 2).T
+            ends = _quantiles(law, np.array([1 - prob, 1 + prob]) / 2)
         return coefficient_table(pd.Index(["(intercept)", *self._names]), estimates, ends)
 
     @property
@@ -301,7 +302,7 @@ class GaussianRegressor(RegressorMixin, Learner):
         mixture = self._mixture()
         for _, part in in_parts(cells, len(mixture[0])):
             rows, missing = self._design(part)
-            found.append(mixture_quantiles([self._law(rows, mixture, missing=missing)], levels).T)
+            found.append(_quantiles(self._law(rows, mixture, missing=missing), levels))
         return np.vstack(found)
 
     def _describe(self) -> list[str]:
@@ -316,3 +317,13 @@ class GaussianRegressor(RegressorMixin, Learner):
             "",
             table.to_string(float_format="{:.6g}".format),
         ]
+
+
+def _quantiles(law: tuple[Array, Array, Array, Any], levels: Array) -> Array:
+    """``(rows, levels)``, of what ``_law`` returns."""
+    shares, centres, scales, standard = law
+    laws: ScalarLaws = Normals(centres.T, scales.T**2)
+    if standard.args:
+        student = Standard(standard.dist, (np.broadcast_to(standard.args[0], scales.T.shape),))
+        laws = rescaled(student, scales.T, centres.T)
+    return Mixture(laws, shares, len(centres.T)).quantiles(levels).T

@@ -1,1 +1,1 @@
-"""Moments, quantiles and maxima of a solved model."""
+"""The questions that a ``Posterior`` answers: exactly if it can, and else from its own draws."""

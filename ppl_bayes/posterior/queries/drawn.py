@@ -13,9 +13,10 @@ import numpy as np
 
 import ppl_bayes
 from ppl_bayes.base.arrays import Floats, Indices, NodeIds
+from ppl_bayes.base.errors import FarTailError
 from ppl_bayes.graph.expressions.program import Program
-from ppl_bayes.posterior.queries.distribution import FarTailError, gather
-from ppl_bayes.posterior.queries.sample_law import SampleLaw
+from ppl_bayes.posterior.laws.distribution import gather
+from ppl_bayes.posterior.laws.sampled import SampleLaw
 from ppl_bayes.posterior.solution import Solution
 
 _FEWEST, _MOST = 2**10, 2**20  # draws: a probability's standard error is then .0005 or less
@@ -64,7 +65,7 @@ class Drawn:
             return np.stack(np.broadcast_arrays(whole, error / np.sqrt(BATCHES)))
 
         values, errors = gather(nodes, self._samples, with_error, 2, *leading)
-        return values, errors * np.sqrt(1 + self.count / self._solution.effective_size)
+        return values, errors * np.sqrt(1 + self.count / self._solution.accuracy.effective_size)
 
 
 def warn_of_estimate(what: str, count: int, errors: Floats) -> None:

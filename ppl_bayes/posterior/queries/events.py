@@ -18,7 +18,8 @@ from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.graph.pymc.quantities import Quantity, read_quantity
-from ppl_bayes.posterior.queries import laws
+from ppl_bayes.posterior.laws import choice as laws
+from ppl_bayes.posterior.laws.by_state import Atoms
 from ppl_bayes.posterior.solution import Solution
 
 _MAX_VALUES = 2**26  # in one marginal: 512 MB
@@ -98,7 +99,7 @@ def _table_of_atoms(
 ) -> tuple[Array, Probabilities]:
     rows = {}
     for places, law in laws.laws(solution, quantity.nodes.ravel()):
-        assert isinstance(law, laws.Atoms)
+        assert isinstance(law, Atoms)
         for place, row in zip(places, law.values):
             distinct, which = np.unique(row, return_inverse=True)
             rows[place] = distinct, np.bincount(which, law.weights)
@@ -170,7 +171,7 @@ def probability(solution: Solution, values: Mapping[Any, Any]) -> float:
     nodes = np.concatenate([np.zeros(0, int), *(each.nodes.ravel() for each, _ in wanted)])
     numbers = np.concatenate([[], *(value.ravel() for _, value in wanted)])
     is_summed = is_of_discrete_sites(solution, nodes)
-    is_integrated = not is_summed or solution.solver.method == "nested"
+    is_integrated = not is_summed or solution.collapsed.is_nested
     if (
         is_integrated
         and len(nodes) == 1
@@ -188,4 +189,4 @@ def probability(solution: Solution, values: Mapping[Any, Any]) -> float:
     learned = conditioned(solution, values)
     if learned is None:
         return 0.0
-    return math.exp(min(learned.solver.log_total - solution.solver.log_total, 0))
+    return math.exp(min(learned.log_mass - solution.log_mass, 0))

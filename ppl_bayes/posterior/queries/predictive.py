@@ -13,13 +13,16 @@ import numpy as np
 from scipy import special
 
 from ppl_bayes.base.arrays import Floats, NodeIds, Probabilities
-from ppl_bayes.collapse.conjugate.closed_form import ClosedForm
-from ppl_bayes.collapse.conjugate.normal_posterior import Gaussian
+from ppl_bayes.collapse.parts.conjugate.closed_form import ClosedForm
+from ppl_bayes.collapse.parts.conjugate.normal_posterior import Gaussian
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import degrees, exponents
-from ppl_bayes.posterior.queries import laws, quantiles
-from ppl_bayes.posterior.queries.affine_law import Affine, mixture_quantiles
+from ppl_bayes.integrate.scalar_laws import Normals, Rescaled, ScalarLaws
+from ppl_bayes.posterior.laws import choice as laws
+from ppl_bayes.posterior.laws import quantiles
+from ppl_bayes.posterior.laws.inner_sums import InnerSums
+from ppl_bayes.posterior.laws.mixture import Mixture
 from ppl_bayes.posterior.solution import Solution
 
 _DRAWS = 2000  # they give only the start, bracket and slope; F itself is not sampled
@@ -33,7 +36,7 @@ def normal_quantiles(
     solution: Solution, centre: NodeIds, noise: NodeIds, levels: Probabilities
 ) -> Floats:
     """``(levels, instances)``: Gaussian or Student-t in closed form, and otherwise by quadrature."""
-    found = _in_closed_form(solution, centre, noise, levels)
+    found = _in_closed_form(solution.branch(), centre, noise, levels)
     return _by_newton(solution, centre, noise, levels) if found is None else found
 
 
@@ -41,43 +44,35 @@ def _in_closed_form(
     solution: Solution, centre: NodeIds, noise: NodeIds, levels: Probabilities
 ) -> Floats | None:
     """None unless the mean is affine in one Gaussian group, whose scale (if any) sets the SD."""
-    tape = solution.density.tape
+    tape, part_of = solution.density.tape, solution.collapsed.part_of
     means, spreads = Program(tape, centre), Program(tape, noise)
     used = {*means.slots.tolist(), *spreads.slots.tolist()}
-    blocks = {solution.block_of[site] for site in used if site in solution.block_of}
-    scales = [site for site in spreads.slots.tolist() if site in solution.block_of]
-    if len(blocks) != 1 or len(scales) > 1 or (degrees(means, solution.block_of) > 1).any():
+    parts = {part_of[site] for site in used if site in part_of}
+    scales = [site for site in spreads.slots.tolist() if site in part_of]
+    if solution.collapsed.is_nested or len(parts) != 1 or (degrees(means, part_of) > 1).any():
         return None
-    block = blocks.pop()
-    if not isinstance(block, ClosedForm):
+    if not isinstance(part := parts.pop(), ClosedForm) or set(scales) & set(means.slots.tolist()):
         return None
-    scope = tuple(sorted({*used, *block.group.scope}.difference(block.group.sites)))
-    values, weights = next(solution.states([scope]))
-    parts = list(block.batches(values[np.searchsorted(scope, block.group.scope)]))
-    first = parts[0][1]
-    if (
-        not isinstance(first, Gaussian)
-        or [block.group.sites.index(x) for x in scales] != first.scale_sites
-    ):
+    scope = tuple(sorted({*used, *part.scope}.difference(part_of)))
+    states, weights = next(solution.states([scope]))
+    given = solution.given_states(scope, states)
+    posteriors = [each for _, each in part.posteriors(given)]
+    first = posteriors[0]
+    if not isinstance(first, Gaussian) or part.sites[first.scale_sites].tolist() != scales:
         return None
     if scales and not (exponents(spreads, scales[0]) == first.noise_exponent).all():
         return None
-    components = Affine(solution, centre, scope, values, weights).components()
-    if (
-        components is None
-        or set(scales) & set(means.slots.tolist())
-        or len(components) != len(parts)
-    ):
-        return None
-    if scales and components[0][3].dist.name != "t":
-        return None
-    widened = []
-    for (part, posterior), (share, middle, width, law) in zip(parts, components):
-        # The Student-t's scale is the Gaussian's SD at the posterior mean of the precision.
-        central = posterior.inner_points()[0][:, first.scale_sites].T
-        extra = Program(tape, noise, [*scope, *scales])(np.vstack([values[:, part], central])).T
-        widened.append((share, middle, np.hypot(width, extra), law))
-    return mixture_quantiles(widened, levels)
+    # The Student-t's scale is the Gaussian's SD at the posterior mean of the precision.
+    central = np.hstack([next(each.inner_points()) for each in posteriors])
+    extra = given.plus(part.sites, central).run(spreads)
+    match InnerSums(solution, centre).laws(given):
+        case Normals(mean, variance) if not scales:
+            widened: ScalarLaws = Normals(mean, variance + extra**2)
+        case Rescaled(student, width, middle):
+            widened = Rescaled(student, np.hypot(width, extra), middle)
+        case _:
+            return None
+    return Mixture(widened, weights, len(centre)).quantiles(levels)
 
 
 def _by_newton(
@@ -106,7 +101,7 @@ def _by_newton(
         low, high = np.where(miss < 0, x, low), np.where(miss > 0, x, high)
         density = np.mean(np.exp(-(((x[..., None] - means) / spreads) ** 2) / 2) / spreads, axis=-1)
         step = x - miss * np.sqrt(2 * np.pi) / np.maximum(density, _TINY)
-        if np.abs(miss).max() < _TOLERANCE + solution.quadrature_error / 10:
+        if np.abs(miss).max() < _TOLERANCE + solution.accuracy.estimated / 10:
             break
         x = np.where((low <= step) & (step <= high), step, (low + high) / 2)
     return x

@@ -4,18 +4,20 @@ Each function takes a branch of the solution. Its result has the quantity's shap
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from ppl_bayes.base.arrays import Floats, NodeIds, Probabilities
-from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.errors import unless_refused
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.pymc.quantities import Quantity
-from ppl_bayes.posterior.queries import events, laws, quantiles, tables
-from ppl_bayes.posterior.queries.distribution import Distribution, FarTailError, Law
+from ppl_bayes.posterior.laws import choice as laws
+from ppl_bayes.posterior.laws import quantiles
+from ppl_bayes.posterior.laws.distribution import Distribution, Law
+from ppl_bayes.posterior.queries import events, tables
 from ppl_bayes.posterior.queries.drawn import Drawn, warn_of_estimate
 from ppl_bayes.posterior.queries.shortest import shortest_interval, shortest_run
 from ppl_bayes.posterior.solution import Solution
@@ -31,12 +33,8 @@ def _exact_or_drawn(
     ask: Callable[[Law], Floats],
     *leading: int,
 ) -> Floats:
-    try:
-        return exact()
-    except FarTailError:
-        raise
-    except IntractableModelError:
-        return estimate(solution, nodes, what, ask, *leading)[0]
+    found = unless_refused(exact)
+    return estimate(solution, nodes, what, ask, *leading)[0] if found is None else found
 
 
 def estimate(
@@ -134,7 +132,7 @@ def curve(solution: Solution, quantity: Quantity) -> Floats:
     """For a picture, ``(3, points, ...)``: places that cover the mass, the density, and the CDF."""
 
     def ask(law: Distribution) -> Floats:
-        tail = max(1e-3, 20 / solution.effective_size)
+        tail = max(1e-3, 20 / solution.accuracy.effective_size)
         levels = special.ndtr(np.linspace(-1, 1, 13) * -special.ndtri(tail))
         knots = law.quantiles(levels)
         # Some places follow the mass, and the rest are even, for the gaps between modes.
@@ -144,10 +142,10 @@ def curve(solution: Solution, quantity: Quantity) -> Floats:
         return np.array([x, law.density(x), law.cdf(x)])
 
     what = f"The density of `{quantity.name}`"
-    try:
-        return laws.of_distributions(solution, quantity.nodes, ask, 3, _CURVE_POINTS + 1)
-    except IntractableModelError:
-        drawn = Drawn(solution, quantity.nodes)
+    exact = partial(laws.of_distributions, solution, quantity.nodes, ask, 3, _CURVE_POINTS + 1)
+    if (found := unless_refused(exact)) is not None:
+        return found
+    drawn = Drawn(solution, quantity.nodes)
     found, errors = drawn.estimate(quantity.nodes, ask, 3, _CURVE_POINTS + 1)
     warn_of_estimate(what, drawn.count, np.median(errors[1], axis=0))
     return found
@@ -157,8 +155,8 @@ def summary(solution: Solution, quantities: Sequence[Quantity], levels: Probabil
     """Rows of means, SDs and quantiles, over all the quantities' elements."""
     if not any(_is_step_function(solution, each) for each in quantities):
         nodes = np.concatenate([np.zeros(0, int), *(each.nodes.ravel() for each in quantities)])
-        with suppress(IntractableModelError):
-            return laws.summary(solution, nodes, levels)
+        if (found := unless_refused(partial(laws.summary, solution, nodes, levels))) is not None:
+            return found
     columns = []
     for each in quantities:
         centre = mean(solution, each.nodes, f"The mean of `{each.name}`")
@@ -169,8 +167,8 @@ def summary(solution: Solution, quantities: Sequence[Quantity], levels: Probabil
 
 def probability(solution: Solution, values: Mapping[Any, Any]) -> float:
     """That the quantities all take these values."""
-    with suppress(IntractableModelError):
-        return events.probability(solution, values)
+    if (found := unless_refused(partial(events.probability, solution, values))) is not None:
+        return found
     tape, wanted = solution.density.tape, events.wanted_values(solution, values)
     tests = [events.equal(tape, quantity.nodes, value).ravel() for quantity, value in wanted]
     event = np.asarray(tape.reduce(Op.MIN, np.concatenate(tests)))

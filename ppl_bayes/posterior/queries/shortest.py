@@ -12,8 +12,9 @@ import numpy as np
 from scipy import interpolate, special
 
 from ppl_bayes.base.arrays import Floats, Probabilities
+from ppl_bayes.base.errors import FarTailError
 from ppl_bayes.base.ties import ROUNDING
-from ppl_bayes.posterior.queries.distribution import Distribution, FarTailError
+from ppl_bayes.posterior.laws.distribution import Distribution
 
 _N_LEVELS, _N_PLACES, _N_INTERPOLATED = 17, 33, 10_001
 _TAILS = (1.1e-5, 1e-4, 1e-3, 1e-2)  # the least level, as far out as the law can go

@@ -6,17 +6,17 @@ few draws suggest. That range is widened until the probabilities add up to one.
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 
 import numpy as np
 
 from ppl_bayes.base.arrays import Array, Floats, NodeIds, Probabilities
-from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.errors import IntractableModelError, unless_refused
 from ppl_bayes.base.words import listing
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.quantities import Quantity
-from ppl_bayes.posterior.queries import events, laws
+from ppl_bayes.posterior.laws import choice as laws
+from ppl_bayes.posterior.queries import events
 from ppl_bayes.posterior.queries.drawn import Drawn, warn_of_estimate
 from ppl_bayes.posterior.solution import Solution
 
@@ -43,10 +43,8 @@ def marginal(solution: Solution, quantity: Quantity) -> tuple[Array, Probabiliti
     if quantity.name in solution.density.variables and quantity.discrete:
         return events.table(solution, quantity)
     _require_tabular(solution, quantity)
-    with suppress(IntractableModelError):
-        if events.has_table(solution, quantity):
-            return events.table(solution, quantity)
-        return _of_open_range(solution, quantity)
+    if found := unless_refused(lambda: _exact_marginal(solution, quantity)):
+        return found
     nodes = quantity.nodes.ravel()
     drawn, listed = Drawn(solution, nodes), events.few_values(solution, quantity)
     values = np.union1d(_defined(drawn.values(nodes), quantity.name), listed)
@@ -64,19 +62,23 @@ def _defined(values: Floats, name: str) -> Floats:
 
 
 def _warn(what: str, solution: Solution, drawn: Drawn, chances: Probabilities) -> float:
-    errors = np.sqrt(chances * (1 - chances) * (1 / drawn.count + 1 / solution.effective_size))
+    errors = np.sqrt(
+        chances * (1 - chances) * (1 / drawn.count + 1 / solution.accuracy.effective_size)
+    )
     warn_of_estimate(what, drawn.count, errors)
     return float(errors.max())
 
 
-def _of_open_range(solution: Solution, quantity: Quantity) -> tuple[Array, Probabilities]:
+def _exact_marginal(solution: Solution, quantity: Quantity) -> tuple[Array, Probabilities]:
+    if events.has_table(solution, quantity):
+        return events.table(solution, quantity)
     nodes = quantity.nodes.ravel()
     seen = _defined(Drawn(solution, nodes, _PILOT_DRAWS).values(nodes), quantity.name)
     margin = 1 + np.ptp(seen) // 2
     while np.ptp(seen) + 2 * margin < events.MAX_EVENTS:
         values = np.arange(int(seen.min() - margin), int(seen.max() + margin) + 1)
         chances = events.chances_of(solution, nodes, values)
-        if chances.sum(axis=1).min() > 1 - _MISSING_MASS - solution.quadrature_error:
+        if chances.sum(axis=1).min() > 1 - _MISSING_MASS - solution.accuracy.estimated:
             possible = np.flatnonzero(chances.any(axis=0))
             kept = slice(possible[0], possible[-1] + 1)
             return values[kept], chances[:, kept]
@@ -91,10 +93,8 @@ def joint(
     for quantity in quantities:
         _require_tabular(solution, quantity)
     nodes = np.concatenate([each.nodes.ravel() for each in quantities])
-    with suppress(IntractableModelError):
-        if events.is_of_discrete_sites(solution, nodes):
-            return *_joint_of_states(solution, nodes), 0.0
-        return *_joint_by_integration(solution, quantities, nodes), 0.0
+    if found := unless_refused(lambda: _exact_joint(solution, quantities, nodes)):
+        return *found, 0.0
     names = listing(f"`{each.name}`" for each in quantities)
     drawn = Drawn(solution, nodes)
     cells, counts = _distinct_columns(_defined(drawn.values(nodes), names), np.ones(drawn.count))
@@ -127,13 +127,14 @@ def _joint_of_states(solution: Solution, nodes: NodeIds) -> tuple[Floats, Probab
     return _distinct_columns(program(states), weights)
 
 
-def _joint_by_integration(
+def _exact_joint(
     solution: Solution, quantities: Sequence[Quantity], nodes: NodeIds
 ) -> tuple[Floats, Probabilities]:
+    if events.is_of_discrete_sites(solution, nodes):
+        return _joint_of_states(solution, nodes)
     tape, axes = solution.density.tape, []
     for quantity in quantities:
-        exact = events.table if events.has_table(solution, quantity) else _of_open_range
-        values, chances = exact(solution, quantity)
+        values, chances = _exact_marginal(solution, quantity)
         if len(nodes) == 1:
             return values[None, chances[0] > 0], chances[chances > 0]
         axes += [values[row > 0] for row in chances]

@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xarray as xr
 
-from ppl_bayes.base.arrays import Points, States
+from ppl_bayes.base.arrays import Indices, Points, Probabilities, States
 from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.base.workers import progress
 from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.collapser import Collapser
-from ppl_bayes.collapse.count_cuts import CountCuts
+from ppl_bayes.collapse.count_cuts import NestedCuts
 from ppl_bayes.collapse.funnels import open_neck
-from ppl_bayes.collapse.inner.lines import MAX_LEVEL
+from ppl_bayes.collapse.refining import refine
 from ppl_bayes.graph.draws import add_log_likelihood, to_datatree
 from ppl_bayes.graph.expressions.features import Roughness
 from ppl_bayes.integrate.landscape import Region, defined
@@ -30,10 +30,31 @@ from ppl_bayes.sampling.disagreement import disagreement
 MAX_FITTED = 64  # dimensions, beyond which no mixture is fitted and no peak is searched for
 _ATTEMPTS = 3  # of independence Metropolis
 _INNER_ERROR = 1e-3  # of the log density, far below what a few thousand draws can show
-_VERIFIED_POINTS, _AUDITED_POINTS = 5, 48
 _WINDOWS = "the density tests for a narrow range of values, which a search may miss"
 _CLIMBS = 12
 _LEAST_FOR_NUTS = 12  # dimensions: with fewer, tempering does better on what no mixture fits
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Draws, as ``Explored``."""
+
+    collapsed: Collapsed
+    outer: OuterDraws
+    points: Points
+    states: States
+    log_mass = 0.0
+
+    def typical_points(self, count: int) -> Points:
+        return self.points[:, -count:]
+
+    def likely_points(self) -> Points:
+        return self.points
+
+    def last_chances(self, sites: Indices) -> Probabilities:
+        domains = self.collapsed.domains
+        last = domains.low[sites] + domains.shape(sites.tolist()) - 1
+        return (self.states[sites] >= last[:, None]).mean(axis=1)
 
 
 @dataclass(frozen=True)
@@ -55,20 +76,9 @@ class CollapsedSampler:
 
     def sample(self) -> tuple[xr.DataTree, list[str]]:
         """The draws, and the warnings to give."""
-        cuts = CountCuts(self.collapser, self.collapser.collapse)
-        while True:
-            collapsed = self.collapser.collapse(cuts.domains)
-            try:
-                outer = self._refined_outer_draws(collapsed)
-            except NoProposalError as cause:
-                raise IntractableModelError(
-                    f'The model cannot be sampled collapsed, since {cause}. Use method="tempered".'
-                ) from None
-            points = outer.points.reshape(len(outer.points), self.chains * self.draws)
-            states = collapsed.coordinates.inside_supports(collapsed.sample(points, self.rng)[0])
-            if not cuts.widen(points, states[cuts.sites].max(axis=1) >= cuts.high[cuts.sites]):
-                break
-        collapsed.verify(points[:, -_VERIFIED_POINTS:], 1e-6)
+        cuts = NestedCuts(self.collapser)
+        found = refine(self.collapser, cuts, self._explore, _INNER_ERROR, _INNER_ERROR)[0]
+        collapsed, outer, points, states = found.collapsed, found.outer, found.points, found.states
         density, layout = collapsed.density, (self.chains, self.draws)
         stats = outer.stats | {"lp": collapsed.log_density(points).reshape(layout)}
         states = states.reshape(-1, *layout)
@@ -88,22 +98,17 @@ class CollapsedSampler:
         ]
         return tree, warnings + disagreement(density, states[collapsed.outer], collapsed.outer)
 
-    def _refined_outer_draws(self, collapsed: Collapsed) -> OuterDraws:
-        """Again with finer inner integrals, until those are good enough."""
-        while True:
+    def _explore(self, collapsed: Collapsed) -> _Run:
+        try:
             with progress("Sampling", 1, show=self.collapser.limits.progressbar) as advance:
                 outer = self._outer_draws(collapsed, advance)
-            some = outer.points.reshape(len(outer.points), self.chains * self.draws)[
-                :, -_AUDITED_POINTS:
-            ]
-            if (lines := collapsed.lines) is None or collapsed.inner_error(some) <= _INNER_ERROR:
-                return outer
-            if lines.level >= MAX_LEVEL:
-                names = collapsed.density.names(lines.sites)
-                raise IntractableModelError(
-                    f'The densities of {names} are too irregular to integrate out. Use method="tempered".'
-                )
-            lines.level += 2
+        except NoProposalError as cause:
+            raise IntractableModelError(
+                f'The model cannot be sampled collapsed, since {cause}. Use method="tempered".'
+            ) from None
+        points = outer.points.reshape(len(outer.points), self.chains * self.draws)
+        states = collapsed.coordinates.inside_supports(collapsed.sample(points, self.rng))
+        return _Run(collapsed, outer, points, states)
 
     def _outer_draws(self, collapsed: Collapsed, advance: Callable[[float], None]) -> OuterDraws:
         size, hints = len(collapsed.slots), collapsed.points_of(self.given)
@@ -143,7 +148,9 @@ class CollapsedSampler:
         advance: Callable[[float], None],
     ) -> OuterDraws:
         is_large = len(collapsed.slots) >= _LEAST_FOR_NUTS
-        if self.may_decline and not (collapsed.gradient and collapsed.discrete.sizes and is_large):
+        if self.may_decline and not (
+            collapsed.gradient and collapsed.sums.discrete.sizes and is_large
+        ):
             raise NoProposalError("no mixture of Student's t laws fits the posterior")
         if proposal:
             peaks = np.column_stack([x.point for x in proposal.search.weighty(WEIGHTY)])

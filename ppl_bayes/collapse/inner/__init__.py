@@ -1,1 +1,0 @@
-"""Integrates inner continuous sites out, for a whole batch of outer values at once."""

@@ -1,0 +1,48 @@
+"""Finds the groups whose terms are negative squares of forms that are affine in their sites.
+
+The squares are read from the expression, not from the distributions' names. So centred and offset
+effects, random walks, autoregressions and Potentials all go the same way.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from ppl_bayes.base.arrays import Mask
+from ppl_bayes.collapse.groups import Group
+from ppl_bayes.collapse.parts.linear_maps import gaussian_terms
+from ppl_bayes.collapse.parts.part import Claim, Part, Setting
+from ppl_bayes.graph.expressions.quadratic_forms import split_squares
+from ppl_bayes.graph.expressions.tape import NotScalarError
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
+
+
+def claim(setting: Setting, groups: list[Group]) -> list[Claim]:
+    """A ``Method``. Its algebra is compiled, which pays only over many lanes."""
+    density, bounded = setting.density, is_bounded(setting.coordinates)
+    groups = [x for x in groups if setting.is_nested and not bounded[list(x.sites)].any()]
+    if not groups:
+        return []
+    own_terms, sites = gaussian_terms(density, groups), np.concatenate([x.sites for x in groups])
+    try:
+        found = split_squares(density.tape, density.terms[np.concatenate(own_terms)], sites)
+    except NotScalarError:
+        return []
+    fits = np.split(found.is_gaussian, np.cumsum([len(each) for each in own_terms]))
+    groups = [group for group, own in zip(groups, fits) if own.all()]
+    return [Claim(groups, partial(_part, groups))] if groups else []
+
+
+def _part(groups: list[Group], setting: Setting) -> Part:
+    from ppl_bayes.collapse.parts.sparse_gaussian import GaussianPart  # numba is slow to import
+
+    return GaussianPart(setting, groups)
+
+
+def is_bounded(coordinates: Unconstrained) -> Mask:
+    """For each site, whether its transform is more than a linear map."""
+    variables = coordinates.density.variable_of
+    is_free = [
+        x.family == "ZeroSumNormal" and x.name not in coordinates.restricted for x in variables
+    ]
+    return coordinates.has_transform & ~np.array(is_free, bool)

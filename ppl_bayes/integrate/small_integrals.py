@@ -1,0 +1,214 @@
+"""Many integrals in one or two dimensions at once: one for each group, in each lane.
+
+Newton's method finds each peak c, and a triangular frame F whose columns are about one standard
+deviation long. The trapezoid rule then runs over c + F s sinh(t / s). Along each axis its even and
+odd nodes are two rules of twice the step; where those differ, the step is shortened.
+
+Points are ``(dimensions, groups, lanes, ...)``, and weights ``(groups, lanes, *axes)``.
+
+Pinheiro and Bates (1995), "Approximations to the log-likelihood function in the nonlinear
+mixed-effects model".
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from scipy import special
+
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, Probabilities
+from ppl_bayes.integrate.sinh_rule import sinh_rule, sinh_scores
+from ppl_bayes.integrate.tabulated import cumulative, reaching
+
+# From the numbers of some lanes, and ``(dimensions, groups, those lanes, nodes)`` points.
+type LogDensities = Callable[[Indices, Floats], LogValues]
+
+_EXTRA_LEVELS = 2  # that a lane may use of its own accord
+_ITERATIONS = 40
+_FIRST_RADIUS = 4.0  # of the trust region
+_LEAST_CURVATURE, _BLIND_CURVATURE = (
+    1 / 16,
+    64,
+)  # a frame grows fourfold at most; or backs off an edge
+_HALF_STEP_GAP = 2e-4  # the error at the full step is about the square of this
+_EDGE_SHARE = 1e-9
+_ROUGH_LANES = 0.1  # the share that a rule common to all lanes may leave unrefined
+_THINNEST = 1e-12  # a peak's width beside its place, below which doubles cannot resolve it
+
+
+@dataclass
+class _Frames:
+    """``columns[j]`` is the j-th direction. Only the last of them moves the last coordinate."""
+
+    centre: Floats
+    columns: Floats
+
+    def __getitem__(self, lanes: Indices) -> "_Frames":
+        return _Frames(self.centre[..., lanes], self.columns[..., lanes])
+
+    @property
+    def widths(self) -> Floats:
+        return np.einsum("jj...->j...", self.columns)
+
+    @property
+    def is_resolved(self) -> Mask:
+        return (self.widths > _THINNEST * np.abs(self.centre)).all(axis=0)
+
+    def points(self, scores: Floats) -> Floats:
+        """For each direction, its scores broadcast to ``(groups, lanes, nodes)``."""
+        steps = (column[..., None] * own for column, own in zip(self.columns, scores))
+        return reduce(np.add, steps, self.centre[..., None])
+
+
+def _product(axes: Sequence[Floats]) -> Floats:
+    return np.reshape(np.meshgrid(*axes, indexing="ij"), (len(axes), -1))
+
+
+def _newton(logs: LogValues, columns: Floats) -> tuple[Floats, Floats, Mask]:
+    """The step and the next frame, and whether the frame fitted already.
+
+    ``logs`` has the values half a column either side, ``(3, ..., groups, lanes)``.
+    """
+    size, is_finite = len(columns), np.isfinite(logs).all(axis=tuple(range(len(columns))))
+    lines = [logs] if size == 1 else [logs[:, 1], logs[1]]
+    slopes = np.where(is_finite, [right - left for left, _, right in lines], 0)
+    bends = np.array([4 * (2 * middle - left - right) for left, middle, right in lines])
+    if size == 2:  # shear the second direction until it is conjugate to the first
+        mixed = logs[0, 2] + logs[2, 0] - logs[0, 0] - logs[2, 2]
+        shear = np.where(is_finite & (mixed**2 < bends[0] * bends[1]), mixed / bends[0], 0)
+        columns = np.array([columns[0], columns[1] - shear * columns[0]])
+        slopes[1], bends[1] = slopes[1] - shear * slopes[0], bends[1] - shear * mixed
+    bends = np.where(is_finite, np.maximum(bends, _LEAST_CURVATURE), _BLIND_CURVATURE)
+    step = (columns * (slopes / bends)[:, None]).sum(axis=0)
+    ratios = np.maximum(bends**-0.5, 1e-3)
+    return step, columns * ratios[:, None], (np.abs(np.log(ratios)) < 0.7).all(axis=0)
+
+
+def _find_peaks(log_densities: LogDensities, shape: tuple[int, int, int]) -> _Frames:
+    """Within a trust region, which shrinks where a step went downhill."""
+    size, stencil = shape[0], _product([np.array([-0.5, 0, 0.5])] * shape[0])
+    frames = _Frames(np.zeros(shape), np.eye(size)[..., None, None] * np.ones(shape[1:]))
+    steps, best = np.zeros(shape), np.full(shape[1:], -np.inf)
+    radii, lanes = np.full(shape[1:], _FIRST_RADIUS), np.arange(shape[2])
+    for _ in range(_ITERATIONS):
+        old, old_step = frames[lanes], steps[..., lanes]
+        trial = _Frames(old.centre + old_step, old.columns)
+        logs = np.moveaxis(log_densities(lanes, trial.points(stencil)), -1, 0)
+        height = logs[len(logs) // 2]
+        step, columns, fitted = _newton(logs.reshape(*[3] * size, *height.shape), old.columns)
+        rose, length = height >= best[:, lanes] - 0.1, np.abs(old_step).max(axis=0)
+        radius = np.where(rose, np.maximum(radii[:, lanes], 8 * length), length / 4)
+        step = np.where(rose, step, old_step)
+        step *= np.fmin(radius / np.abs(step).max(axis=0), 1)
+        frames.centre[..., lanes] = np.where(rose, trial.centre, old.centre)
+        frames.columns[..., lanes] = np.where(rose, columns, old.columns)
+        best[:, lanes] = np.where(rose, height, best[:, lanes])
+        steps[..., lanes], radii[:, lanes], new = step, radius, frames[lanes]
+        settled = (np.abs(step) < 0.5 * new.widths).all(axis=0) & (fitted | ~rose)
+        hopeless = (best[:, lanes] == -np.inf) | ~new.is_resolved
+        if not len(lanes := lanes[~(settled | hopeless).all(axis=0)]):
+            break
+    frames.centre += np.clip(steps, -frames.widths, frames.widths)
+    return frames
+
+
+class SmallIntegrals:
+    """``shape`` is (dimensions, groups, lanes). ``level`` is the least that the rule uses."""
+
+    def __init__(
+        self, log_densities: LogDensities, shape: tuple[int, int, int], level: int
+    ) -> None:
+        self._log_densities, self._size, self._level = log_densities, shape[0], level
+        self._frames, self._lanes = _find_peaks(log_densities, shape), np.arange(shape[2])
+
+    def _levels(self, level: int) -> list[float]:
+        """Along each axis, such that a level costs alike in either dimension."""
+        return [level / self._size] * self._size
+
+    def _weights(self, lanes: Indices, levels: Sequence[float]) -> tuple[list[Floats], LogValues]:
+        """The relative weights along each axis, and the log masses."""
+        (_, scores, log_steps), frames = zip(*map(sinh_rule, levels)), self._frames[lanes]
+        logs = self._log_densities(lanes, frames.points(_product(scores)))
+        logs += _product(log_steps).sum(axis=0)
+        top = np.maximum(logs.max(axis=-1), -1e300)
+        weights = np.exp(logs - top[..., None]).reshape(*top.shape, *map(len, scores))
+        margins = [weights] if self._size == 1 else [weights.sum(axis=3), weights.sum(axis=2)]
+        masses = top + np.log(margins[0].sum(axis=-1) * frames.widths.prod(axis=0))
+        return margins, np.where(frames.is_resolved, masses, np.nan)
+
+    def _refinements(self) -> Iterator[tuple[int, Indices, Floats, LogValues]]:
+        """Each level, the lanes that need it, the last axis's relative weights, and the log masses."""
+        lanes = self._lanes
+        for level in range(self._level, self._level + _EXTRA_LEVELS + 1):
+            margins, masses = self._weights(lanes, self._levels(level))
+            yield level, lanes, margins[-1], masses
+            if not len(lanes := lanes[_need_finer_rule(margins)]):
+                break
+
+    def _integrate(self) -> tuple[LogValues, int]:
+        """The log masses, and the highest level that was needed."""
+        masses = np.empty(self._frames.centre.shape[1:])
+        for level, lanes, _, found in self._refinements():
+            masses[:, lanes], highest = found, level
+        return masses, highest
+
+    def log_masses(self) -> LogValues:
+        return self._integrate()[0]
+
+    def errors(self) -> Floats:
+        """How far a much finer and wider rule differs, which may see a second peak."""
+        masses, level = self._integrate()
+        finer = self._weights(self._lanes, self._levels(max(level + 1, self._level + 3)))[1]
+        return np.where(masses == -np.inf, 0, np.abs(finer - masses))
+
+    def common_level(self) -> int:
+        """One that is fine enough for nearly all lanes."""
+        counts = {level: len(lanes) for level, lanes, _, _ in self._refinements()}
+        return max(x for x, count in counts.items() if count > _ROUGH_LANES * len(self._lanes))
+
+    def last_marginal(self, level: int) -> tuple[Callable[[float], Floats], Probabilities]:
+        """The points at each node plus some share of a step, and the nodes' weights."""
+        *others, last = self._levels(level)
+        last = max(last, 1)  # a CDF converges more slowly than a mass
+        weights, t = self._weights(self._lanes, [*others, last])[0][-1], sinh_rule(last)[0]
+
+        def points(share: float) -> Floats:
+            scores = sinh_scores(t + share * (t[1] - t[0]))
+            return self._frames.points(np.outer(np.eye(self._size)[-1], scores))
+
+        return points, weights / weights.sum(axis=-1, keepdims=True)
+
+    def sample(self, rng: np.random.Generator) -> tuple[Floats, LogValues]:
+        """A point for each integral, the last coordinate first, and the log masses."""
+        points, masses = (
+            np.empty(self._frames.centre.shape),
+            np.empty(self._frames.centre.shape[1:]),
+        )
+        for level, lanes, weights, found in self._refinements():
+            (t, scores, log_steps), frames = sinh_rule(level / self._size), self._frames[lanes]
+            drawn = frames.centre + frames.columns[-1] * _draw(t, weights, rng)
+            if self._size == 2:
+                line = drawn[..., None] + frames.columns[0][..., None] * scores
+                logs = self._log_densities(lanes, line) + log_steps
+                drawn += frames.columns[0] * _draw(t, special.softmax(logs, axis=-1), rng)
+            points[..., lanes], masses[:, lanes] = drawn, found
+        return points, masses
+
+
+def _need_finer_rule(margins: list[Floats]) -> Mask:
+    """For each lane, whether some group's even and odd nodes differ, or its end nodes matter."""
+    found = []
+    for weights in margins:
+        even, odd = weights[..., ::2].sum(axis=-1), weights[..., 1::2].sum(axis=-1)
+        is_rough = np.abs(even - odd) > _HALF_STEP_GAP * (even + odd)
+        is_cut = weights[..., 0] + weights[..., -1] > _EDGE_SHARE * weights.max(axis=-1)
+        found.append(is_rough | is_cut)
+    return np.any(found, axis=(0, 1))
+
+
+def _draw(t: Floats, weights: Floats, rng: np.random.Generator) -> Floats:
+    """A score for each group and lane."""
+    shares = weights / weights.sum(axis=-1, keepdims=True)
+    cell, share = reaching(cumulative(shares), shares, rng.random(weights.shape[:-1]))
+    return sinh_scores(t[cell] + share * (t[1] - t[0]))

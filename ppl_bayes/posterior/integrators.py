@@ -1,0 +1,126 @@
+"""The ways to integrate a collapsed model over its outer variables, and their limits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Points, States
+from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.collapse.collapsed import Collapsed
+from ppl_bayes.collapse.funnels import open_neck
+from ppl_bayes.graph.expressions.features import Roughness
+from ppl_bayes.integrate import importance, quadrature
+from ppl_bayes.integrate.nodes import WeightedNodes
+
+_NECK_POINTS = 256
+
+type Advance = Callable[[float], None]  # a progress bar, by so many nodes of work
+
+
+@dataclass(frozen=True)
+class Integrator:
+    """``evaluations`` is typical for so many dimensions, and ``max_work`` is in nodes."""
+
+    name: str
+    integrate: Callable[[Collapsed, Advance], WeightedNodes]
+    max_dimensions: int
+    evaluations: Callable[[int], float]
+    max_work: float
+    way_out: str
+
+    def work(self, collapsed: Collapsed) -> float:
+        return collapsed.cost * self.evaluations(len(collapsed.slots))
+
+    def require_dimensions(self, size: int, names: str) -> None:
+        if size > self.max_dimensions:
+            raise IntractableModelError(
+                f"With all else summed or integrated out, {names} remain: {size:,} linked continuous "
+                f"dimensions, above the limit of {self.max_dimensions} for {self.name}. {self.way_out}"
+            )
+
+    def require_feasible(self, collapsed: Collapsed) -> None:
+        if collapsed.roughness == Roughness.WINDOWS:
+            raise IntractableModelError(
+                f"The density rounds {collapsed.names}, or tests for a narrow range of values, which "
+                f"{self.name} around an inner sum or integral could step over. Use pb.sample."
+            )
+        if (share := self.work(collapsed) / self.max_work) > 1:
+            raise IntractableModelError(
+                f"With all else summed or integrated out, {collapsed.names} remain, and {self.name} "
+                f"would take {share:.2g} times the limit of work. Use less data, or pb.sample."
+            )
+
+
+def _by_quadrature(collapsed: Collapsed, advance: Advance) -> WeightedNodes:
+    integrand = _CollapsedIntegrand(collapsed, advance)
+    integral = quadrature.Integral(integrand, collapsed.names)
+    integrand.advance = None
+    return integral
+
+
+QUADRATURE = Integrator(
+    "quadrature",
+    _by_quadrature,
+    quadrature.MAX_DIMENSIONS,
+    quadrature.TYPICAL_EVALUATIONS.__getitem__,
+    max_work=5e10,  # about two minutes
+    way_out="Use pb.reference_posterior for an estimate with a standard error, or pb.sample.",
+)
+
+
+def importance_sampling(hints: States, seed: int) -> Integrator:
+    """``hints`` only suggest where to look."""
+
+    def integrate(collapsed: Collapsed, advance: Advance) -> WeightedNodes:
+        starts, n_jobs = collapsed.points_of(hints), collapsed.limits.n_jobs
+        found = importance.ImportanceSample(
+            collapsed, collapsed.names, starts, seed, n_jobs, advance
+        )
+        if cause := open_neck(collapsed, found.typical_points(_NECK_POINTS)):
+            raise IntractableModelError(f"Importance sampling cannot be trusted: {cause}.")
+        return found
+
+    return Integrator(
+        "importance sampling",
+        integrate,
+        24,
+        lambda size: importance.TYPICAL_EVALUATIONS,
+        max_work=2e6 * importance.TYPICAL_EVALUATIONS,  # the fewest points then take two minutes
+        way_out="Use pb.sample, and pb.calibrate to check it.",
+    )
+
+
+class _CollapsedIntegrand:
+    """An ``Integrand``. No range check can see through the inner sums and integrals."""
+
+    layouts, gradient = (), None
+
+    def __init__(self, collapsed: Collapsed, advance: Advance | None) -> None:
+        self._collapsed, self.advance = collapsed, advance
+        self.warped, self.cost = collapsed.warped, collapsed.cost
+        self.switch_sizes = collapsed.switch_sizes
+        self.is_smooth = collapsed.roughness == Roughness.SMOOTH
+        self.may_hide_windows = False  # or it would have been refused
+
+    @property
+    def prior_points(self) -> Points:
+        return self._collapsed.prior_points
+
+    def log_density(self, points: Points) -> LogValues:
+        if self.advance:
+            self.advance(self.cost * points.shape[1])
+        return self._collapsed.log_density(points)
+
+    def log_given(self, points: Points, states: Indices) -> LogValues:
+        return self._collapsed.log_given(points, states)
+
+    def cycles(self, low: Floats, high: Floats) -> Floats:
+        return self._collapsed.cycles(low, high)
+
+    def ranged_terms(self, points: Points) -> tuple[Floats, Floats, Floats]:
+        terms = self.log_density(points.reshape(len(points), -1)).reshape(1, *points.shape[1:])
+        return terms, np.fmin.reduce(terms, -1), np.fmax.reduce(terms, -1)
+
+    def ceilings(self, low: Points, high: Points) -> LogValues:
+        return np.full(low.shape[1], np.inf)

@@ -1,0 +1,1 @@
+"""The posterior law of any expression. :mod:`.choice` picks among them."""

@@ -1,0 +1,1 @@
+"""The most probable and the most likely states."""
