@@ -1,14 +1,14 @@
 """How the package's numba functions are compiled and cached.
 
 numba's own cache watches only the file that defines a function, although the machine code also
-holds the constants, records and functions that it takes from other files. Here the cache is keyed
-on all of those files, and a cache that cannot be read or written only costs time.
+holds the constants, records and functions that it takes from other files. So a function's name
+carries a digest of all the files that its own imports. numba has no public way to survive a cache
+that is damaged or cannot be written, which is why ``_SourceCache`` extends its private class.
 """
 
-import ast
 import hashlib
+import re
 import sys
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
@@ -17,71 +17,29 @@ from pathlib import Path
 from typing import Any
 
 from numba import njit
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import FunctionCache
 
-type _Name = tuple[str, str]  # a module, and a name at its top level
-_EVERY_NAME = "*"
+_IMPORT = re.compile(r"^from ([\w.]+) import (\([^)]*|.*)", re.MULTILINE)
 
 
 @cache
-def _definitions(source: bytes, module: str, package: str) -> dict[str, set[_Name]]:
-    """For each top-level name of a module, the names that it is built from."""
-    found: dict[str, set[_Name]] = defaultdict(set)
-    for statement in ast.parse(source).body:
-        if isinstance(statement, ast.TypeAlias):  # never reaches machine code
-            continue
-        nodes = list(ast.walk(statement))
-        names = [node for node in nodes if isinstance(node, ast.Name)]
-        used = {(module, name.id) for name in names}
-        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            found[statement.name] |= used
-            continue
-        for name in names:
-            if isinstance(name.ctx, ast.Store):
-                found[name.id] |= used
-        for node in nodes:
-            if isinstance(node, ast.Import):
-                for alias in node.names:
-                    found[alias.asname or alias.name.split(".")[0]].add((alias.name, _EVERY_NAME))
-            elif isinstance(node, ast.ImportFrom):
-                origin = resolve_name("." * node.level + (node.module or ""), package)
-                for alias in node.names:
-                    submodule = (f"{origin}.{alias.name}", _EVERY_NAME)
-                    found[alias.asname or alias.name] |= {(origin, alias.name), submodule}
-    found[_EVERY_NAME] = {(module, name) for name in found}
-    return found
-
-
-def _sources(function: Callable[..., Any]) -> dict[str, bytes]:
-    """The source of each module of its package that a function draws on, however indirectly."""
-    root = function.__module__.split(".")[0]
-    pending = [(function.__module__, function.__qualname__.split(".")[0])]
-    seen, sources, read = set(pending), {}, cache(Path.read_bytes)
-    while pending:
-        module, name = pending.pop()
-        file = getattr(sys.modules.get(module), "__file__", None)
-        if file and module.split(".")[0] == root:
-            source = read(Path(file))
-            definitions = _definitions(source, module, sys.modules[module].__package__ or "")
-            if name in definitions:
-                sources[module] = source
-                pending += definitions[name] - seen
-                seen |= definitions[name]
-    return sources
+def _digest(module: str) -> str:
+    """Of a module's source, and of those of its package that it imports, however indirectly."""
+    source, found = Path(sys.modules[module].__file__ or "").read_text("utf-8"), []
+    for origin, names in _IMPORT.findall(source):
+        origin = resolve_name(origin, sys.modules[module].__package__)
+        if origin.split(".")[0] == module.split(".")[0]:
+            found += [origin, *(f"{origin}.{name}" for name in re.findall(r"\w+", names))]
+    files = [x for x in found if x in sys.modules and not hasattr(sys.modules[x], "__path__")]
+    return hashlib.sha256("".join([source, *map(_digest, files)]).encode()).hexdigest()[:16]
 
 
 class _SourceCache(FunctionCache):
-    """The digest is in the files' names, since numba writes its index before the code.
-
-    Otherwise a write that failed between the two would leave a fresh index pointing at stale code.
-    """
-
     def __init__(self, function: Callable[..., Any]) -> None:
+        self._stem = f"{Path(function.__code__.co_filename).stem}.{function.__qualname__}_v"
+        self._digest = _digest(function.__module__)
+        function.__qualname__ += f"_v{self._digest}"  # which numba puts in its files' names
         super().__init__(function)
-        sources = repr(sorted(_sources(function).items()))
-        self._digest = hashlib.sha256(sources.encode()).hexdigest()[:16]
-        name = f"{self._impl.filename_base}.{self._digest}"
-        self._cache_file = IndexDataCacheFile(self.cache_path, name, self._digest)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
@@ -93,8 +51,7 @@ class _SourceCache(FunctionCache):
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(Exception):
-            function = self._impl.filename_base.rpartition("-")[0]  # without its line number
-            for file in Path(self.cache_path).glob(f"{function}-*.nb[ic]"):
+            for file in Path(self.cache_path).glob(f"{self._stem}*.nb[ic]"):
                 if self._digest not in file.name:
                     file.unlink(missing_ok=True)
             super().save_overload(sig, data)

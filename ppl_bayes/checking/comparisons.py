@@ -28,51 +28,53 @@ class Comparison:
     slack: float = 0.0  # the reference's numerical error
 
 
+@np.errstate(all="ignore")
 def evaluate(comparisons: list[Comparison], tolerance: float) -> pd.DataFrame:
     """One row for each comparison. ``p_adjusted`` is to be held against the whole of alpha."""
-    fields = ("row", "what", "exact", "weight", "sd", "reference_draws", "slack")
+    fields = ("row", "what", "weight", "exact", "sd", "reference_draws", "slack")
     table = pd.DataFrame([[getattr(c, f) for f in fields] for c in comparisons], columns=fields)
-    n_chains, n_draws = comparisons[0].series.shape
-    exact, sd, outside, slack = (
-        table[column].to_numpy(float) for column in ("exact", "sd", "reference_draws", "slack")
-    )
-    sampled = np.array([each.series.mean() for each in comparisons])
-    times, estimated = _times(comparisons, table["row"].to_numpy(), 1)
-    ess = n_chains * n_draws / times
-    # A test errs on the side of slow chains. But among many series some look slow by chance, and
-    # precision is judged by the worst.
-    fair_ess = (
-        n_chains * n_draws / _times(comparisons, table["row"].to_numpy(), len(table))[0]
-        if estimated.any()
-        else ess
-    )
-    is_mean = ~np.isnan(sd)
+    exact, sd, outside, slack = (table[x].to_numpy(float) for x in fields[3:])
+    sampled, is_mean = np.array([each.series.mean() for each in comparisons]), ~np.isnan(sd)
+    cautious_ess, ess, is_estimated = _effective_sizes(comparisons, table["row"].to_numpy())
+    spread = np.where(is_mean, sd, np.sqrt(exact * (1 - exact)))
+    mcse = spread / np.sqrt(ess)
+
     gap = np.sign(sampled - exact) * np.maximum(np.abs(sampled - exact) - slack, 0)
-    with np.errstate(all="ignore"):
-        spread = np.where(is_mean, sd, np.sqrt(exact * (1 - exact)))
-        mcse = spread / np.sqrt(fair_ess)
-        # One draw from a heavy tail moves a mean by many exact SDs, but moves the draws' SD too.
-        cautious = np.fmax(sd, [c.series.std() if c.sd else 0.0 for c in comparisons])
-        p_mean = special.ndtr(-np.abs(gap) / (cautious * np.sqrt(1 / ess + 1 / outside)))
-        one_sided = np.where(is_mean, p_mean, _binomial_tail(sampled, sampled - gap, ess, outside))
-        score = np.minimum(-special.ndtri(np.minimum(one_sided, 0.5)), np.inf)
-        score = np.where(np.isfinite(score), score, np.maximum(np.abs(gap) / mcse, 40))
-        # An estimated autocorrelation time is itself uncertain, as an estimated variance is.
-        p_value = 2 * np.where(estimated, special.stdtr(ess / 3, -score), special.ndtr(-score))
-        z = np.where(
-            sampled == exact, 0, (sampled - exact) / (spread * np.sqrt(1 / fair_ess + 1 / outside))
-        )
-    allowed = tolerance * np.where(is_mean, _MEAN_TOLERANCE * sd, 1)
+    # One draw from a heavy tail moves a mean by many exact SDs, but moves the draws' SD too.
+    wider_sd = np.fmax(sd, [each.series.std() if each.sd else 0.0 for each in comparisons])
+    of_mean = special.ndtr(-np.abs(gap) / (wider_sd * np.sqrt(1 / cautious_ess + 1 / outside)))
+    of_chance = _binomial_tail(sampled, sampled - gap, cautious_ess, outside)
+    score = _normal_score(np.where(is_mean, of_mean, of_chance), np.abs(gap) / mcse)
+    # An estimated autocorrelation time is itself uncertain, as an estimated variance is.
+    tail = np.where(is_estimated, special.stdtr(cautious_ess / 3, -score), special.ndtr(-score))
+
+    z = (sampled - exact) / (spread * np.sqrt(1 / ess + 1 / outside))
     return table[["row", "what", "exact"]].assign(
         exact_se=np.sqrt((spread**2 + np.where(is_mean, 0, 1 / outside)) / outside),
         sampled=sampled,
         mcse=mcse,
-        z=z,
+        z=np.where(sampled == exact, 0, z),
         score=score,
-        p_adjusted=np.minimum(p_value / table["weight"], 1),
-        ess=fair_ess,
-        imprecision=mcse / allowed,
+        p_adjusted=np.minimum(2 * tail / table["weight"], 1),
+        ess=ess,
+        imprecision=mcse / (tolerance * np.where(is_mean, _MEAN_TOLERANCE * sd, 1)),
     )
+
+
+def _effective_sizes(comparisons: list[Comparison], rows: Array) -> tuple[Array, Array, Array]:
+    """For a test, which errs on the side of slow chains; for precision; and which are estimates.
+
+    Precision is judged by the worst of many series, of which some look slow by chance.
+    """
+    times, is_estimated = _times(comparisons, rows, 1)
+    fair = _times(comparisons, rows, len(rows))[0] if is_estimated.any() else times
+    return comparisons[0].series.size / times, comparisons[0].series.size / fair, is_estimated
+
+
+def _normal_score(tail: Array, errors: Array) -> Array:
+    """Of a one-sided tail; where that underflows, the gap in standard errors still ranks it."""
+    score = -special.ndtri(np.minimum(tail, 0.5))
+    return np.where(np.isfinite(score), score, np.maximum(errors, 40))
 
 
 def _binomial_tail(sampled: Array, exact: Array, ess: Array, outside: Array) -> Array:

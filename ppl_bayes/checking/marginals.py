@@ -1,6 +1,7 @@
 """Comparisons of each element's own distribution."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -74,10 +75,9 @@ def elements_of(
         return elements, xr.Dataset({"probability": exact.marginal(name)})
 
     def attempt(ask: Callable[..., Array], *levels: Array) -> Array:
-        try:
+        with suppress(IntractableModelError):  # then the reference draws stand in, far tail or not
             return ask(solution, quantity.nodes, *levels)
-        except IntractableModelError:
-            return np.full((*map(len, levels), *shape), np.nan)
+        return np.full((*map(len, levels), *shape), np.nan)
 
     means, sds, cuts = remembered(
         exact,

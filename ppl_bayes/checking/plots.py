@@ -1,4 +1,4 @@
-"""Pictures of a check and of a calibration, with one panel for each element."""
+"""Pictures of a check, with one panel for each element."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,14 +10,13 @@ from arviz_plots import PlotCollection
 from matplotlib.axes import Axes
 
 from ppl_bayes.base.arguments import as_names
-from ppl_bayes.base.arrays import Array, Floats
+from ppl_bayes.base.arrays import Array
 from ppl_bayes.base.colours import EXACT, SAMPLED
 from ppl_bayes.base.panels import bars, panels, with_legend
 from ppl_bayes.base.words import listing
-from ppl_bayes.checking.calibration.uniformity import GRID, counts_below
 from ppl_bayes.graph.draws import aligned
 
-_PANELS = 12
+MAX_PANELS = 12
 
 
 def overlay(
@@ -32,9 +31,9 @@ def overlay(
         if name not in exact:
             raise ValueError(f"`{name}` was not checked. The report has {listing(exact)}.")
         shown |= _elements(name, draws[name], exact[name])
-    worst = set(table.index[table.index.isin(shown)][:_PANELS])
+    worst = set(table.index[table.index.isin(shown)][:MAX_PANELS])
     rows = [row for row in shown if row in worst]
-    collection, all_axes = _panels(
+    collection, all_axes = verdict_panels(
         table.loc[rows, "verdict"], [(("chain", "draw"), shown[row][0]) for row in rows]
     )
     for axes, row in zip(all_axes, rows):
@@ -44,44 +43,7 @@ def overlay(
     return with_legend(collection, [axes])
 
 
-def rank_ecdfs(
-    ranks: pd.DataFrame,
-    bands: Mapping[str, Floats],
-    table: pd.DataFrame,
-    var_names: str | Sequence[str] | None,
-) -> PlotCollection:
-    """ArviZ's own plot of this draws a band that is not the test's, and could contradict the verdict."""
-    if not len(ranks):
-        raise ValueError("No fit succeeded, so there are no ranks to plot.")
-    names = as_names(var_names or ranks.columns)
-    chosen = [row for row in table.index if row in names or row.partition("[")[0] in names][
-        :_PANELS
-    ]
-    if not chosen:
-        raise ValueError(f"{listing(names)} was not ranked. The calibration has {listing(ranks)}.")
-    rows, grid = (
-        [row for row in ranks.columns if row in chosen],
-        np.pad(GRID, 1, constant_values=(0, 1)),
-    )
-    collection, all_axes = _panels(
-        table.loc[rows, "verdict"], [("simulation", ranks[row].to_numpy()) for row in rows]
-    )
-    for axes, row in zip(all_axes, rows):
-        low, high = (np.pad(end - GRID, 1) for end in bands[row])
-        axes.fill_between(
-            grid, low, high, color=SAMPLED, alpha=0.35, linewidth=0, label="a right sampler"
-        )
-        axes.plot(
-            grid,
-            np.pad(counts_below(ranks[row].to_numpy()) / len(ranks) - GRID, 1),
-            color=EXACT,
-            label="this sampler",
-        )
-        axes.set(xlabel="rank of the truth", ylabel="ECDF less uniform")
-    return with_legend(collection, [axes])
-
-
-def _panels(
+def verdict_panels(
     verdicts: pd.Series, data: list[tuple[Any, Array]]
 ) -> tuple[PlotCollection, list[Axes]]:
     """One panel for each row, whose title says if it does not agree."""

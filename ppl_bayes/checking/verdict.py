@@ -1,11 +1,10 @@
-"""Gathers the comparisons, shares alpha among them, and decides."""
+"""Runs the tests on some draws, and decides."""
 
 import itertools
 import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -14,15 +13,12 @@ import xarray as xr
 
 from ppl_bayes.base.arguments import as_names, require_probability
 from ppl_bayes.base.arrays import Array
-from ppl_bayes.base.errors import IntractableModelError
-from ppl_bayes.checking import extremes, joint, reasons
-from ppl_bayes.checking.comparisons import Comparison, evaluate
-from ppl_bayes.checking.marginals import Element, elements_of, has_atoms
-from ppl_bayes.checking.memory import remembered
-from ppl_bayes.checking.possible import impossible_terms, mismatched_share, unrounded
+from ppl_bayes.base.errors import IntractableModelError, outcome
+from ppl_bayes.checking import reasons
 from ppl_bayes.checking.report import Report
-from ppl_bayes.graph.draws import posterior_group, read_draws, read_states
-from ppl_bayes.graph.pymc.quantities import values_of
+from ppl_bayes.checking.tests import TESTS
+from ppl_bayes.checking.trial import REFERENCE_SEED, Trial
+from ppl_bayes.graph.draws import posterior_group
 from ppl_bayes.posterior.posterior import Posterior
 from ppl_bayes.posterior.reference import (
     hints_from,
@@ -31,11 +27,7 @@ from ppl_bayes.posterior.reference import (
     second_opinion,
 )
 
-# Shares of alpha. The marginals' is fixed, so that their power does not depend on the joint tests.
-_MARGINALS, _JOINT, _PATTERNS, _UNVISITED, _EXTREMES = 0.72, 0.24, 0.02, 0.015, 0.005
-_REFERENCE_SEED = 20_221_130
 _FROZEN_CHANCE = 1e-4
-_ROUNDED_SHARE = 0.005  # of the draws, in which rounding may tip a Deterministic that jumps
 
 
 def check_draws(
@@ -78,241 +70,95 @@ def check_draws(
         raise TypeError(
             f"`reference` must be a Posterior or a pm.Model, not {type(reference).__name__}."
         )
-    exact = (
-        reference
-        if isinstance(reference, Posterior)
-        else reference_posterior(reference, random_seed=_REFERENCE_SEED)
-    )
-    assert isinstance(exact, Posterior)
+    if not isinstance(exact := reference, Posterior):
+        exact = reference_posterior(exact, random_seed=REFERENCE_SEED)
     tree = draws if isinstance(draws, xr.DataTree) and "posterior" in draws.children else None
-    tree = tree or xr.DataTree.from_dict({"posterior": posterior})
+    tree = tree or xr.DataTree(children={"posterior": xr.DataTree(posterior)})
     names = as_names(var_names or exact.solution.density.variables)
-    check = _Check(exact, posterior, names)
-    report = check.report(tree, alpha, tolerance)
-    if report.verdict != "disagrees" or check.is_beyond_doubt:
+    report, needed = _judge(Trial(exact, posterior, names, tolerance), tree, alpha)
+    if needed != {"reference"}:
         return report
     # Nothing vouches for itself: the draws may have found what the reference did not.
-    try:
-        second = second_opinion(exact, hints_from(check.density, posterior), _REFERENCE_SEED + 1)
-    except IntractableModelError as failure:
-        return replace(report, verdict="inconclusive", reasons=[reasons.withdrawn(failure)])
+    hints = hints_from(exact.solution.density, posterior)
+    second = outcome(lambda: second_opinion(exact, hints, REFERENCE_SEED + 1))
+    if isinstance(second, IntractableModelError):
+        return replace(report, verdict="inconclusive", reasons=[reasons.withdrawn(second)])
     if second is None:
         return report
-    report = _Check(second, posterior, names).report(tree, alpha, tolerance)
+    report = _judge(Trial(second, posterior, names, tolerance), tree, alpha)[0]
     return replace(
         report, reasons=[*report.reasons, reasons.corrected(missed_share(exact, second))]
     )
 
 
-class _Check:
-    def __init__(self, exact: Posterior, posterior: xr.Dataset, names: list[str]) -> None:
-        self.exact, self.density = exact, exact.solution.density
-        density = self.density
-        draws = {name: read_draws(density, posterior, name) for name in names}
-        self.layout = posterior.sizes["chain"], posterior.sizes["draw"]
-        count = min(max(40_000, 5 * math.prod(self.layout)), max(2000, 10**7 // density.n_sites))
-        self.reference = remembered(
-            exact,
-            ("reference", count),
-            lambda: exact.solution.sample(count, np.random.default_rng(_REFERENCE_SEED)),
-        )
-        self.elements: list[Element] = []
-        self.stored: dict[str, xr.Dataset] = {}
-        for name, values in draws.items():
-            finite = np.nan_to_num(values, nan=-1e100, posinf=1e100, neginf=-1e100)
-            reference = _rounded(values_of(density, name, self.reference), posterior[name].dtype)
-            elements, self.stored[name] = elements_of(exact, name, finite, reference)
-            self.elements += elements
-        self.states = None
-        if all(name in posterior for name in density.variables):
-            self.states = read_states(density, posterior).reshape(density.n_sites, -1)
-            types = [
-                posterior[x].dtype for x in density.variables if posterior[x].dtype.kind == "f"
-            ]
-            self.dtype = min([np.dtype(float), *types], key=lambda each: each.itemsize)
-            if self.dtype != float:
-                self.states = unrounded(
-                    exact.solution.coordinates, self.states, np.finfo(self.dtype)
-                )
-        self.is_whole = set(names) >= set(density.variables)
-        self.impossible = self._impossible()
-        self.inconsistent = self._inconsistent(draws)
+def _judge(trial: Trial, draws: xr.DataTree, alpha: float) -> tuple[Report, set[str]]:
+    """Also what the tests that failed have needed."""
+    faults = [(test.needs, reason) for test in TESTS for reason in test.faults(trial, alpha)]
+    exact, averages, found = trial.exact, trial.averages, [reason for _, reason in faults]
+    table, loosest = _table(trial), averages.loc[averages["imprecision"].idxmax()]
+    frozen, needed, is_loose = _frozen(trial, table["ess"]), None, loosest.imprecision > 1
+    verdict = "disagrees" if faults else "inconclusive" if frozen or is_loose else "agrees"
+    found += reasons.frozen(frozen) if frozen else []
+    if is_loose and not faults:
+        needed = math.ceil(1.25 * trial.layout[1] * loosest.imprecision**2 / 100) * 100
+        found.append(reasons.imprecise(loosest, None if frozen else needed, trial.layout[0]))
+    if faults or frozen:
+        found.append(reasons.advice(draws["posterior"].attrs.get("sampling_method")))
+    stuck = table.index.isin([row for rows in frozen.values() for row in rows])
+    unsettled = np.where((table.pop("imprecision") > 1) | stuck, "inconclusive", "agrees")
+    table["verdict"] = np.where(table["p_adjusted"] < alpha, "disagrees", unsettled)
+    rank = table["verdict"].map({"disagrees": 0, "inconclusive": 1, "agrees": 2})
+    found = found or [reasons.agreement(len(averages), trial.tolerance)]
+    report = Report(
+        verdict=verdict,
+        reasons=found + [reasons.estimated(exact.error)] * trial.solution.accuracy.is_random,
+        table=table.iloc[np.lexsort((-table["score"], rank))].drop(columns="score"),
+        draws_needed=needed,
+        method=exact.method,
+        log_evidence=exact.log_evidence,
+        draws=draws,
+        exact=trial.stored,
+    )
+    return report, {needs for needs, _ in faults}
 
-    @property
-    def is_beyond_doubt(self) -> bool:
-        """Whether the model itself, with no reference, shows the draws to be wrong."""
-        return bool(self.impossible or self.inconsistent)
 
-    def _inconsistent(self, draws: dict[str, Array]) -> list[str]:
-        if self.states is None or self.impossible:
-            return []
-        shares = {
-            name: mismatched_share(self.density, name, x.reshape(len(x), -1), self.states)
-            for name, x in draws.items()
-            if name not in self.density.variables
-        }
-        return [reasons.inconsistent(name, x) for name, x in shares.items() if x > _ROUNDED_SHARE]
-
-    def _impossible(self) -> dict[str, Array]:
-        solution = self.exact.solution
-        found = {} if self.states is None else impossible_terms(solution.coordinates, self.states)
-        if self.states is not None and solution.given_sites:
-            sites = sorted(solution.given_sites)
-            if (
-                other := (self.states[sites] != solution.domains.low[sites, None]).any(axis=0)
-            ).any():
-                found["given"] = other
-        for each in self.elements if not found and self.exact.error == 0 else []:
-            if each.outside.any():
-                found[each.row] = each.outside.ravel()
+def _frozen(trial: Trial, ess: pd.Series) -> dict[int, list[str]]:
+    """Chains that keep one value of an element, or one whole state, for implausibly long."""
+    n_chains, n_draws = trial.layout
+    found: dict[int, list[str]] = {}
+    still = np.array([np.ptp(each.draws, axis=1) == 0 for each in trial.elements])
+    if not still.any() or n_draws == 1:
         return found
-
-    @cached_property
-    def _log_densities(self) -> tuple[Array, Array] | None:
-        """Of the draws and of the reference draws, if whole states are being checked."""
-        if not self.is_whole or self.states is None or self.impossible:
-            return None
-        total, key = self.density.program.total, ("log density", self.reference.shape[1])
-        return total(self.states), remembered(self.exact, key, lambda: total(self.reference))
-
-    def _comparisons(self) -> list[Comparison]:
-        solution = self.exact.solution
-        marginal = [c for each in self.elements for c in each.comparisons]
-        units = sum(each.alpha_units for each in self.elements)
-        together = joint.joint_comparisons(self.elements)
-        if self._log_densities and self.density.n_sites > 1:
-            ours, theirs = self._log_densities
-            real = _rounded(self.reference[~self.density.discrete], self.dtype)
-            if not any(has_atoms(x, solution.accuracy.is_random) for x in real):
-                together += joint.density_comparisons(ours.reshape(self.layout), theirs)
-        found = _scaled(marginal, _MARGINALS / units) + _scaled(together, _JOINT / 4)
-        found += _scaled(joint.pattern_comparisons(self.elements), _PATTERNS)
-        if not solution.accuracy.is_random:
-            return found
-        # The weights are most uneven in the tails, and one draw of each inner variable adds noise.
-        worth = min(solution.accuracy.effective_size, self.exact.error**-2) / 2
-        return [replace(x, reference_draws=1 / (1 / x.reference_draws + 1 / worth)) for x in found]
-
-    def _faults(self, tests: pd.DataFrame, alpha: float) -> list[str]:
-        """The reasons to disagree."""
-        found = []
-        if self.impossible:
-            count = int(np.logical_or.reduce(list(self.impossible.values())).sum())
-            found.append(reasons.impossible(count, math.prod(self.layout), list(self.impossible)))
-        found += self.inconsistent
-        found += reasons.errors(
-            tests[tests["p_adjusted"] < alpha], reasons.kind_of(self.exact.method)
-        )
-        furthest = [extremes.by_chebyshev(self.elements)]
-        if self._log_densities and self.states is not None:
-            ours, theirs = self._log_densities
-            furthest.append(
-                extremes.by_density(self.exact.solution, self.states, ours, self.reference)
-            )
-            if self.density.discrete.all():
-                missing, expected, p_value = self._unvisited(ours, theirs, tests["ess"].min())
-                if p_value < alpha * _UNVISITED:
-                    found.append(reasons.unvisited("states", missing, expected))
-        row, value, p_value = min(furthest, key=lambda each: each[2])
-        if p_value < alpha * _EXTREMES / 2 and not self.impossible:
-            found.append(reasons.outlying(row, value))
-        return found
-
-    def report(self, draws: xr.DataTree, alpha: float, tolerance: float) -> Report:
-        tests = evaluate(self._comparisons(), tolerance)
-        table, found = self._table(tests), self._faults(tests, alpha)
-        frozen, needed = self._frozen(table["ess"]), None
-        loosest = tests.loc[tests["imprecision"].idxmax()]
-        verdict = (
-            "disagrees"
-            if found
-            else "inconclusive"
-            if frozen or loosest.imprecision > 1
-            else "agrees"
-        )
-        found += reasons.frozen(frozen) if frozen else []
-        if verdict == "inconclusive" and loosest.imprecision > 1:
-            wanted = 1.25 * self.layout[1] * loosest.imprecision**2
-            needed = math.ceil(wanted / 100) * 100
-            found.append(reasons.imprecise(loosest, None if frozen else needed, self.layout[0]))
-        if verdict == "disagrees" or frozen:
-            found.append(reasons.advice(draws["posterior"].attrs.get("sampling_method")))
-        stuck = table.index.isin([row for rows in frozen.values() for row in rows])
-        unsettled = np.where((table.pop("imprecision") > 1) | stuck, "inconclusive", "agrees")
-        table["verdict"] = np.where(table["p_adjusted"] < alpha, "disagrees", unsettled)
-        rank = table["verdict"].map({"disagrees": 0, "inconclusive": 1, "agrees": 2})
-        table = table.iloc[np.lexsort((-table.pop("score"), rank))]
-        found = found or [reasons.agreement(len(tests), tolerance)]
-        found += [reasons.estimated(self.exact.error)] * self.exact.solution.accuracy.is_random
-        return Report(
-            verdict=verdict,
-            reasons=found,
-            table=table,
-            draws_needed=needed,
-            method=self.exact.method,
-            log_evidence=self.exact.log_evidence,
-            draws=draws,
-            exact=self.stored,
-        )
-
-    def _unvisited(self, ours: Array, theirs: Array, ess: float) -> tuple[float, float, float]:
-        assert self.states is not None
-        first = np.unique(self.states, axis=1, return_index=True)[1]
-        total = self.exact.solution.log_mass
-        visited, drawn = (np.exp(np.minimum(x - total, 0)) for x in (ours[first], theirs))
-        return joint.unvisited_mass(visited, drawn, ess)
-
-    def _frozen(self, ess: pd.Series) -> dict[int, list[str]]:
-        """Chains that keep one value of an element, or one whole state, for implausibly long."""
-        n_chains, n_draws = self.layout
-        found: dict[int, list[str]] = {}
-        still = np.array([np.ptp(each.draws, axis=1) == 0 for each in self.elements])
-        if not still.any() or n_draws == 1:
-            return found
-        for chain in np.flatnonzero(still.any(axis=0)).tolist():
-            same = np.ones(self.reference.shape[1], bool)
-            for each in itertools.compress(self.elements, still[:, chain]):
-                here = each.reference == each.draws[chain, 0]
-                same &= here
-                # The chain's own stillness inflates the pooled time, so that is not what it gets.
-                steps = max(ess[each.row] / n_chains, n_draws / 20)
-                if here.mean() ** steps < _FROZEN_CHANCE / len(self.elements):
-                    found.setdefault(chain, []).append(each.row)
-            if (
-                still[:, chain].all()
-                and same.mean() ** n_draws < _FROZEN_CHANCE
-                and not still.all()
-            ):
-                varying = [each.row for each, row in zip(self.elements, still) if not row.all()]
-                found.setdefault(chain, varying)
-        return found
-
-    def _table(self, tests: pd.DataFrame) -> pd.DataFrame:
-        """The most surprising comparison of each row, beside that row's diagnostics."""
-        rows = tests.groupby("row", sort=False)
-        table = tests.loc[rows["score"].idxmax()].set_index("row").rename(columns={"what": "test"})
-        table["ess"], table["imprecision"] = rows["ess"].min(), rows["imprecision"].max()
-        table["p_adjusted"] = rows["p_adjusted"].min()
-        ess = table["ess"].to_dict()
-        own = pd.DataFrame(
-            [(e.distance, e.noise_floor(ess[e.row]), e.unvisited) for e in self.elements],
-            index=[each.row for each in self.elements],
-            columns=["distance", "noise_floor", "unvisited"],
-        )
-        own["r_hat"] = _r_hat(np.array([each.draws for each in self.elements]))
-        return table.join(own).rename_axis(None)
+    for chain in np.flatnonzero(still.any(axis=0)).tolist():
+        same = np.ones(trial.exact_states.shape[1], bool)
+        for each in itertools.compress(trial.elements, still[:, chain]):
+            here = each.reference == each.draws[chain, 0]
+            same &= here
+            # The chain's own stillness inflates the pooled time, so that is not what it gets.
+            steps = max(ess[each.row] / n_chains, n_draws / 20)
+            if here.mean() ** steps < _FROZEN_CHANCE / len(trial.elements):
+                found.setdefault(chain, []).append(each.row)
+        if still[:, chain].all() and same.mean() ** n_draws < _FROZEN_CHANCE and not still.all():
+            varying = [each.row for each, row in zip(trial.elements, still) if not row.all()]
+            found.setdefault(chain, varying)
+    return found
 
 
-def _rounded(values: Array, dtype: np.dtype) -> Array:
-    """As draws of that type would hold them."""
-    with np.errstate(over="ignore"):
-        return (
-            values.astype(dtype).astype(float) if dtype.kind == values.dtype.kind == "f" else values
-        )
-
-
-def _scaled(comparisons: list[Comparison], factor: float) -> list[Comparison]:
-    return [replace(each, weight=each.weight * factor) for each in comparisons]
+def _table(trial: Trial) -> pd.DataFrame:
+    """The most surprising comparison of each row, beside that row's diagnostics."""
+    tests = trial.averages
+    rows = tests.groupby("row", sort=False)
+    table = tests.loc[rows["score"].idxmax()].set_index("row").rename(columns={"what": "test"})
+    table["ess"], table["imprecision"] = rows["ess"].min(), rows["imprecision"].max()
+    table["p_adjusted"] = rows["p_adjusted"].min()
+    ess = table["ess"].to_dict()
+    own = pd.DataFrame(
+        [(e.distance, e.noise_floor(ess[e.row]), e.unvisited) for e in trial.elements],
+        index=[each.row for each in trial.elements],
+        columns=["distance", "noise_floor", "unvisited"],
+    )
+    own["r_hat"] = _r_hat(np.array([each.draws for each in trial.elements]))
+    return table.join(own).rename_axis(None)
 
 
 def _r_hat(draws: Array) -> Array:

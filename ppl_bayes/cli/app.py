@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from ppl_bayes.base.cluster import use_cluster
+from ppl_bayes.base.errors import VerificationError
 
 app = typer.Typer(
     help="Exact posteriors of PyMC models, draws that are right, and a verdict on any draws.",
@@ -73,7 +74,7 @@ def _working() -> Iterator[None]:
         warnings.simplefilter("default", UserWarning)
         try:
             yield
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, VerificationError) as error:
             _one_line("Error", error)
             raise typer.Exit(2) from None
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from ppl_bayes.base.arrays import Array, Floats
+from ppl_bayes.base.datatree import dataset, datatree
 from ppl_bayes.base.words import plural
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
@@ -50,24 +50,7 @@ def to_datatree(
             if data.name in snapshot.named and data not in observed_as
         },
     }
-    attrs = {
-        "inference_library": "ppl_bayes",
-        "inference_library_version": version("ppl-bayes"),
-        **attrs,
-    }
-    datasets = {}
-    for group, arrays in groups.items():
-        before = () if group.endswith("data") else ("chain", "draw")
-        variables, coords = {}, {dim: np.arange(n) for dim, n in zip(before, layout)}
-        for name, values in arrays.items():
-            shape = np.shape(values)[len(before) :]
-            variables[name] = ([*before, *labels.dims(name, shape)], np.array(values))
-            coords |= labels.coords(name, shape)
-        if arrays:
-            datasets[group] = xr.Dataset(variables, coords, attrs)
-    tree = xr.DataTree.from_dict(datasets)
-    tree.attrs.update(attrs)
-    return tree
+    return datatree(groups, labels, attrs)
 
 
 def add_log_likelihood(tree: xr.DataTree, density: Density, states: Floats) -> None:
@@ -86,8 +69,8 @@ def add_log_likelihood(tree: xr.DataTree, density: Density, states: Floats) -> N
         program = Program(tape, each)
         values = program(states[program.slots].reshape(len(program.slots), states[0].size)).T
         values = values.reshape(*states.shape[1:], *each.shape)
-        arrays[rv.name] = density.labels.array(rv.name, values, ["chain", "draw"])
-    tree["log_likelihood"] = xr.Dataset(arrays)
+        arrays[rv.name] = values
+    tree["log_likelihood"] = dataset(arrays, density.labels, ("chain", "draw"))
 
 
 def posterior_group(draws: Any) -> xr.Dataset:

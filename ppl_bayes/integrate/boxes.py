@@ -10,7 +10,7 @@ from numpy.polynomial import legendre
 from ppl_bayes.base.arrays import Floats, Indices
 
 
-class Rule:
+class BoxRule:
     """Nodes on the unit cube. They include its faces, so no jump can hide next to one."""
 
     def __init__(self, dimensions: int) -> None:
@@ -66,7 +66,7 @@ class Rule:
         return np.stack(found, axis=-1).reshape(*values.shape[:-1], self.dimensions)
 
 
-rule_for = cache(Rule)
+rule_for = cache(BoxRule)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from scipy.special import logsumexp
 
 from ppl_bayes.base.arrays import Floats, LogValues, Mask, Points, Probabilities
 from ppl_bayes.base.workers import single_threaded_blas
-from ppl_bayes.integrate.boxes import Boxes, halve, rule_for, worst
+from ppl_bayes.integrate.boxes import Boxes, BoxRule, halve, rule_for, worst
 from ppl_bayes.integrate.integrand import Integrand
 from ppl_bayes.integrate.peaks.newton import Peak
 
@@ -31,6 +31,7 @@ GOOD_ENOUGH = 1e-4  # where a jump, or rounding in the density, puts the target 
 NEAR, FAR = 25.0, 300.0
 _EDGE = 45.0  # in t: 10^19 widths
 _PEAK_WIDTHS = 6.0  # of a box whose nodes cannot all miss a peak
+_ROUGH, _HIDDEN = 2.0, 0.02  # nats, from which a box is in doubt
 _MAX_WORK = 4e9  # nodes of the tape
 _OVERTIME = 2  # times the work, for an error that is nearly small enough to accept
 _MAX_NODES = {1: 2**17, 2: 2**24, 3: 2**24}
@@ -168,33 +169,30 @@ class Cubature:
         log_density = terms.sum(axis=0) + stretch
         peak = np.maximum(log_density.max(axis=1), -1e308)
         values = np.exp(log_density - peak[:, None])
-        log_mass, misfit = peak + np.log(values @ rule.weights), rule.misfit(values)
-        log_error, axis = peak + np.log(misfit.sum(axis=1)), misfit.argmax(axis=1)
+        misfit = rule.misfit(values)
 
         # The nodes can vouch only for terms that are smooth between them, and that hide nothing.
-        top, bottom = terms.max(axis=2), terms.min(axis=2)
-        most = np.where(most < np.inf, np.maximum(most, top), top)
-        allowance = np.minimum(np.nan_to_num(top - bottom, nan=0), 1)
-        above = np.fmax(most - top - allowance, 0).sum(axis=0)
-        below = np.fmax(bottom - least - np.maximum(top - bottom, allowance), 0).sum(axis=0)
-        if not np.isfinite(bottom).all():
-            terms = np.maximum(terms, np.maximum(top - 1e30, -1e300)[..., None])
-        roughness = np.minimum(rule.roughness(terms), 1e30).sum(axis=0)
-        rough = ~(roughness.sum(axis=1) < 2)
-        doubtful = rough | (above + below > 0.02)
+        roughness = _roughness(rule, terms)
+        most, above, below = _hidden(terms, least, most)
+        is_rough = ~(roughness.sum(axis=1) < _ROUGH)
+        is_doubtful = is_rough | (above + below > _HIDDEN)
+        if rule.dimensions == 1:
+            is_doubtful |= (np.ptp(log_density, axis=1) > 1) & (high - low > 0.03)[:, 0]
+
+        # Elsewhere the error is all the mass that the box could hold.
         ceiling = most.sum(axis=0) + stretch.max(axis=1)
         ceiling = np.minimum(ceiling, peak + above + roughness.sum(axis=1) + 1)
         # A cliff through a box that is otherwise level is misplaced by less than one node's weight.
-        level = peak - np.where(np.isfinite(log_density), log_density, np.inf).min(axis=1) < 0.5
-        ceiling += np.where(level & (ceiling < peak + 0.5) & (below < 0.02), np.log(0.2), 0)
-        widest = (np.sinh(high) - np.sinh(low)).argmax(axis=1)
+        is_level = peak - np.where(np.isfinite(log_density), log_density, np.inf).min(axis=1) < 0.5
+        ceiling += np.log(0.2) * (is_level & (ceiling < peak + 0.5) & (below < _HIDDEN))
+        log_error = peak + np.log(misfit.sum(axis=1))
+        log_error = np.where(is_doubtful, np.maximum(ceiling, log_error), log_error)
+
         # Among axes that cross a cliff, or for something unseen, only width can choose.
         steepest = (np.minimum(roughness, 1e20) * (1 + 1e-3 * np.tanh(high - low))).argmax(axis=1)
-        if rule.dimensions == 1:
-            doubtful |= (np.ptp(log_density, axis=1) > 1) & (high - low > 0.03)[:, 0]
-        axis = np.where(rough, steepest, np.where(doubtful, widest, axis))
-        log_error = np.where(doubtful, np.maximum(ceiling, log_error), log_error)
-        return Boxes(low, high, log_density, log_mass, log_error, axis)
+        widest = (np.sinh(high) - np.sinh(low)).argmax(axis=1)
+        axis = np.select([is_rough, is_doubtful], [steepest, widest], misfit.argmax(axis=1))
+        return Boxes(low, high, log_density, peak + np.log(values @ rule.weights), log_error, axis)
 
     def _cut(self, boxes: Boxes, chosen: Floats, axis: Floats) -> tuple[Floats, Boxes]:
         kept = np.ones(len(boxes), bool)
@@ -309,3 +307,22 @@ class Cubature:
                 [found, points[:, height > roof[box] - rng.exponential(size=len(box))]]
             )
         return found[:, :count]
+
+
+def _roughness(rule: BoxRule, terms: Floats) -> Floats:
+    """Of ``(terms, boxes, nodes)`` together, as ``(boxes, axes)``. A cliff is huge but finite."""
+    if not np.isfinite(terms).all():
+        terms = np.maximum(terms, np.maximum(terms.max(axis=2, keepdims=True) - 1e30, -1e300))
+    return np.minimum(rule.roughness(terms), 1e30).sum(axis=0)
+
+
+def _hidden(terms: Floats, least: Floats, most: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each term's ceiling; and how far in all the terms may pass above and below their nodes.
+
+    A term that varies over the nodes may pass them by about as much, without hiding anything.
+    """
+    top, bottom = terms.max(axis=2), terms.min(axis=2)
+    most = np.where(most < np.inf, np.maximum(most, top), top)
+    allowance = np.minimum(np.nan_to_num(top - bottom, nan=0), 1)
+    above = np.fmax(most - top - allowance, 0).sum(axis=0)
+    return most, above, np.fmax(bottom - least - np.maximum(top - bottom, allowance), 0).sum(axis=0)

@@ -17,8 +17,8 @@ from ppl_bayes.base.arguments import require_choice, require_jobs
 from ppl_bayes.base.arrays import Array
 from ppl_bayes.base.words import listing, numbered, plural
 from ppl_bayes.decisions.rules import RULES
-from ppl_bayes.learners.beliefs import Cells
 from ppl_bayes.learners.columns import (
+    Cells,
     Column,
     Numbers,
     encode,
@@ -227,9 +227,11 @@ class Learner(BaseEstimator, ABC):
         return float(self._arrays["log_evidence"]) if "log_evidence" in self._arrays else None
 
     def check(self, *, alpha: float = 0.01, tolerance: float = 0.02) -> pb.Report:
-        """Hold ``draws_`` against ``posterior_``. Raises if the model has no exact posterior."""
-        exact = self.posterior_
-        return pb.check_draws(self.draws_, exact, alpha=alpha, tolerance=tolerance)
+        """Hold ``draws_`` against the model's exact posterior, or else an estimate of it."""
+        reference = vars(self).get("posterior_") or pb.reference_posterior(
+            self.model_, random_seed=0, n_jobs=self.n_jobs, progressbar=self.progressbar
+        )
+        return pb.check_draws(self.draws_, reference, alpha=alpha, tolerance=tolerance)
 
     def summary(self) -> str:
         """How the columns were read, and what was learned."""

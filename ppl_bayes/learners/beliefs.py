@@ -4,28 +4,40 @@ import math
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
+from typing import Protocol, cast
 
 import numpy as np
+import xarray as xr
 
 from ppl_bayes.base.arrays import Array, Floats, Probabilities
 from ppl_bayes.base.ties import ROUNDING, sampling_margin
-
-if TYPE_CHECKING:
-    from ppl_bayes.learners.classifier import Classifier
+from ppl_bayes.learners.columns import Cells, Column
 
 # The solvers add up to 10^10 terms, whose rounding errors grow as the root of that.
 _SUM_ERROR = 5e-11
 _VALUES_AT_ONCE = 2**22
 
-type Cells = list[Array]  # for each column, its rows as `columns.encode` gives them
+
+class Fitted(Protocol):
+    """What a belief may read of its learner."""
+
+    columns_: list[Column]
+    classes_: Array
+    n_jobs: int
+    progressbar: bool
+    _arrays: dict[str, Array]
+
+    @property
+    def draws_(self) -> xr.DataTree: ...
+
+    def _drawn(self, name: str) -> Array: ...
 
 
 def rounding_margin(contrast: Floats) -> Floats:
     return (ROUNDING + _SUM_ERROR) * np.abs(contrast).sum(axis=1)
 
 
-class Belief[Fit: "Classifier"](ABC):
+class Belief[Fit: Fitted](ABC):
     """``rule`` is "optimal", "map" or "ml" throughout."""
 
     def __init__(self, fit: Fit) -> None:
@@ -48,7 +60,7 @@ class Belief[Fit: "Classifier"](ABC):
         return rounding_margin(contrast)
 
 
-class Sampled[Fit: "Classifier"](Belief[Fit]):
+class Sampled[Fit: Fitted](Belief[Fit]):
     """The optimal rule is a mean over MCMC draws, so its ties allow for their Monte Carlo error."""
 
     @abstractmethod

@@ -16,8 +16,9 @@ from ppl_bayes.base.words import listing
 from ppl_bayes.collapse.discrete.solver import pick
 from ppl_bayes.decisions.losses import loss_matrix
 from ppl_bayes.learners.base import Learner
-from ppl_bayes.learners.beliefs import Belief, Cells, rounding_margin
+from ppl_bayes.learners.beliefs import Belief, rounding_margin
 from ppl_bayes.learners.columns import (
+    Cells,
     as_text,
 )
 

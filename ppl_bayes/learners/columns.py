@@ -30,6 +30,7 @@ _QUANTITY = re.compile(
 )
 
 # Which columns of numbers stay numbers: none, those that do not look like codes, or all.
+type Cells = list[Array]  # for each column, its rows as `encode` gives them
 type Numbers = Literal["none", "measured", "all"]
 
 

@@ -8,8 +8,7 @@ import pandas as pd
 
 from ppl_bayes.base.arrays import Array, Floats
 from ppl_bayes.base.words import listing, plural
-from ppl_bayes.learners.beliefs import Cells
-from ppl_bayes.learners.columns import MISSING, Column, is_constant
+from ppl_bayes.learners.columns import MISSING, Cells, Column, is_constant
 from ppl_bayes.learners.missing_numbers import MissingNumbers, covariance_of, fit_law
 
 MAX_PREDICTORS = 2000

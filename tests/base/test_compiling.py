@@ -29,7 +29,6 @@ def line(x):
 from ppl_bayes.base.compiling import entry_point
 from toy.inner import line
 from toy.records import Pair
-from toy.unrelated import LABEL
 
 @entry_point
 def answer(pair: Pair):
@@ -38,6 +37,7 @@ def answer(pair: Pair):
 }
 CALL = """
 from toy.outer import Pair, answer
+import toy.unrelated
 print(answer(Pair(1, 2)), "loaded" if answer.stats.cache_hits else "compiled")
 """
 # Room for numba's index, which it writes first, but not for the code.

@@ -202,6 +202,78 @@ def random_effects(rng):
 
 
 @kind
+def bounded_groups(rng):
+    """Uniform lengths below Pareto bounds, or error rates below a common ceiling."""
+    groups, unit = int(rng.integers(3, 12)), 10 ** rng.uniform(-3, 3)
+    if rng.random() < 0.4:
+        n, top = rng.integers(3, 30, groups), pm.Beta("top", 4, 4)
+        y = rng.binomial(n, rng.uniform(0, 0.4, groups))
+        pm.Binomial("y", n, pm.Uniform("x", 0, top, shape=groups), observed=y)
+
+        def cut(u):
+            top, ways = special.expit(u), np.log(special.comb(n, y))
+            sums = [
+                special.betainc(y + k, n - y + 1, top) * special.beta(y + k, n - y + 1)
+                for k in (1, 2, 3)
+            ]
+            mean, square = (each[:, 0] / sums[0][:, 0] for each in sums[1:])
+            fit = (ways + np.log(sums[0] / top)).sum(axis=1)
+            return fit + log_beta_prior(u[:, 0], 4, 4), {"x": (mean, square - mean**2)}
+
+        return cut, 1
+    group = np.append(np.repeat(np.arange(groups), 5), rng.integers(groups, size=10))
+    y = unit * (1 + rng.pareto(3, groups))[group] * rng.random(len(group))
+    shape, shape_prior = scale(rng, "shape", 2)
+    pm.Uniform("y", 0, pm.Pareto("x", shape, unit, shape=groups)[group], observed=y)
+    n, least = np.bincount(group), np.array([max(unit, *y[group == g]) for g in range(groups)])
+
+    def collapsed(u):
+        a = np.exp(u)
+        fit = np.log(a / (a + n)) + a * np.log(unit / least) - n * np.log(least)
+        return fit.sum(axis=1) + shape_prior(u[:, 0]), {
+            "x": stats.pareto(a[:, 0] + n[0], 0, least[0]).stats()
+        }
+
+    return collapsed, 1
+
+
+@kind
+def pairs_of_effects(rng):
+    """An intercept and a slope for each group, in one variable or two, with a shifted predictor."""
+    groups, unit = int(rng.integers(3, 6)), 10 ** rng.uniform(-1, 1)
+    x, is_poisson = (np.linspace(-1, 1, 4) + rng.choice([0, 1.5])) / unit, rng.random() < 0.5
+    truth = rng.normal(0, 0.6, (groups, 1)) + rng.normal(0, 0.4, (groups, 1)) * unit * x
+    y = rng.poisson(np.exp(truth)) if is_poisson else rng.binomial(6, special.expit(truth))
+    tau = pm.LogNormal("tau", -0.5, 0.3)
+    if rng.random() < 0.5:
+        a, b = pm.Normal("a", 0, tau, shape=groups), pm.Normal("b", 0, unit / 2, shape=groups)
+    else:
+        raw = pm.Normal("raw", shape=(groups, 2))
+        a, b = pm.Deterministic("a", tau * raw[:, 0]), pm.Deterministic("b", unit / 2 * raw[:, 1])
+    line = a[:, None] + b[:, None] * x
+    pm.Poisson("y", pt.exp(line), observed=y) if is_poisson else pm.Binomial(
+        "y", 6, logit_p=line, observed=y
+    )
+    first, second = np.linspace(-7, 7, 701), unit * np.linspace(-4, 4, 321)
+    lines = first[:, None, None] + second[:, None] * x
+    law = stats.poisson(np.exp(lines)) if is_poisson else stats.binom(6, special.expit(lines))
+    fits = np.array([law.pmf(row).prod(axis=-1) for row in y]) * stats.norm.pdf(second, 0, unit / 2)
+    fits *= (first[1] - first[0]) * (second[1] - second[0])
+
+    def collapsed(u):
+        prior, laws = stats.norm.pdf(first, 0, np.exp(np.maximum(u, -3))), {}
+        masses = prior @ fits.sum(axis=2).T
+        for name, values in (("a", first[:, None]), ("b", second)):
+            mean, square = (
+                prior @ (fits[0] * values**k).sum(axis=1) / masses[:, 0] for k in (1, 2)
+            )
+            laws[name] = mean, square - mean**2
+        return np.log(masses).sum(axis=1) + stats.norm.logpdf(u[:, 0], -0.5, 0.3), laws
+
+    return collapsed, 1
+
+
+@kind
 def indicators(rng):
     """Occupancy, with the number of occupied sites."""
     sites, visits = int(rng.integers(20, 80)), int(rng.integers(2, 6))

@@ -5,23 +5,21 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.base import clone
 
 import ppl_bayes as pb
 
 FOLDER = Path(__file__).parents[1] / "format_1"
 SEEDLINGS = pd.read_csv(Path(__file__).parents[2] / "examples" / "seedlings.csv")
+# As the release that wrote the fits predicted these rows.
+RECORDED = pd.read_csv(FOLDER.with_name("format_1_predictions") / "seedlings.csv")
 
 
 @pytest.mark.parametrize("name", ["concept", "naive", "joint", "probability", "tree", "regression"])
-def test_a_fit_predicts_as_a_fresh_one_does(name):
+def test_a_fit_predicts_as_its_release_did(name):
     old, X = pb.load(FOLDER / f"{name}.nc"), SEEDLINGS[["light", "soil"]]
-    target, method = (
-        ("height", "predict") if name == "regression" else ("flowered", "predict_proba")
-    )
-    new = clone(old).fit(X, SEEDLINGS[target])
-    assert_allclose(getattr(old, method)(X), getattr(new, method)(X), atol=1e-5)
-    assert old.summary().startswith(f"{type(new).__name__} on 14 rows")
+    found = old.predict_interval(X) if name == "regression" else old.predict_proba(X)
+    assert_allclose(found, RECORDED.filter(like=name), 1e-9, 1e-9)
+    assert old.summary().startswith(f"{type(old).__name__} on 14 rows")
 
 
 def test_a_report_has_its_draws_and_exact_values():

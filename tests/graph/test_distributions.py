@@ -103,8 +103,8 @@ def outcome(wrapper, name, seed):
         return "not in PyMC"
     try:
         exact = pb.exact_posterior(model)
-    except pb.IntractableModelError:
-        return "refused"
+    except pb.IntractableModelError as refusal:
+        return f"refused: {refusal}"
     assert abs(exact.log_evidence) <= 1e-6 + exact.error, "does not sum to 1"
     if "Cauchy" not in name or wrapper == "Truncated":
         mean, sd = exact.mean("x").values, exact.sd("x").values

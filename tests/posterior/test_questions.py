@@ -36,7 +36,7 @@ def shortest(points, prob):
     return (points[count:] - points[:-count]).min()
 
 
-@pytest.mark.parametrize("number", trials(4, 210))
+@pytest.mark.parametrize("number", trials(len(random_questions.EXPRESSIONS), 210))
 def test_random_questions(number, seed):
     rng = np.random.default_rng([seed, number])
     build = random_questions.MODELS[3 * number % len(random_questions.MODELS)]
@@ -50,6 +50,7 @@ def test_random_questions(number, seed):
     def check(ask, wanted, tolerance=6e-4):
         with stated_errors() as errors:
             found = ask()
+        assert sum(errors) <= 4 * tolerance  # or a vague enough estimate would always pass
         assert_allclose(found, wanted, 0, tolerance + 5 * sum(errors))
 
     below = (truth[:, None] <= cuts).mean(axis=0)

@@ -54,7 +54,12 @@ def faults_against_a_grid(model, solve):
 
 
 def test_one_to_three_dimensions(seed):
-    sweep(random_integrals.KINDS, trials(14, 1000), seed, faults_against_a_grid)
+    sweep(
+        random_integrals.KINDS,
+        trials(len(random_integrals.KINDS), 1000),
+        seed,
+        faults_against_a_grid,
+    )
 
 
 def faults_against_a_collapse_by_hand(model, reference):
@@ -76,4 +81,9 @@ def faults_against_a_collapse_by_hand(model, reference):
 
 
 def test_inner_variables(seed):
-    sweep(random_hierarchies.KINDS, trials(6, 300), seed, faults_against_a_collapse_by_hand)
+    sweep(
+        random_hierarchies.KINDS,
+        trials(len(random_hierarchies.KINDS), 300),
+        seed,
+        faults_against_a_collapse_by_hand,
+    )

@@ -30,7 +30,7 @@ def test_applied_cases(name, seed):
 
 
 def test_standard_errors_cover_the_truth(seed):
-    scores, refused, numbers = [], [], trials(5, 202)[2:]
+    scores, refused, numbers = [], [], trials(len(random_spaces.KINDS), 200)
     for number in numbers:
         build = random_spaces.KINDS[number % len(random_spaces.KINDS)]
         with pm.Model(), np.errstate(all="ignore"):

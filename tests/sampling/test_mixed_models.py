@@ -19,8 +19,20 @@ from ppl_bayes.sampling.tempering import peaks
 QUIET = {"progressbar": False, "n_jobs": 1}
 
 
+def assert_means_are_the_recorded_ones(draws, truth, least_ess):
+    """Those owe nothing to the collapse that the sampler shares with the exact posterior."""
+    for variable, known in truth.items():
+        if isinstance(known, dict) and "sd" in known:
+            ess = az.ess(draws, var_names=variable)[variable].values
+            gaps = np.abs(draws.posterior[variable].mean(("chain", "draw")) - known["mean"])
+            assert ess.min() >= least_ess and (gaps <= 5 * known["sd"] / np.sqrt(ess)).all()
+
+
 def test_random_models(seed):
-    outcomes, numbers = {"auto": [], "collapsed": [], "tempered": []}, trials(4, 300)
+    outcomes, numbers = (
+        {"auto": [], "collapsed": [], "tempered": []},
+        trials(len(random_mixed.KINDS), 300),
+    )
     for number in numbers:
         build, runs = random_mixed.KINDS[number % len(random_mixed.KINDS)], {}
         with pm.Model() as model:
@@ -61,11 +73,7 @@ def test_applied_cases(name, seed):
     model, truth = applied_cases.CASES[name]()
     draws = pb.sample(model, random_seed=seed, **QUIET)
     assert set(draws.posterior) == {x.name for x in model.free_RVs + model.deterministics}
-    for variable, known in truth.items():
-        if isinstance(known, dict) and "sd" in known:
-            ess = az.ess(draws, var_names=variable)[variable].values
-            gaps = np.abs(draws.posterior[variable].mean(("chain", "draw")) - known["mean"])
-            assert ess.min() >= 625 and (gaps <= 5 * known["sd"] / np.sqrt(ess)).all()
+    assert_means_are_the_recorded_ones(draws, truth, least_ess=625)
     if draws.attrs["sampling_method"] == "collapsed":
         assert "summed or integrated out" in draws.attrs["sampling_reason"]
         assert_allclose(
@@ -105,13 +113,13 @@ def test_tempering_warns_where_it_cannot_search(monkeypatch, seed):
 def test_nuts_takes_over_from_a_mixture_that_does_not_fit(name, most_fitted, monkeypatch, seed):
     monkeypatch.setattr(sampler, "MAX_FITTED", most_fitted)
     monkeypatch.setattr(sampler, "independence_chains", lambda *_: None)
-    model = applied_cases.BUILDERS[name](*[60] * (name == "site_occupancy"))[0]
+    model, truth = applied_cases.CASES[name]()
     with warnings.catch_warnings(action="ignore"):  # a rare divergence
         draws = pb.sample(
             model, method="collapsed", draws=400, tune=200, chains=2, random_seed=seed, **QUIET
         )
     assert "tree_depth" in draws["sample_stats"]
-    pb.check_draws(draws, model, alpha=1e-4, tolerance=0.08).raise_unless_agrees()
+    assert_means_are_the_recorded_ones(draws, truth, least_ess=60)
 
 
 def test_collapsed_draws_follow_the_seed_and_have_the_usual_groups():

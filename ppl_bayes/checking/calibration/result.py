@@ -51,7 +51,7 @@ class Calibration:
 
     def plot(self, *, var_names: str | Sequence[str] | None = None) -> "PlotCollection":
         """The ranks' ECDF less the uniform one, in its simultaneous band, for the twelve worst rows."""
-        from ppl_bayes.checking.plots import rank_ecdfs  # ArviZ is slow to import
+        from ppl_bayes.checking.calibration.plot import rank_ecdfs  # ArviZ is slow to import
 
         return rank_ecdfs(self.ranks, self._bands, self.table, var_names)
 

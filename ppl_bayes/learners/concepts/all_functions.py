@@ -9,8 +9,7 @@ import pymc as pm
 from scipy.special import expit, logsumexp, roots_legendre, softmax, xlog1py, xlogy
 
 from ppl_bayes.base.arrays import Array, Indices, Probabilities
-from ppl_bayes.learners.beliefs import Cells
-from ppl_bayes.learners.columns import MISSING, Column
+from ppl_bayes.learners.columns import MISSING, Cells, Column
 from ppl_bayes.learners.concepts import noise as noises
 from ppl_bayes.learners.rows import distinct_rows, sum_by_row
 

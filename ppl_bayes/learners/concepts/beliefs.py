@@ -2,23 +2,26 @@
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ppl_bayes.base.arrays import Floats, Indices, Probabilities
 from ppl_bayes.base.ties import ties_for_best
-from ppl_bayes.learners.beliefs import Belief, Cells, Sampled
+from ppl_bayes.learners.beliefs import Belief, Fitted, Sampled
+from ppl_bayes.learners.columns import Cells
 from ppl_bayes.learners.concepts.spaces import EMPTY
-
-if TYPE_CHECKING:
-    from ppl_bayes.learners.concepts.classifier import ConceptClassifier
 
 _DISSENT = 1e-11  # a smaller share of the votes is rounding: one hypothesis in 10^10 has more
 
 
-class ConceptBelief(Belief["ConceptClassifier"]):
-    def __init__(self, fit: "ConceptClassifier") -> None:
+class _ConceptFit(Fitted, Protocol):
+    @property
+    def _problem(self) -> Any: ...
+
+
+class ConceptBelief(Belief[_ConceptFit]):
+    def __init__(self, fit: _ConceptFit) -> None:
         super().__init__(fit)
         self.problem: Any = fit._problem
 
@@ -47,7 +50,7 @@ class ConceptBelief(Belief["ConceptClassifier"]):
         ]
 
 
-class SampledConceptBelief(Sampled["ConceptClassifier"], ConceptBelief):
+class SampledConceptBelief(Sampled[_ConceptFit], ConceptBelief):
     def _rates(self) -> Floats:
         """The noise rate in each draw."""
         if self.problem.noise is None:

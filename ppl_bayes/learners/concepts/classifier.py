@@ -17,9 +17,8 @@ from ppl_bayes.base.arrays import Array, Indices, Probabilities
 from ppl_bayes.base.conflicts import smallest_conflict
 from ppl_bayes.base.errors import ImpossibleDataError, IntractableModelError
 from ppl_bayes.base.words import Count, count_text, listing, numbered, plural
-from ppl_bayes.learners.beliefs import Cells
 from ppl_bayes.learners.classifier import Classifier
-from ppl_bayes.learners.columns import Column, encode
+from ppl_bayes.learners.columns import Cells, Column, encode
 from ppl_bayes.learners.concepts import beliefs, evolution, priors, spaces
 from ppl_bayes.learners.concepts import noise as noises
 from ppl_bayes.learners.concepts.all_functions import AllFunctionsProblem

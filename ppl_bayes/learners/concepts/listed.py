@@ -13,8 +13,7 @@ from ppl_bayes.base.arrays import Array, Indices, LogValues, Mask, Probabilities
 from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.base.ties import ROUNDING, tie_margin
 from ppl_bayes.base.words import count_text
-from ppl_bayes.learners.beliefs import Cells
-from ppl_bayes.learners.columns import Column
+from ppl_bayes.learners.columns import Cells, Column
 from ppl_bayes.learners.concepts import formulas, walk
 from ppl_bayes.learners.concepts import noise as noises
 from ppl_bayes.learners.concepts.spaces import EMPTY, Slot, Space

@@ -10,8 +10,7 @@ import pandas as pd
 
 from ppl_bayes.base.arrays import Array, Floats, Indices
 from ppl_bayes.base.words import listing, plural
-from ppl_bayes.learners.beliefs import Cells
-from ppl_bayes.learners.columns import Column
+from ppl_bayes.learners.columns import Cells, Column
 from ppl_bayes.learners.concepts.spaces import EMPTY, Listed, Slot, Space, require_listable
 
 NAMED_PRIORS = ("uniform", "description_length")

@@ -14,8 +14,7 @@ from ppl_bayes.base.arguments import require_count
 from ppl_bayes.base.arrays import Array
 from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.base.words import count_text
-from ppl_bayes.learners.beliefs import Cells
-from ppl_bayes.learners.columns import Column, as_text
+from ppl_bayes.learners.columns import Cells, Column, as_text
 from ppl_bayes.learners.concepts.labels import says_yes
 
 MAX_TESTS = 200_000  # in one slot

@@ -11,9 +11,9 @@ from scipy.special import gammaln, softmax
 from ppl_bayes.base.arguments import require_positive, require_probability
 from ppl_bayes.base.arrays import Array, Floats, LogValues, Probabilities
 from ppl_bayes.base.words import listing, plural
-from ppl_bayes.learners.beliefs import Belief, Cells, Sampled, equal_tailed, in_parts
+from ppl_bayes.learners.beliefs import Belief, Sampled, equal_tailed, in_parts
 from ppl_bayes.learners.classifier import Classifier
-from ppl_bayes.learners.columns import encode
+from ppl_bayes.learners.columns import Cells, encode
 
 _INTERVAL_DRAWS = 2000
 

@@ -11,8 +11,7 @@ from scipy.special import gammaln
 
 from ppl_bayes.base.arrays import Array
 from ppl_bayes.base.words import listing
-from ppl_bayes.learners.beliefs import Cells
-from ppl_bayes.learners.columns import Column, is_constant
+from ppl_bayes.learners.columns import Cells, Column, is_constant
 from ppl_bayes.learners.counting.counter import Counter, estimate, log_evidence
 
 # A numeric column's prior in each class: Normal-Inverse-Gamma, centred on the whole column.

@@ -3,23 +3,34 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 from scipy import stats
 from scipy.special import softmax
 
 import ppl_bayes as pb
-from ppl_bayes.base.arrays import Floats, Probabilities
-from ppl_bayes.learners.beliefs import Belief, Cells, Sampled
+from ppl_bayes.base.arrays import Floats, Mask, Probabilities
+from ppl_bayes.learners.beliefs import Belief, Fitted, Sampled
+from ppl_bayes.learners.columns import Cells
 from ppl_bayes.learners.design_matrix import new_design
 from ppl_bayes.learners.probability import network
 
-if TYPE_CHECKING:
-    from ppl_bayes.learners.probability.classifier import ProbabilityClassifier
-
 _COMPLETIONS = 64  # of a row with gaps, evenly spread: their mean is good to about .01
 _VALUES_AT_ONCE = 2**22
+
+
+class _WeightsFit(Fitted, Protocol):
+    @property
+    def posterior_(self) -> pb.Posterior: ...
+
+    @property
+    def _can_be_predicted(self) -> Mask: ...
+
+    @property
+    def _layer_names(self) -> list[str]: ...
+
+    def _best_layers(self, rule: str) -> list[Floats]: ...
 
 
 @cache
@@ -30,9 +41,7 @@ def _normals(width: int) -> Floats:
     return np.vstack([half, -half])
 
 
-def _over_gaps(
-    fit: "ProbabilityClassifier", cells: Cells, of_rows: Callable[[Floats], Floats]
-) -> Floats:
+def _over_gaps(fit: _WeightsFit, cells: Cells, of_rows: Callable[[Floats], Floats]) -> Floats:
     """``of_rows`` gives ``(..., rows, classes)``. Missing numbers are averaged over."""
     design, missing = new_design(fit.columns_, cells, fit._arrays)
     found = of_rows(design)
@@ -45,7 +54,7 @@ def _over_gaps(
     return found
 
 
-def under_weights(fit: "ProbabilityClassifier", layers: list[Floats], cells: Cells) -> Floats:
+def under_weights(fit: _WeightsFit, layers: list[Floats], cells: Cells) -> Floats:
     """``(draws, rows, classes)``, for layers of shape ``(draws, inputs + 1, outputs)``."""
 
     def of_rows(design: Floats) -> Floats:
@@ -59,7 +68,7 @@ def under_weights(fit: "ProbabilityClassifier", layers: list[Floats], cells: Cel
     return _over_gaps(fit, cells, of_rows)
 
 
-class WeightsBelief(Belief["ProbabilityClassifier"]):
+class WeightsBelief(Belief[_WeightsFit]):
     @abstractmethod
     def layers(self) -> list[Floats]:
         """Draws of each layer's weights."""
@@ -102,7 +111,7 @@ class ExactWeights(WeightsBelief):
         return super().margin(cells, rule, contrast) + error * np.abs(contrast).sum(axis=1)
 
 
-class SampledWeights(WeightsBelief, Sampled["ProbabilityClassifier"]):
+class SampledWeights(WeightsBelief, Sampled[_WeightsFit]):
     def layers(self) -> list[Floats]:
         return [self.fit._drawn(name) for name in self.fit._layer_names]
 

@@ -14,11 +14,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from ppl_bayes.base.arguments import require_count, require_probability
 from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.datatree import datatree
+from ppl_bayes.base.labels import Labels
 from ppl_bayes.base.words import listing, plural
 from ppl_bayes.base.workers import progress
 from ppl_bayes.graph.draws import MAX_LOG_LIKELIHOODS
-from ppl_bayes.learners.beliefs import Cells, equal_tailed, in_parts
+from ppl_bayes.learners.beliefs import equal_tailed, in_parts
 from ppl_bayes.learners.classifier import Classifier
+from ppl_bayes.learners.columns import Cells
 from ppl_bayes.learners.design_matrix import (
     coefficient_table,
     count_gaps,
@@ -195,22 +198,13 @@ class ProbabilityClassifier(Classifier):
                 UserWarning,
                 stacklevel=4,
             )
-        lead = ("chain", "draw")
-        layout = dict(zip(lead, map(np.arange, weights.shape)))
-        groups = {
-            "posterior": xr.Dataset(
-                {"layer_1": ((*lead, "input", "class"), weights)},
-                layout | self._coords,
-                {"sampling_method": "hamiltonian"},
-            ),
-            "sample_stats": xr.Dataset({name: (lead, x) for name, x in stats.items()}, layout),
-            "observed_data": xr.Dataset({"label": ("label_dim_0", classes)}),
-        }
+        groups = {"posterior": {"layer_1": weights}, "sample_stats": stats}
+        groups["observed_data"] = {"label": classes}
         if len(classes) * len(self.classes_) * stats["lp"].size <= 2 * MAX_LOG_LIKELIHOODS:
             logs = log_softmax(np.insert(inputs @ weights, 0, 0, axis=-1), axis=-1)
-            by_row = (*lead, "label_dim_0"), logs[..., np.arange(len(classes)), classes]
-            groups["log_likelihood"] = xr.Dataset({"label": by_row}, layout)
-        return xr.DataTree.from_dict(groups)
+            groups["log_likelihood"] = {"label": logs[..., np.arange(len(classes)), classes]}
+        labels = Labels({"layer_1": ("input", "class")}, self._coords)
+        return datatree(groups, labels, {"sampling_method": "hamiltonian"})
 
     def _cells(self, X: Any) -> Cells:
         cells = super()._cells(X)

@@ -3,6 +3,8 @@
 import numpy as np
 import xarray as xr
 
+from ppl_bayes.base.datatree import datatree
+from ppl_bayes.base.labels import Labels
 from ppl_bayes.learners.regression import subsets
 from ppl_bayes.learners.regression.conjugate import Regression
 
@@ -34,12 +36,6 @@ def sample_collapsed(
         "level": level,
         "variance": variance,
     }
-    variables = {
-        k: (
-            ("chain", "draw", "predictor")[: v.ndim + 1],
-            v.reshape(_CHAINS, _DRAWS, *v.shape[1:]),
-        )
-        for k, v in found.items()
-    }
-    posterior = xr.Dataset(variables, {"predictor": names}, {"sampling_method": "collapsed Gibbs"})
-    return xr.DataTree.from_dict({"posterior": posterior})
+    posterior = {name: x.reshape(_CHAINS, _DRAWS, *x.shape[1:]) for name, x in found.items()}
+    labels = Labels({"included": ["predictor"], "weights": ["predictor"]}, {"predictor": names})
+    return datatree({"posterior": posterior}, labels, {"sampling_method": "collapsed Gibbs"})

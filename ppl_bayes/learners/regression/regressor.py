@@ -14,9 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 from ppl_bayes.base.arguments import require_choice, require_positive, require_probability
 from ppl_bayes.base.arrays import Array, Floats
 from ppl_bayes.base.words import plural
-from ppl_bayes.integrate.scalar_laws import Normals, ScalarLaws, Standard, rescaled
+from ppl_bayes.integrate.scalar_laws import Normals, Standard, rescaled
 from ppl_bayes.learners.base import Learner
-from ppl_bayes.learners.beliefs import Cells, in_parts
+from ppl_bayes.learners.beliefs import in_parts
+from ppl_bayes.learners.columns import Cells
 from ppl_bayes.learners.design_matrix import (
     coefficient_table,
     count_gaps,
@@ -236,7 +237,7 @@ class GaussianRegressor(RegressorMixin, Learner):
         if self.rule not in ("map", "ml"):
             rows = np.vstack([self._origin, np.diag(1 / self._arrays["scale"])])
             law = self._law(rows, self._mixture(), np.eye(len(rows))[0], noise=0)
-            ends = _quantiles(law, np.array([1 - prob, 1 + prob]) / 2)
+            ends = law.quantiles(np.array([1 - prob, 1 + prob]) / 2).T
         return coefficient_table(pd.Index(["(intercept)", *self._names]), estimates, ends)
 
     @property
@@ -264,10 +265,8 @@ class GaussianRegressor(RegressorMixin, Learner):
         *,
         noise: float = 1.0,
         missing: MissingNumbers | None = None,
-    ) -> tuple[Array, Array, Array, Any]:
-        """Of ``levels * level + rows @ weights + noise * error``: the subsets' shares, their
-        ``(subsets, rows)`` centres and scales, and the standard law that they share.
-        """
+    ) -> Mixture:
+        """Of ``levels * level + rows @ weights + noise * error``, with a lane for each subset."""
         shares, components = mixture
         centres, variances, is_best = [], [], self.rule in ("map", "ml")
         for each in components:
@@ -282,18 +281,23 @@ class GaussianRegressor(RegressorMixin, Learner):
                 variance += unit * (levels * each.intercept_variance + noise)
             variances.append(variance + (missing.variance(each.mean, root) if missing else 0))
             centres.append(levels * self._level + rows @ each.mean)
-        law = stats.norm() if is_best else stats.t(2 * components[0].shape)
-        return shares, np.array(centres), np.sqrt(variances), law
+        centre, variance = np.transpose(centres), np.transpose(variances)
+        student = Standard(stats.t, (np.full(centre.shape, 2 * components[0].shape),))
+        laws = (
+            Normals(centre, variance) if is_best else rescaled(student, np.sqrt(variance), centre)
+        )
+        return Mixture(laws, shares, len(rows))
 
     def predict(self, X: Any) -> Array:
         """The rule's mean for each row. The Gibbs rule draws from the predictive distribution."""
         rows, missing = self._design(self._cells(X))
         if self.rule != "gibbs":
             return self._level + rows @ self._weights()
-        shares, centres, scales, law = self._law(rows, self._mixture(), missing=missing)
-        rng = self._rng()
-        place = rng.choice(len(shares), len(rows), p=shares), np.arange(len(rows))
-        return centres[place] + scales[place] * law.rvs(len(rows), random_state=rng)
+        law, rng = self._law(rows, self._mixture(), missing=missing), self._rng()
+        drawn: Any = law.laws[
+            np.arange(len(rows)), rng.choice(len(law.weights), len(rows), p=law.weights)
+        ]
+        return drawn.offset + drawn.slope * rng.standard_t(*drawn.laws.shapes)
 
     def predict_interval(self, X: Any, *, prob: float = 0.89) -> Array:
         """The equal-tailed interval for a new target in each row, ``(rows, 2)``."""
@@ -302,7 +306,7 @@ class GaussianRegressor(RegressorMixin, Learner):
         mixture = self._mixture()
         for _, part in in_parts(cells, len(mixture[0])):
             rows, missing = self._design(part)
-            found.append(_quantiles(self._law(rows, mixture, missing=missing), levels))
+            found.append(self._law(rows, mixture, missing=missing).quantiles(levels).T)
         return np.vstack(found)
 
     def _describe(self) -> list[str]:
@@ -317,13 +321,3 @@ class GaussianRegressor(RegressorMixin, Learner):
             "",
             table.to_string(float_format="{:.6g}".format),
         ]
-
-
-def _quantiles(law: tuple[Array, Array, Array, Any], levels: Array) -> Array:
-    """``(rows, levels)``, of what ``_law`` returns."""
-    shares, centres, scales, standard = law
-    laws: ScalarLaws = Normals(centres.T, scales.T**2)
-    if standard.args:
-        student = Standard(standard.dist, (np.broadcast_to(standard.args[0], scales.T.shape),))
-        laws = rescaled(student, scales.T, centres.T)
-    return Mixture(laws, shares, len(centres.T)).quantiles(levels).T

@@ -4,22 +4,26 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
 from ppl_bayes.base.arrays import Floats, Indices, Probabilities
 from ppl_bayes.base.ties import ties_for_best
-from ppl_bayes.learners.beliefs import Belief, Cells, Sampled
+from ppl_bayes.learners.beliefs import Belief, Fitted, Sampled
+from ppl_bayes.learners.columns import Cells
 from ppl_bayes.learners.trees import model
 from ppl_bayes.learners.trees.average import Average, Forest
-from ppl_bayes.learners.trees.tree import Node
-
-if TYPE_CHECKING:
-    from ppl_bayes.learners.trees.classifier import TreeClassifier
+from ppl_bayes.learners.trees.node import Node
+from ppl_bayes.learners.trees.problem import Problem
 
 type Pick = Callable[[Probabilities], int]
+
+
+class _TreeFit(Fitted, Protocol):
+    @property
+    def _problem(self) -> Problem: ...
 
 
 class Grown(NamedTuple):
@@ -28,7 +32,7 @@ class Grown(NamedTuple):
     log_joint: float
 
 
-class TreeBelief(Belief["TreeClassifier"]):
+class TreeBelief(Belief[_TreeFit]):
     name_of_best: str
 
     @abstractmethod
@@ -49,7 +53,7 @@ class TreeBelief(Belief["TreeClassifier"]):
 class ExactTrees(TreeBelief):
     name_of_best = "MAP tree"
 
-    def __init__(self, fit: "TreeClassifier") -> None:
+    def __init__(self, fit: _TreeFit) -> None:
         super().__init__(fit)
         self._forest = Forest(fit._problem, fit.n_jobs, progressbar=fit.progressbar)
         self._averages: dict[bool, Average] = {}
@@ -84,7 +88,7 @@ class ExactTrees(TreeBelief):
         return self.average("optimal").inclusion
 
 
-class SampledTrees(TreeBelief, Sampled["TreeClassifier"]):
+class SampledTrees(TreeBelief, Sampled[_TreeFit]):
     name_of_best = "Best tree of the draws"
 
     @cached_property

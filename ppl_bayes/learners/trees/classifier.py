@@ -21,8 +21,9 @@ from ppl_bayes.learners.columns import MISSING
 from ppl_bayes.learners.trees import budget, model
 from ppl_bayes.learners.trees.attributes import Attributes, find_cuts
 from ppl_bayes.learners.trees.beliefs import ExactTrees, Grown, SampledTrees
+from ppl_bayes.learners.trees.node import Node
 from ppl_bayes.learners.trees.problem import Problem
-from ppl_bayes.learners.trees.tree import Node, Tree
+from ppl_bayes.learners.trees.tree import Tree
 
 _MAX_BINS = 128
 _NO_LIMIT = -1  # in a saved fit

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
-from ppl_bayes.learners.trees.tree import Node
+from ppl_bayes.learners.trees.node import Node
 
 MAX_LEAVES = 400
 _SIZE, _LINE, _GAP = 9, 20, 16  # points

@@ -10,7 +10,7 @@ from scipy.special import gammaln
 
 from ppl_bayes.base.arrays import Array
 from ppl_bayes.learners.trees.attributes import Attributes, Cell
-from ppl_bayes.learners.trees.tree import Node
+from ppl_bayes.learners.trees.node import Node
 
 # From a node's key and its valid splits: None for a leaf, or a split and the keys of both sides.
 type Chooser = Callable[[int, list[int]], tuple[int, int, int] | None]

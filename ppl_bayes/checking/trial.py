@@ -1,0 +1,118 @@
+"""One run of a sampler beside its reference: all that the tests of a verdict may look at."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ppl_bayes.base.arrays import Array
+from ppl_bayes.checking import joint
+from ppl_bayes.checking.comparisons import Comparison, evaluate
+from ppl_bayes.checking.marginals import Element, elements_of, has_atoms
+from ppl_bayes.checking.memory import remembered
+from ppl_bayes.checking.possible import impossible_terms, unrounded
+from ppl_bayes.graph.draws import read_draws, read_states
+from ppl_bayes.graph.pymc.quantities import values_of
+from ppl_bayes.posterior.posterior import Posterior
+
+REFERENCE_SEED = 20_221_130
+# Shares of alpha. The marginals' is fixed, so that their power does not depend on the joint tests.
+_MARGINALS, _JOINT, _PATTERNS = 0.72, 0.24, 0.02
+
+
+class Trial:
+    """
+    Attributes
+    ----------
+    draws : of each checked quantity, ``(elements, chains, draws)``
+    states : ``(sites, all draws)``, if the draws have every free variable
+    exact_states : independent draws from the reference, ``(sites, count)``
+    stored : what a report keeps of each quantity's exact law
+    """
+
+    def __init__(
+        self, exact: Posterior, posterior: xr.Dataset, names: list[str], tolerance: float
+    ) -> None:
+        self.exact, self.solution, self.tolerance = exact, exact.solution, tolerance
+        self.density = density = exact.solution.density
+        self.draws = {name: read_draws(density, posterior, name) for name in names}
+        self.layout = posterior.sizes["chain"], posterior.sizes["draw"]
+        count = min(max(40_000, 5 * math.prod(self.layout)), max(2000, 10**7 // density.n_sites))
+        rng = np.random.default_rng(REFERENCE_SEED)
+        self.exact_states = remembered(exact, count, lambda: self.solution.sample(count, rng))
+        self.elements: list[Element] = []
+        self.stored: dict[str, xr.Dataset] = {}
+        for name, values in self.draws.items():
+            finite = np.nan_to_num(values, nan=-1e100, posinf=1e100, neginf=-1e100)
+            theirs = _rounded(values_of(density, name, self.exact_states), posterior[name].dtype)
+            elements, self.stored[name] = elements_of(exact, name, finite, theirs)
+            self.elements += elements
+        self.states = None
+        if all(name in posterior for name in density.variables):
+            self.states = read_states(density, posterior).reshape(density.n_sites, -1)
+            types = [x for name in density.variables if (x := posterior[name].dtype).kind == "f"]
+            self._dtype = min([np.dtype(float), *types], key=lambda each: each.itemsize)
+            if self._dtype != np.dtype(float):
+                self.states = unrounded(
+                    self.solution.coordinates, self.states, np.finfo(self._dtype)
+                )
+
+    @cached_property
+    def impossible(self) -> dict[str, Array]:
+        """For each term or element that rules some draws out, which those are."""
+        found, sites = {}, sorted(self.solution.given_sites)
+        if self.states is not None:
+            found = impossible_terms(self.solution.coordinates, self.states)
+            other = (self.states[sites] != self.solution.domains.low[sites, None]).any(axis=0)
+            found |= {"given": other} if other.any() else {}
+        if found or self.exact.error:
+            return found
+        return {each.row: each.outside.ravel() for each in self.elements if each.outside.any()}
+
+    @cached_property
+    def log_densities(self) -> tuple[Array, Array] | None:
+        """Of the draws and of the exact draws, if whole states are being checked."""
+        if (
+            self.states is None
+            or self.impossible
+            or not self.draws.keys() >= self.density.variables.keys()
+        ):
+            return None
+        total, key = self.density.program.total, ("log density", self.exact_states.shape[1])
+        return total(self.states), remembered(self.exact, key, lambda: total(self.exact_states))
+
+    @cached_property
+    def averages(self) -> pd.DataFrame:
+        """Every sampled average against its exact value, as ``evaluate`` lays them out."""
+        accuracy, together = self.solution.accuracy, joint.joint_comparisons(self.elements)
+        if self.log_densities and self.density.n_sites > 1:
+            ours, theirs = self.log_densities
+            real = _rounded(self.exact_states[~self.density.discrete], self._dtype)
+            if not any(has_atoms(x, accuracy.is_random) for x in real):
+                together += joint.density_comparisons(ours.reshape(self.layout), theirs)
+        marginal = [x for each in self.elements for x in each.comparisons]
+        found = _scaled(marginal, _MARGINALS / sum(each.alpha_units for each in self.elements))
+        found += _scaled(together, _JOINT / 4)
+        found += _scaled(joint.pattern_comparisons(self.elements), _PATTERNS)
+        if accuracy.is_random:
+            # The weights are most uneven in the tails, and one draw of each inner variable adds noise.
+            worth = min(accuracy.effective_size, accuracy.error**-2) / 2
+            found = [
+                replace(x, reference_draws=1 / (1 / x.reference_draws + 1 / worth)) for x in found
+            ]
+        return evaluate(found, self.tolerance)
+
+
+def _rounded(values: Array, dtype: np.dtype) -> Array:
+    """As draws of that type would hold them."""
+    with np.errstate(over="ignore"):
+        return (
+            values.astype(dtype).astype(float) if dtype.kind == values.dtype.kind == "f" else values
+        )
+
+
+def _scaled(comparisons: list[Comparison], factor: float) -> list[Comparison]:
+    return [replace(each, weight=each.weight * factor) for each in comparisons]
