@@ -22,7 +22,7 @@ type RandomSeed = int | Generator | None
 
 
 @dataclass(frozen=True)
-class Layout:
+class Placement:
     """Where one variable's coordinates lie in a point, in the variable's shape.
 
     Shares that add up to one have one coordinate fewer along their last axis.

@@ -35,13 +35,13 @@ def by_chebyshev(elements: Sequence[Element]) -> tuple[str, float, float]:
 
 @np.errstate(all="ignore")
 def by_density(
-    solution: Solution, states: States, log_densities: LogValues, reference: States
+    solution: Solution, states: States, log_densities: LogValues, exact_draws: States
 ) -> tuple[str, float, float]:
     """The same, from whole states and their unnormalised log densities."""
     coordinates, density = solution.coordinates, solution.density
     suspects = np.argsort(log_densities)[:_SUSPECTS]
     points, placing = (
-        coordinates.from_natural(x) for x in (states[:, suspects], reference[:, :_PLACING])
+        coordinates.from_natural(x) for x in (states[:, suspects], exact_draws[:, :_PLACING])
     )
     low, centre, high = np.quantile(
         np.nan_to_num(placing), [0.16, 0.5, 0.84], axis=1, method="nearest"
@@ -59,7 +59,7 @@ def by_density(
     log_ratios = log_densities[suspects] + jacobians - solution.log_mass - log_g
     log_ratios = np.where(np.isfinite(log_ratios), log_ratios, np.inf)  # on a bound, by rounding
     state = states[:, suspects[log_ratios.argmin()]]
-    low, centre, high = np.quantile(reference[:, :_PLACING], [0.02, 0.5, 0.98], axis=1)
+    low, centre, high = np.quantile(exact_draws[:, :_PLACING], [0.02, 0.5, 0.98], axis=1)
     site = int((np.abs(state - centre) / (high - low + density.discrete + 1e-300)).argmax())
     return (
         density.site_name(site),

@@ -20,26 +20,28 @@ _MAX_PATTERNS, _MAX_DEPTH = 256, 6  # of all elements together; halvings of each
 
 def joint_comparisons(elements: list[Element]) -> list[Comparison]:
     """Their weights add up to at most 3."""
-    varying = [each for each in elements if np.ptp(each.reference) > 0]
+    varying = [each for each in elements if np.ptp(each.exact_draws) > 0]
     if len(varying) < 2:
         return []
     return [*_sides(varying[:_MAX_PAIRED]), *_common_states(varying)]
 
 
-def _against(row: str, what: str, series: Array, reference: Array, weight: float) -> Comparison:
-    return Comparison(row, what, series, reference.mean(), weight, reference_draws=len(reference))
+def _against(row: str, what: str, series: Array, exact_draws: Array, weight: float) -> Comparison:
+    return Comparison(
+        row, what, series, exact_draws.mean(), weight, reference_draws=len(exact_draws)
+    )
 
 
 def _sides(elements: list[Element]) -> Iterator[Comparison]:
     """Cut each element near its median, and compare how often two or three fall on like sides."""
     cuts = []
     for each in elements:
-        median = np.quantile(each.reference, 0.5, method="inverted_cdf")
+        median = np.quantile(each.exact_draws, 0.5, method="inverted_cdf")
         ends = just_above(median), -just_above(-median)
-        cuts.append(min(ends, key=lambda cut: abs((each.reference <= cut).mean() - 0.5)))
+        cuts.append(min(ends, key=lambda cut: abs((each.exact_draws <= cut).mean() - 0.5)))
     ours = np.array([np.where(e.draws > cut, 1, -1) for e, cut in zip(elements, cuts)], np.float32)
     theirs = np.array(
-        [np.where(e.reference > c, 1, -1) for e, c in zip(elements, cuts)], np.float32
+        [np.where(e.exact_draws > c, 1, -1) for e, c in zip(elements, cuts)], np.float32
     )
     flat = ours.reshape(len(ours), -1)
     for size in (2, 3) if 3 <= len(elements) <= _MAX_TRIPLED else (2,):
@@ -58,8 +60,8 @@ def _sides(elements: list[Element]) -> Iterator[Comparison]:
             what = f"P({names[0]} and {names[1]} are both high or both low)"
             if size == 3:
                 what = f"P(an odd number of {', '.join(names)} are high)"
-            series, reference = ours[members].prod(axis=0) > 0, theirs[members].prod(axis=0) > 0
-            yield _against("joint: dependence", what, series, reference, 1 / n_sets)
+            series, exact_draws = ours[members].prod(axis=0) > 0, theirs[members].prod(axis=0) > 0
+            yield _against("joint: dependence", what, series, exact_draws, 1 / n_sets)
 
 
 def pattern_comparisons(elements: list[Element]) -> list[Comparison]:
@@ -72,7 +74,7 @@ def pattern_comparisons(elements: list[Element]) -> list[Comparison]:
     fine = (
         x
         for x in elements
-        if np.ptp(x.reference) > 0
+        if np.ptp(x.exact_draws) > 0
         and (x.probabilities is None or np.count_nonzero(x.probabilities) > 2)
     )
     chosen = list(itertools.islice(fine, _MAX_PATTERNS // 3))
@@ -80,10 +82,10 @@ def pattern_comparisons(elements: list[Element]) -> list[Comparison]:
         return []
     n_cells = 2 ** min(int(np.log2(_MAX_PATTERNS / len(chosen) + 1)), _MAX_DEPTH)
     walsh, levels = hadamard(n_cells, np.float32)[1:], np.arange(1, n_cells) / n_cells
-    cuts = [just_above(np.quantile(x.reference, levels, method="inverted_cdf")) for x in chosen]
+    cuts = [just_above(np.quantile(x.exact_draws, levels, method="inverted_cdf")) for x in chosen]
     ours = np.concatenate([walsh[:, np.searchsorted(c, x.draws)] for x, c in zip(chosen, cuts)])
     theirs = np.concatenate(
-        [walsh[:, np.searchsorted(c, x.reference)] for x, c in zip(chosen, cuts)]
+        [walsh[:, np.searchsorted(c, x.exact_draws)] for x, c in zip(chosen, cuts)]
     )
     flat, owner = ours.reshape(len(ours), -1), np.arange(len(ours)) // len(walsh)
     sampled, exact = (x @ x.T / x.shape[1] for x in (flat, theirs))
@@ -110,13 +112,13 @@ def _common_states(elements: list[Element]) -> Iterator[Comparison]:
     # Small whole weights keep the keys exact, so that equal states get equal keys.
     weights = np.random.default_rng(0).integers(1, 2**30, len(discrete)).astype(float)
     ours = sum(w * each.draws for w, each in zip(weights, discrete))
-    theirs = np.asarray(sum(w * each.reference for w, each in zip(weights, discrete)))
+    theirs = np.asarray(sum(w * each.exact_draws for w, each in zip(weights, discrete)))
     # States are chosen on one part of the reference and measured on the rest, to avoid bias.
     choosing = len(theirs) // 5
     keys, first, counts = np.unique(theirs[:choosing], return_index=True, return_counts=True)
     common = np.argsort(-counts, kind="stable")[: min(_STATES, (counts > 2).sum())]
     for key, place in zip(keys[common], first[common]):
-        state = listing((f"{each.row} = {each.reference[place]:g}" for each in discrete), 6)
+        state = listing((f"{each.row} = {each.exact_draws[place]:g}" for each in discrete), 6)
         series = np.asarray(ours == key)
         yield _against(
             "joint: states", f"P({state})", series, theirs[choosing:] == key, 1 / len(common)
@@ -135,13 +137,13 @@ def density_comparisons(ours: Array, theirs: Array) -> list[Comparison]:
     ]
 
 
-def unvisited_mass(visited: Array, of_reference: Array, ess: float) -> tuple[float, float, float]:
+def unvisited_mass(visited: Array, of_exact_draws: Array, ess: float) -> tuple[float, float, float]:
     """The mass never visited, what to expect of ``ess`` independent draws, and a p-value.
 
     The arguments are the probabilities of the distinct visited states and of reference draws. The
     p-value is the concentration bound of McAllester and Ortiz (2003) on the missing mass.
     """
     missing = max(1 - visited.sum(), 0.0)
-    expected = float(np.mean((1 - np.minimum(of_reference, 1)) ** ess))
-    size = 1 / (1 / ess + 1 / len(of_reference))
+    expected = float(np.mean((1 - np.minimum(of_exact_draws, 1)) ** ess))
+    size = 1 / (1 / ess + 1 / len(of_exact_draws))
     return missing, expected, math.exp(-size * max(missing - expected, 0) ** 2)

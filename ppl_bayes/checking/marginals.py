@@ -26,7 +26,7 @@ class Element:
 
     row: str
     draws: Array  # (chains, draws)
-    reference: Array  # independent draws from the exact posterior
+    exact_draws: Array  # independent draws from the exact posterior
     comparisons: list[Comparison]
     distance: float  # total variation, or Kolmogorov
     probabilities: Array | None = None
@@ -45,18 +45,21 @@ class Element:
         """The distance to expect of that many independent draws."""
         p = self.probabilities
         if p is None:
-            return 0.87 * np.sqrt(1 / ess + 1 / len(self.reference))
+            return 0.87 * np.sqrt(1 / ess + 1 / len(self.exact_draws))
         return float(np.minimum(np.sqrt(p * np.abs(1 - p) / (2 * np.pi * ess)), p).sum())
 
 
 def elements_of(
-    exact: Posterior, name: str, draws: Array, reference: Array
+    exact: Posterior, name: str, draws: Array, exact_draws: Array
 ) -> tuple[list[Element], xr.Dataset]:
     """A quantity's elements, and the part of the exact answer that a report keeps."""
     solution = exact.solution.branch()
     quantity, labels = events.defined_quantity(solution, name), solution.density.labels
     shape = quantity.nodes.shape
-    rows, flat = labels.elements(name, shape), reference.reshape(len(reference), -1).T.astype(float)
+    rows, flat = (
+        labels.elements(name, shape),
+        exact_draws.reshape(len(exact_draws), -1).T.astype(float),
+    )
     error = (
         0.0 if solution.accuracy.is_random else exact.error
     )  # an estimate's is noise, and counted so
@@ -99,7 +102,7 @@ def elements_of(
         "sd": labels.array(name, sds),
         "quantiles": labels.array(name, cuts, ["level"]).assign_coords(level=LEVELS),
         "draws": labels.array(
-            name, reference[: max(_STORED_DRAWS // max(len(rows) // 10, 1), 1000)], ["exact_draw"]
+            name, exact_draws[: max(_STORED_DRAWS // max(len(rows) // 10, 1), 1000)], ["exact_draw"]
         ),
     }
     return elements, xr.Dataset(stored)
@@ -108,7 +111,7 @@ def elements_of(
 def _discrete(
     row: str,
     draws: Array,
-    reference: Array,
+    exact_draws: Array,
     p: Array,
     values: Array,
     word: Callable[[float], str],
@@ -144,7 +147,7 @@ def _discrete(
     return Element(
         row,
         draws,
-        reference,
+        exact_draws,
         comparisons,
         distance,
         p,
@@ -154,38 +157,38 @@ def _discrete(
 
 
 def _continuous(
-    row: str, draws: Array, reference: Array, mean: float, sd: float, cuts: Array, slack: float
+    row: str, draws: Array, exact_draws: Array, mean: float, sd: float, cuts: Array, slack: float
 ) -> Element:
     known = np.isfinite(cuts).all()
-    cuts = cuts if known else just_above(np.quantile(reference, LEVELS, method="inverted_cdf"))
+    cuts = cuts if known else just_above(np.quantile(exact_draws, LEVELS, method="inverted_cdf"))
 
     def between(low: float, high: float, level: float) -> Comparison:
         what = f"P({low:.4g} < {row} <= {high:.4g})" if low > -np.inf else f"P({row} <= {high:.4g})"
         inside, share = (
             (draws > low) & (draws <= high),
-            np.mean((reference > low) & (reference <= high)),
+            np.mean((exact_draws > low) & (exact_draws <= high)),
         )
         if known:
             return Comparison(row, what, inside, level, 1, slack=slack)
-        return Comparison(row, what, inside, share, 1, reference_draws=len(reference))
+        return Comparison(row, what, inside, share, 1, reference_draws=len(exact_draws))
 
     comparisons = [between(-np.inf, cut, level) for cut, level in zip(cuts, LEVELS)]
     comparisons += [between(cuts[i], cuts[-1 - i], 1 - 2 * LEVELS[i]) for i in (1, 2)]
     # If these many exact draws have not found most of the variance, no run's mean is Gaussian yet.
-    if sd > 0 and _kurtosis(reference, mean, sd) < 30 and reference.std() > 0.8 * sd:
+    if sd > 0 and _kurtosis(exact_draws, mean, sd) < 30 and exact_draws.std() > 0.8 * sd:
         comparisons.append(
             Comparison(row, f"the mean of {row}", draws, mean, 1, sd, slack=slack * sd)
         )
     pooled = np.sort(draws.ravel())
-    below = [np.searchsorted(x, pooled, "right") / len(x) for x in (pooled, np.sort(reference))]
+    below = [np.searchsorted(x, pooled, "right") / len(x) for x in (pooled, np.sort(exact_draws))]
     distance = float(np.abs(below[0] - below[1]).max())
-    return Element(row, draws, reference, comparisons, distance, mean=mean, sd=sd)
+    return Element(row, draws, exact_draws, comparisons, distance, mean=mean, sd=sd)
 
 
-def has_atoms(reference: Array, is_resampled: bool) -> bool:
+def has_atoms(exact_draws: Array, is_resampled: bool) -> bool:
     """Whether single values have mass of their own: truly, or by rounding next to a bound."""
-    least = max(len(reference) // 200, 3) if is_resampled else 3
-    return bool(np.unique(reference, return_counts=True)[1].max() >= least)
+    least = max(len(exact_draws) // 200, 3) if is_resampled else 3
+    return bool(np.unique(exact_draws, return_counts=True)[1].max() >= least)
 
 
 def just_above(cuts: Array) -> Array:

@@ -132,7 +132,7 @@ def _frozen(trial: Trial, ess: pd.Series) -> dict[int, list[str]]:
     for chain in np.flatnonzero(still.any(axis=0)).tolist():
         same = np.ones(trial.exact_states.shape[1], bool)
         for each in itertools.compress(trial.elements, still[:, chain]):
-            here = each.reference == each.draws[chain, 0]
+            here = each.exact_draws == each.draws[chain, 0]
             same &= here
             # The chain's own stillness inflates the pooled time, so that is not what it gets.
             steps = max(ess[each.row] / n_chains, n_draws / 20)

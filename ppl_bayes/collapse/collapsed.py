@@ -42,7 +42,7 @@ class Collapsed:
 
     Attributes
     ----------
-    slots, warped, layouts : the outer coordinates, whether each is transformed, and their variables
+    slots, warped, placements : the outer coordinates, whether each is transformed, and their variables
     own_terms : the positions of the density's terms that belong to no part
     sums, cost : if it is nested, the sum over the discrete sites, and the work of one lane in nodes
     """
@@ -62,7 +62,10 @@ class Collapsed:
         self.density, self.limits, tape = coordinates.density, limits, coordinates.tape
         self._setting = replace(setting, coordinates=coordinates)
         self.outer, self.slots = np.array(setting.outer, int), setting.slots_of(setting.outer)
-        self.warped, self.layouts = coordinates.warped[self.slots], coordinates.layouts(self.slots)
+        self.warped, self.placements = (
+            coordinates.warped[self.slots],
+            coordinates.placements(self.slots),
+        )
         self.group_of = {x: group for part in parts for group in part.groups for x in group.sites}
         self.part_of = {x: part for part in parts for x in (*part.sites, *part.variables)}
         taken = [group.terms for part in parts for group in part.groups]

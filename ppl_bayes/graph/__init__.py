@@ -1,1 +1,1 @@
-"""Reads a PyMC model into scalar expressions. Only this package touches PyTensor internals."""
+"""Reads a PyMC model into scalar expressions."""

@@ -133,7 +133,7 @@ class ImportanceSample(WeightedNodes):
         return None
 
     @property
-    def nodes(self) -> Rule:
+    def rule(self) -> Rule:
         return self._nodes
 
     def rules(self) -> Iterator[Rule]:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ppl_bayes.base.arrays import Floats, Indices, Layout, LogValues, Mask, Points
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, Placement, Points
 
 type GradientFunction = Callable[[Points], tuple[LogValues, Floats]]
 
@@ -26,7 +26,7 @@ class Landscape(Protocol):
     prior_points : draws from the prior; not finite where it has none
     switch_sizes : the density adds up alternatives, such as the parts of a mixture or the values
         of an indicator, and one may have a peak that the others hide. Each switch has so many.
-    layouts : the variables that the coordinates belong to; needed beyond three dimensions
+    placements : the variables that the coordinates belong to; needed beyond three dimensions
     gradient : gives the log density and its gradient, if that is quicker than differences
     """
 
@@ -35,7 +35,7 @@ class Landscape(Protocol):
     switch_sizes: tuple[int, ...]
 
     @property
-    def layouts(self) -> Sequence[Layout]: ...
+    def placements(self) -> Sequence[Placement]: ...
 
     @property
     def gradient(self) -> GradientFunction | None: ...
@@ -90,6 +90,14 @@ class Region:
     def points(self, v: Floats) -> Points:
         return self.centre[:, None] + self.scale[:, None] * np.sinh(v)
 
+    def log_density(self, landscape: Landscape, points: Points) -> LogValues:
+        """Minus infinity outside the region, where a density is rounding noise."""
+        inside = ((self.low <= points.T) & (self.high >= points.T)).all(axis=1)
+        values = np.full(points.shape[1], -np.inf)
+        if inside.any():
+            values[inside] = defined(landscape.log_density(points[:, inside]))
+        return values
+
     def spread_out(self, count: int = 512) -> Points:
         """The prior's draws, and points all over the region, to its ends where it has any."""
         cube = np.random.default_rng(0).random((len(self.centre), count))
@@ -97,6 +105,3 @@ class Region:
         even = np.where(np.isfinite(self.low)[:, None], far, self.points(8 * cube - 4))
         mixed = np.where(cube[:, ::-1] < 0.5, even, self.centre[:, None])
         return np.hstack([self.draws, even, mixed])
-
-    def holds(self, points: Points) -> Mask:
-        return ((points >= self.low[:, None]) & (points <= self.high[:, None])).all(axis=0)

@@ -36,7 +36,7 @@ class LatticeError(Exception):
 
 
 @dataclass(frozen=True)
-class Grid:
+class Mesh:
     """The nodes around one peak. A node's *key* packs its indices into one integer."""
 
     peak: Peak
@@ -78,9 +78,9 @@ class Grid:
 
 @dataclass(frozen=True)
 class Patch:
-    """The nodes of one grid that were evaluated, sorted by key, with their log densities in t."""
+    """The nodes of one mesh that were evaluated, sorted by key, with their log densities in t."""
 
-    grid: Grid
+    mesh: Mesh
     keys: Indices
     logs: LogValues
     is_inner: Mask  # above the floor, so that all its neighbours are here too
@@ -94,16 +94,16 @@ class Patch:
         return np.where(found, self.logs[places], -np.inf)
 
     def holds(self, points: Points) -> Mask:
-        places, found = self.find(self.grid.keys_near(points))
+        places, found = self.find(self.mesh.keys_near(points))
         return found & self.is_inner[places]
 
     @cached_property
     def points(self) -> Points:
-        return self.grid.points(self.grid.t_of(self.keys))
+        return self.mesh.points(self.mesh.t_of(self.keys))
 
     @property
     def log_masses(self) -> LogValues:
-        return self.logs + self.grid.size * np.log(self.grid.spacing)
+        return self.logs + self.mesh.size * np.log(self.mesh.spacing)
 
 
 class Lattice:
@@ -130,8 +130,8 @@ class Lattice:
         self.patches: list[Patch] = []
         for peak in peaks:
             if peak.log_mass > self.floor and not self.holds(peak.point[:, None])[0]:
-                known = [x.points[:, x.is_inner] for x in seeds if x.grid.peak is peak]
-                self.patches.append(self._grown(Grid(peak, spacing), [peak.point[:, None], *known]))
+                known = [x.points[:, x.is_inner] for x in seeds if x.mesh.peak is peak]
+                self.patches.append(self._grown(Mesh(peak, spacing), [peak.point[:, None], *known]))
         logs = np.concatenate([patch.log_masses for patch in self.patches])
         self.log_mass = float(logsumexp(logs))
         if self.log_mass == -np.inf:
@@ -146,25 +146,25 @@ class Lattice:
             [np.zeros(points.shape[1], bool), *(x.holds(points) for x in self.patches)], 0
         )
 
-    def _grown(self, grid: Grid, seeds: list[Points]) -> Patch:
+    def _grown(self, mesh: Mesh, seeds: list[Points]) -> Patch:
         keys, logs, is_cliff = np.zeros(0, np.int64), np.zeros(0), np.zeros(0, bool)
-        new = grid.around(grid.keys_near(np.hstack(seeds)))
+        new = mesh.around(mesh.keys_near(np.hstack(seeds)))
         while len(new):
-            t = grid.t_of(new)
+            t = mesh.t_of(new)
             self._left -= len(new)
             if self._left < 0 or np.abs(t).max() > _FURTHEST:
                 raise LatticeError
-            points = grid.points(t)
-            found = defined(self.landscape.log_density(points)) + grid.log_stretch(t)
+            points = mesh.points(t)
+            found = defined(self.landscape.log_density(points)) + mesh.log_stretch(t)
             is_cliff = np.append(is_cliff, found == -np.inf)
             found[self.holds(points)] = -np.inf  # an earlier patch has counted these
             keys, logs = np.append(keys, new), np.append(logs, found)
-            new = np.setdiff1d(grid.around(new[found > self.floor]), keys, assume_unique=True)
-        beside = np.isin(keys, grid.around(keys[is_cliff]))
+            new = np.setdiff1d(mesh.around(new[found > self.floor]), keys, assume_unique=True)
+        beside = np.isin(keys, mesh.around(keys[is_cliff]))
         if (logs[beside] > self.floor + _CLIFF).any():
             raise LatticeError
         order = np.argsort(keys)
-        return Patch(grid, keys[order], logs[order], logs[order] > self.floor)
+        return Patch(mesh, keys[order], logs[order], logs[order] > self.floor)
 
     @cached_property
     def unresolved(self) -> float:
@@ -172,11 +172,11 @@ class Lattice:
         share = 0.0
         for peak, patch in itertools.product(self.peaks, self.patches):
             if peak.smooth and patch.holds(peak.point[:, None])[0]:
-                grid = patch.grid
-                t = grid.t_of(grid.keys_near(peak.point[:, None]))[:, 0]
-                steps = grid.peak.frame * grid.spacing * np.cosh(t / LINEAR_WIDTHS)
+                mesh = patch.mesh
+                t = mesh.t_of(mesh.keys_near(peak.point[:, None]))[:, 0]
+                steps = mesh.peak.frame * mesh.spacing * np.cosh(t / LINEAR_WIDTHS)
                 if np.linalg.norm(np.linalg.solve(peak.frame, steps), axis=0).max() > _RESOLVED:
-                    volume = grid.size / 2 * np.log(2 * np.pi)
+                    volume = mesh.size / 2 * np.log(2 * np.pi)
                     share += float(np.exp(min(peak.log_mass + volume - self.log_mass, 0)))
         return share
 
@@ -193,18 +193,18 @@ class Lattice:
         # Lagrange's weights, from the stencil's nodes to the middles.
         basis = np.linalg.solve(np.vander(_STENCIL).T, np.vander(middles, len(_STENCIL)).T)
         for patch in self.patches:
-            grid, axis = patch.grid, _steepest_axis(patch, function)
+            mesh, axis = patch.mesh, _steepest_axis(patch, function)
             starts = patch.keys[patch.is_inner]
             for keys in np.array_split(starts, 1 + len(starts) * pieces // 2**18):
-                logs = patch.logs_at(keys[:, None] + grid.strides[axis] * _STENCIL)
+                logs = patch.logs_at(keys[:, None] + mesh.strides[axis] * _STENCIL)
                 logs = np.maximum(logs, self.floor - 20)
                 straight = logs[:, 2:3] * (1 - middles) + logs[:, 3:4] * middles
                 is_whole = (logs > self.floor - 20).all(axis=1, keepdims=True)
                 between = np.where(is_whole, np.minimum(logs @ basis, straight + 2), straight)
-                t = np.repeat(grid.t_of(keys)[..., None], pieces + 1, axis=-1)
-                t[axis] += grid.spacing * cuts
-                ends = function(grid.points(t.reshape(grid.size, -1))).reshape(t.shape[1:])
-                yield ends, np.exp(between - self.log_mass) * grid.spacing**grid.size / pieces
+                t = np.repeat(mesh.t_of(keys)[..., None], pieces + 1, axis=-1)
+                t[axis] += mesh.spacing * cuts
+                ends = function(mesh.points(t.reshape(mesh.size, -1))).reshape(t.shape[1:])
+                yield ends, np.exp(between - self.log_mass) * mesh.spacing**mesh.size / pieces
 
     def sample(self, count: int, rng: np.random.Generator) -> Points:
         """Independent draws, by rejection from a flat roof over the cell of each node."""
@@ -219,10 +219,10 @@ class Lattice:
             points, heights = np.empty((len(found), len(drawn))), np.empty(len(drawn))
             for patch, roof, first in zip(self.patches, roofs, edges):
                 mine = (drawn >= first) & (drawn < first + len(roof))
-                t = patch.grid.t_of(patch.keys[drawn[mine] - first])
+                t = patch.mesh.t_of(patch.keys[drawn[mine] - first])
                 t += self.spacing * (rng.random(t.shape) - 0.5)
-                points[:, mine] = patch.grid.points(t)
-                heights[mine] = patch.grid.log_stretch(t) - roof[drawn[mine] - first]
+                points[:, mine] = patch.mesh.points(t)
+                heights[mine] = patch.mesh.log_stretch(t) - roof[drawn[mine] - first]
             heights += defined(self.landscape.log_density(points))
             if (heights > margin).mean() > 1e-4:  # the roof was too low, which biases every draw
                 margin, found = margin + 0.5, found[:, :0]
@@ -237,7 +237,7 @@ def _steepest_axis(patch: Patch, function: Callable[[Points], Floats]) -> int:
     values, weights = function(patch.points), np.exp(patch.logs - patch.logs.max())
     ranks = np.searchsorted(np.sort(values), values)  # so that a heavy tail does not decide
     changes = []
-    for stride in patch.grid.strides:
+    for stride in patch.mesh.strides:
         places, found = patch.find(patch.keys + stride)
         changes.append((weights * found * np.abs(ranks[places] - ranks)).sum())
     return int(np.argmax(changes))
@@ -246,7 +246,7 @@ def _steepest_axis(patch: Patch, function: Callable[[Points], Floats]) -> int:
 def _roofs(patch: Patch) -> LogValues:
     """The node's log density, plus half a step along each axis at the steeper of its slopes."""
     roofs = patch.logs.copy()
-    for stride in patch.grid.strides:
+    for stride in patch.mesh.strides:
         sides = np.array([patch.logs_at(patch.keys + step) for step in (stride, -stride)])
         with np.errstate(invalid="ignore"):
             rise = np.fmax(sides.max(axis=0) - patch.logs, 0)

@@ -92,7 +92,7 @@ def maximum_over(
     nowhere = np.full_like(natural(np.zeros((integral.size, 1))), np.nan)
     if integral.log_mass == -np.inf:
         return -np.inf, nowhere
-    points, weights = integral.nodes
+    points, weights = integral.rule
     if not integral.size:
         return float(objective(points)[0]), natural(points)
     centre = points[:, weights.argmax()]

@@ -65,7 +65,7 @@ class WeightedNodes(ABC):
 
     @property
     @abstractmethod
-    def nodes(self) -> Rule:
+    def rule(self) -> Rule:
         """Those of the rule whose error is ``error``."""
 
     @abstractmethod
@@ -78,12 +78,12 @@ class WeightedNodes(ABC):
 
     def typical_points(self, count: int) -> Points:
         """Nodes at evenly spaced shares of the mass."""
-        points, weights = self.nodes
+        points, weights = self.rule
         return points[:, np.searchsorted(np.cumsum(weights[:-1]), (np.arange(count) + 0.5) / count)]
 
     def central_points(self, tail: float) -> Points:
         """All nodes but the lightest, which together hold this share of the mass."""
-        points, weights = self.nodes
+        points, weights = self.rule
         order = np.argsort(weights)
         return points[:, order[np.cumsum(weights[order]) >= tail]]
 
@@ -97,11 +97,11 @@ class PointMass(WeightedNodes):
         self.log_mass, self.peaks = log_mass, []
 
     @property
-    def nodes(self) -> Rule:
+    def rule(self) -> Rule:
         return np.zeros((0, 1)), np.ones(1)
 
     def rules(self) -> Iterator[Rule]:
-        yield from [self.nodes] * 2
+        yield from [self.rule] * 2
 
     def sample(self, count: int, rng: np.random.Generator) -> Points:
         return np.zeros((0, count))

@@ -90,16 +90,11 @@ class Proposal:
     def peaks(self) -> list[Peak]:
         return self.search.weighty(_DEPTH)
 
-    def log_density(self, points: Points) -> LogValues:
-        """Minus infinity outside the region, where a density is rounding noise."""
-        inside, values = self.region.holds(points), np.full(points.shape[1], -np.inf)
-        if inside.any():
-            values[inside] = defined(self.landscape.log_density(points[:, inside]))
-        return values
-
     @np.errstate(all="ignore")
     def log_weights(self, points: Points) -> LogValues:
-        return defined(self.log_density(points) - self.mixture.log_pdf(points))
+        return defined(
+            self.region.log_density(self.landscape, points) - self.mixture.log_pdf(points)
+        )
 
     def reaches_the_edge(self, points: Points, weights: Probabilities) -> bool:
         """Whether the density still has mass where the region ends."""

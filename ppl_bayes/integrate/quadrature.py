@@ -131,9 +131,9 @@ class Integral(WeightedNodes):
         if not self._lattices:
             return particles.points[:, self.boxes.misses(particles.points, particles.log_densities)]
         lattice = self._lattices[-1]
-        grid = lattice.patches[0].grid
-        heights = particles.log_densities + grid.log_stretch(
-            grid.t_of(grid.keys_near(particles.points))
+        mesh = lattice.patches[0].mesh
+        heights = particles.log_densities + mesh.log_stretch(
+            mesh.t_of(mesh.keys_near(particles.points))
         )
         return particles.points[:, (heights > lattice.floor + 5) & ~lattice.holds(particles.points)]
 
@@ -205,7 +205,7 @@ class Integral(WeightedNodes):
                 yield lattices[-1].points, lattices[-1].weights
 
     @property
-    def nodes(self) -> Rule:
+    def rule(self) -> Rule:
         last = self._lattices[-1] if self._lattices else None
         return (last.points, last.weights) if last else self.boxes.weighted_nodes
 
@@ -298,7 +298,7 @@ class Integral(WeightedNodes):
 
 def _disagreement(coarse: Lattice, fine: Lattice) -> float:
     """In the mass, and in a few smooth moments, so that no lucky cancellation passes."""
-    peak, found = fine.patches[0].grid.peak, []
+    peak, found = fine.patches[0].mesh.peak, []
     for lattice in (coarse, fine):
         unit = np.linalg.solve(peak.frame, lattice.points - peak.point[:, None]) / 3
         shapes = np.vstack([np.ones(unit.shape[1]), special.erf(unit), np.exp(-(unit**2))])

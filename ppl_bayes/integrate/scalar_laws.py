@@ -73,7 +73,7 @@ class ScalarLaws(Distributions):
     def bracket(self, scores: Floats) -> tuple[Floats, Floats]:
         return (found := self.at_scores(scores)), found
 
-    def nodes(self, level: int) -> tuple[Floats, Probabilities]:
+    def rule(self, level: int) -> tuple[Floats, Probabilities]:
         """Values and weights for expectations, ``(scalars, lanes, nodes)``."""
         scores, logs = _rule_within(level, _NORMAL_REACH)
         values = np.moveaxis(self.at_scores(scores[:, None, None]), 0, -1)
@@ -147,7 +147,7 @@ class Betas(Standard):
     def cdf(self, x: Floats) -> Probabilities:
         return special.betainc(*self.shapes, np.clip(x, 0, 1))
 
-    def nodes(self, level: int) -> tuple[Floats, Probabilities]:
+    def rule(self, level: int) -> tuple[Floats, Probabilities]:
         scores, logs = _rule_within(level, _EXPONENTIAL_REACH)
         a, b = (x[..., None] for x in self.shapes)
         logits = np.log(a / b) + np.sqrt(1 / a + 1 / b) * scores
@@ -162,7 +162,7 @@ class Gammas(Standard):
     def cdf(self, x: Floats) -> Probabilities:
         return special.gammainc(*self.shapes, np.maximum(x, 0))
 
-    def nodes(self, level: int) -> tuple[Floats, Probabilities]:
+    def rule(self, level: int) -> tuple[Floats, Probabilities]:
         (scores, logs), shape = _rule_within(level, _EXPONENTIAL_REACH), self.shapes[0][..., None]
         logarithms = np.clip(scores / np.sqrt(shape), -600, 600)
         weights = special.softmax(logs + shape * (logarithms - np.exp(logarithms)), axis=-1)
@@ -209,8 +209,8 @@ class Rescaled(ScalarLaws):
         own = self.laws.at_scores(np.where(self.slope < 0, -scores, scores))
         return self.offset + times(self.slope, own)
 
-    def nodes(self, level: int) -> tuple[Floats, Probabilities]:
-        values, weights = self.laws.nodes(level)
+    def rule(self, level: int) -> tuple[Floats, Probabilities]:
+        values, weights = self.laws.rule(level)
         return self.offset[..., None] + times(self.slope[..., None], values), weights
 
 

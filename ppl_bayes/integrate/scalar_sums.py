@@ -60,7 +60,7 @@ class Pair:
         scores = np.array([1.0, -1.0])[:, None, None]
         first, second = (np.subtract(*x.at_scores(scores)) for x in (self.first, self.second))
         rules = [
-            (*own.nodes(level), is_narrower, other)
+            (*own.rule(level), is_narrower, other)
             for own, other, is_narrower in (
                 (self.first, self.second, first <= second),
                 (self.second, self.first, ~(first <= second)),

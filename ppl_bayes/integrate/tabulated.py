@@ -42,7 +42,7 @@ class Tabulated(ScalarLaws):
         where = reaching(self.below, self.weights, special.ndtr(scores))
         return _hermite(self.values, self.slopes, *where)
 
-    def nodes(self, level: int) -> tuple[Floats, Probabilities]:
+    def rule(self, level: int) -> tuple[Floats, Probabilities]:
         every = 2 if level == 0 else 1
         weights = self.weights[..., ::every]
         return self.values[..., ::every], weights / weights.sum(axis=-1, keepdims=True)

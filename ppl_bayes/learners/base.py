@@ -1,6 +1,7 @@
 """What every learner does alike: reading tables, choosing an inference, and checking its draws."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -39,19 +40,19 @@ class Summary(str):
         return str(self)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Learner(BaseEstimator, ABC):
     """Everything fitted is in ``columns_``, ``_arrays`` and, under MCMC, ``draws_``.
 
     So that is all that a saved fit holds. The model and its exact posterior are built when asked for.
     """
 
-    inference: str
-    rule: str
-    random_state: Any
-    categories: Any
-    n_jobs: int
-    progressbar: bool
-    _arrays: dict[str, Array]
+    categories: Any = None
+    inference: str = "auto"
+    rule: str = "optimal"
+    random_state: Any = None
+    n_jobs: int = -1
+    progressbar: bool = True
     _numbers: ClassVar[Numbers] = "all"
     _sampler: ClassVar[str] = "tempered"
     # Cached, and never stored.
@@ -83,7 +84,7 @@ class Learner(BaseEstimator, ABC):
             _ = self._belief  # scikit-learn lets no prediction add an attribute
         except BaseException:  # half a fit must not pass for a whole one
             self._forget()
-            self._arrays = {}
+            self._arrays: dict[str, Array] = {}
             raise
         return self
 

@@ -94,7 +94,7 @@ def importance_sampling(hints: States, seed: int) -> Integrator:
 class _CollapsedIntegrand:
     """An ``Integrand``. No range check can see through the inner sums and integrals."""
 
-    layouts, gradient = (), None
+    placements, gradient = (), None
 
     def __init__(self, collapsed: Collapsed, advance: Advance | None) -> None:
         self._collapsed, self.advance = collapsed, advance

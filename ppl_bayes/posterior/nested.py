@@ -40,9 +40,9 @@ def solve_nested(
     collapser = replace(collapser, require=integrator.require_feasible)
 
     def explore(collapsed: Collapsed) -> Solution:
-        nodes, domains = _outer_nodes(integrator, collapsed, tried), collapsed.domains
-        solver = AveragedSolver(collapsed, nodes)
-        return Solution(collapsed.coordinates, collapsed, nodes, solver, domains, domains)
+        outer, domains = _outer_nodes(integrator, collapsed, tried), collapsed.domains
+        solver = AveragedSolver(collapsed, outer)
+        return Solution(collapsed.coordinates, collapsed, outer, solver, domains, domains)
 
     cuts, learned = (Cuts(like.domains), like.learned) if like else (NestedCuts(collapser), ())
     found, error = refine(collapser, cuts, explore, GOOD_ENOUGH, MAX_ERROR, learned)

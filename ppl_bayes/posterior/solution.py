@@ -92,6 +92,7 @@ class Solution:
 
     Attributes
     ----------
+    outer : the nodes
     solver : the law of the discrete sites, averaged over the nodes
     domains, first_domains : their values now, and before anything was given
     inner_accuracy, log_neglected : of the parts' integrals; and the evidence that cuts leave out
@@ -102,7 +103,7 @@ class Solution:
 
     coordinates: Unconstrained
     collapsed: Collapsed
-    nodes: WeightedNodes
+    outer: WeightedNodes
     solver: DiscreteLaw
     domains: Domains
     first_domains: Domains
@@ -125,7 +126,7 @@ class Solution:
     @property
     def accuracy(self) -> Accuracy:
         cut = Accuracy(bounded=float(np.exp(min(self.log_neglected - self.log_mass, 0))))
-        return self.nodes.accuracy + self.inner_accuracy + cut
+        return self.outer.accuracy + self.inner_accuracy + cut
 
     @property
     def density(self) -> Density:
@@ -176,10 +177,10 @@ class Solution:
         return found
 
     def typical_points(self, count: int) -> Points:
-        return self.nodes.typical_points(count)
+        return self.outer.typical_points(count)
 
     def likely_points(self) -> Points:
-        return self.nodes.central_points(OUTER_TAIL)
+        return self.outer.central_points(OUTER_TAIL)
 
     def last_chances(self, sites: Indices) -> Probabilities:
         return np.array([self.marginal(site)[-1] for site in sites.tolist()])
@@ -274,7 +275,7 @@ class Solution:
     def sample(self, count: int, rng: np.random.Generator) -> States:
         """Independent states, ``(sites, count)``."""
         if self.collapsed.is_nested:
-            return self.collapsed.sample(self.nodes.sample(count, rng), rng)
+            return self.collapsed.sample(self.outer.sample(count, rng), rng)
         states = np.repeat(self.domains.low[:, None], count, axis=1)
         states[list(self.solver.sites)] += self.product.sample(count, rng)
         self.collapsed.draw_parts(self.given_states(range(len(states)), states), states, rng)

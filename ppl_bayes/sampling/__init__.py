@@ -1,4 +1,4 @@
-"""MCMC. Nothing here may see the exact engine, or agreement with it would prove nothing.
+"""MCMC. Nothing here may see a ``Posterior``, or agreement with one would prove nothing.
 
 ``choice`` picks a sampler, with ``mode_check`` to tell whether NUTS will do. ``collapsed`` samples
 only the outer variables. ``tempering`` never collapses: it runs a ladder of densities from an easy

@@ -229,7 +229,7 @@ class _Run:
         )
         prepared = PreparedModel(self.coordinates, dispersed)
         lost = ~np.isfinite(dispersed)  # a vague prior's draws can overflow
-        dispersed[lost] = (prepared.reference.centre + self.rng.standard_normal(dispersed.shape))[
+        dispersed[lost] = (prepared.hottest.centre + self.rng.standard_normal(dispersed.shape))[
             lost
         ]
         return prepared, dispersed

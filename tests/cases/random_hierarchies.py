@@ -212,10 +212,8 @@ def bounded_groups(rng):
 
         def cut(u):
             top, ways = special.expit(u), np.log(special.comb(n, y))
-            sums = [
-                special.betainc(y + k, n - y + 1, top) * special.beta(y + k, n - y + 1)
-                for k in (1, 2, 3)
-            ]
+            shapes = [(y + k, n - y + 1) for k in (1, 2, 3)]
+            sums = [special.betainc(*each, top) * special.beta(*each) for each in shapes]
             mean, square = (each[:, 0] / sums[0][:, 0] for each in sums[1:])
             fit = (ways + np.log(sums[0] / top)).sum(axis=1)
             return fit + log_beta_prior(u[:, 0], 4, 4), {"x": (mean, square - mean**2)}

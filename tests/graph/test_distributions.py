@@ -113,9 +113,21 @@ def outcome(wrapper, name, seed):
     return "right"
 
 
+def known_limits(wrapper, name):
+    """The only reasons for which this prior may be refused."""
+    has_atoms = name in ("DiracDelta", "HurdleGamma", "HurdleLogNormal")
+    if name in CONTINUOUS and (has_atoms or wrapper == "Censored"):
+        yield "mixes point masses with a density"
+    is_count = any(x in name for x in ("Poisson", "Geometric", "NegativeBinomial", "Weibull"))
+    has_tail_bound = wrapper == "plain" and name not in ("DiscreteWeibull", "HyperGeometric")
+    if name in DISCRETE and is_count and not has_tail_bound:
+        yield "has infinitely many values"
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("case", sorted(ALWAYS | SOME), ids=" ".join)
 def test_a_prior_sums_to_one_and_has_the_moments_of_its_draws(case, seed):
     found = outcome(*case, seed)
     print(case, found)
+    assert found in ("right", "not in PyMC") or any(x in found for x in known_limits(*case))
     assert found == "right" or case not in ALWAYS

@@ -11,7 +11,7 @@ from ppl_bayes.integrate.peaks.search import PeakSearch, TooPeriodicError
 class Plain:
     """A ``Landscape`` that tells the search nothing but its density and its prior."""
 
-    cost, switch_sizes, layouts, gradient = 50, (), (), None
+    cost, switch_sizes, placements, gradient = 50, (), (), None
 
     def __init__(self, log_density, prior_points, period=np.inf):
         self.log_density, self.prior_points, self.period = log_density, prior_points, period

@@ -337,3 +337,14 @@ def test_tuples_as_values_survive_saving(tmp_path):
     X = pd.DataFrame({"place": [(0, 1), (1, 0)] * 3})
     pb.save(NaiveBayesClassifier().fit(X, [0, 1] * 3), tmp_path / "fit.nc")
     assert pb.load(tmp_path / "fit.nc").predict(X).tolist() == [0, 1] * 3
+
+
+def test_a_model_too_wide_for_quadrature_is_checked_against_an_estimate(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(80, 3))
+    y = X @ [1.0, -1.0, 0.5] + rng.logistic(size=80) > 0
+    fit = ProbabilityClassifier(random_state=seed, progressbar=False).fit(X, y)
+    report = fit.check(alpha=1e-4)
+    assert (report.method, report.verdict) == ("importance", "agrees")
+    fit.draws_["posterior"]["layer_1"] = fit.draws_["posterior"]["layer_1"] * 1.2
+    assert fit.check().verdict == "disagrees"

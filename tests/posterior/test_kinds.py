@@ -1,7 +1,10 @@
 """Every kind of model against every kind of question, with truths from plain sums on grids."""
 
+import subprocess
+import sys
 from contextlib import nullcontext
 from functools import cache
+from pathlib import Path
 
 import pymc as pm
 import pytest
@@ -44,3 +47,16 @@ def test_each_kind_of_model_answers_each_kind_of_question(name):
         with pytest.warns(UserWarning, match="estimate") if is_estimate else nullcontext():
             found, truth = ask(*solved(name), KINDS[name])
         assert float(found) == pytest.approx(truth, abs=5e-2 if is_estimate else 1e-5), question
+
+
+def test_models_with_no_outer_variable_do_not_import_numba():
+    code = """
+import sys
+import ppl_bayes as pb
+from cases.kinds import KINDS
+for name in ("finite", "Beta, chosen prior", "Normal", "logit"):
+    exact = pb.exact_posterior(KINDS[name].model())
+    exact.summary(), exact.map(), exact.sample(10)
+assert "numba" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1], check=True)

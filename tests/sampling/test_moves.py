@@ -108,9 +108,9 @@ def test_continuous_moves(beta, seed):
     rng, prepared = np.random.default_rng(seed), prepare(model)
 
     def exact_draws(count):
-        """By rejection: the reference's factor is at most 1."""
+        """By rejection: the hottest rung's factor is at most 1."""
         x = rng.multivariate_normal(np.zeros(2), covariance / beta, 12 * count)
-        distance = (np.abs(x - prepared.reference.centre) / prepared.reference.scale).sum(axis=1)
+        distance = (np.abs(x - prepared.hottest.centre) / prepared.hottest.scale).sum(axis=1)
         return x[(1 - beta) * distance < rng.exponential(size=len(x))][:count]
 
     prepared.schedule.rotate(exact_draws(500))

@@ -35,7 +35,7 @@ class Terms:
 class TapeIntegrand(Conditioned):
     """Those terms in one state."""
 
-    layouts, gradient = (), None
+    placements, gradient = (), None
 
     def __init__(self, terms: Terms, state: Floats, prior_points: Callable[[], Points]) -> None:
         super().__init__(terms.program, state)

@@ -39,7 +39,7 @@ class Tape(Protocol):
 
 
 # Which of the pending nodes a rule fits, and how to build their replacements from that mask.
-type Rule = tuple[Mask, Callable[[Mask], NodeIds]]
+type Rewrite = tuple[Mask, Callable[[Mask], NodeIds]]
 
 
 def simplify(tape: Tape, op: int, args: list[NodeIds], result: NodeIds) -> None:
@@ -65,7 +65,7 @@ def _is_number(tape: Tape, nodes: NodeIds) -> Mask:
     return tape.finite[nodes] | (tape.is_const(nodes) & ~np.isnan(tape.value[nodes]))
 
 
-def _identities(tape: Tape, op: int, a: NodeIds, *others: NodeIds) -> Iterator[Rule]:
+def _identities(tape: Tape, op: int, a: NodeIds, *others: NodeIds) -> Iterator[Rewrite]:
     b = others[0] if others else a
     match op:
         case Op.ADD | Op.MUL:
@@ -104,7 +104,7 @@ def _identities(tape: Tape, op: int, a: NodeIds, *others: NodeIds) -> Iterator[R
             yield tape.is_const(b, 1), lambda m: a[m]
 
 
-def _stable_forms(tape: Tape, op: int, a: NodeIds, *others: NodeIds) -> Iterator[Rule]:
+def _stable_forms(tape: Tape, op: int, a: NodeIds, *others: NodeIds) -> Iterator[Rewrite]:
     def complement(sigmoid: NodeIds) -> NodeIds:
         return tape.apply(Op.SIGMOID, tape.apply(Op.NEG, tape.a[sigmoid]))
 
@@ -215,7 +215,7 @@ def _log_inside(tape: Tape, nodes: NodeIds) -> NodeIds:
     return tape.log[nodes]
 
 
-def _through_choices(tape: Tape, op: int, *args: NodeIds) -> Iterator[Rule]:
+def _through_choices(tape: Tape, op: int, *args: NodeIds) -> Iterator[Rewrite]:
     """``f(switch(c, 0.9, 0.1))`` is a choice between two constants too, and costs no ``f``."""
     if op in (Op.SWITCH, Op.CHECK, Op.TABLE):
         return

@@ -17,15 +17,21 @@ from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.pymc.reader import Reader
 
 _SMALL_ORDER = 12  # of a matrix that is quicker to factorise on the tape
+_OTHERS = (
+    "CAR",
+    "DiracDelta",
+    "Dirichlet",
+    "DirichletMultinomial",
+    "ICAR",
+    "Multinomial",
+    "MvNormal",
+    "ZeroSumNormal",
+)
 _FAMILIES = {
-    getattr(pm, name).rv_type: name
-    for name in (
-        "Bernoulli", "Beta", "BetaBinomial", "Binomial", "CAR", "Categorical", "DiracDelta", "Dirichlet",
-        "DirichletMultinomial", "DiscreteUniform", "Exponential", "Flat", "Gamma", "Geometric",
-        "HalfFlat", "HalfNormal", "ICAR", "InverseGamma", "LogNormal", "Multinomial", "MvNormal",
-        "NegativeBinomial", "Normal", "Pareto", "Poisson", "Uniform", "ZeroSumNormal",
-    )
-}  # fmt: skip
+    kind: getattr(pm, name).__name__
+    for name in (*pm.distributions.continuous.__all__, *pm.distributions.discrete.__all__, *_OTHERS)
+    if isinstance(kind := getattr(getattr(pm, name, None), "rv_type", None), type)
+}
 
 
 def lacks_its_constant(rv: Variable) -> bool:
@@ -34,7 +40,7 @@ def lacks_its_constant(rv: Variable) -> bool:
 
 
 def family(rv: Variable) -> str | None:
-    """The distribution's name in PyMC, if it is one that some method treats specially."""
+    """The distribution's name in PyMC, unless it is built from others or is a rare multivariate one."""
     return _FAMILIES.get(type(rv.owner.op)) if rv.owner else None
 
 

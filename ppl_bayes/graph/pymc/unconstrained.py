@@ -12,7 +12,7 @@ from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import CircularTransform, IntervalTransform
 from pytensor.graph.basic import Variable
 
-from ppl_bayes.base.arrays import Floats, Indices, Layout, Mask, NodeIds, Points, States
+from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds, Placement, Points, States
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program, substitute
 from ppl_bayes.graph.expressions.structure import Scope, scopes
@@ -159,7 +159,7 @@ class Unconstrained:
         ]
         return np.isin(self.density.owners, owners)
 
-    def layouts(self, slots: Indices) -> list[Layout]:
+    def placements(self, slots: Indices) -> list[Placement]:
         """For points that have these slots, in rising order."""
         maps, found = {each.variable.name: each for each in self._maps}, []
         for name, own in self.coordinates.items():
@@ -168,7 +168,7 @@ class Unconstrained:
                 own = maps[name].slots if name in maps else own.reshape(variable.sites.shape)
                 is_simplex = variable.family == "Dirichlet" and own.size < variable.sites.size
                 places = np.asarray(np.searchsorted(slots, own))
-                found.append(Layout(places, type(variable.rv.owner.op), is_simplex))
+                found.append(Placement(places, type(variable.rv.owner.op), is_simplex))
         return found
 
     def verify(self, points: Points) -> None:

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from ppl_bayes.base.arrays import Indices, Layout, Points
+from ppl_bayes.base.arrays import Indices, Placement, Points
 
 type Relabelling = Sequence[sparse.csr_array]  # linear maps, applied in turn
 
@@ -24,16 +24,16 @@ _MAX_COMPONENTS = 8
 _MAX_COMBINATIONS = 512  # for one pair of labels
 
 
-def relabellings(layouts: Sequence[Layout], size: int) -> Sequence[Relabelling]:
+def relabellings(placements: Sequence[Placement], size: int) -> Sequence[Relabelling]:
     if size <= _FEW_DIMENSIONS:
         signs = list(itertools.product([1, -1], repeat=size))
         orders = itertools.permutations(np.eye(size))
         return [[sparse.csr_array(np.diag(x) @ order)] for order in orders for x in signs][1:]
     by_pair = defaultdict(list)
-    for layout in layouts:
-        for pair, swap in _swaps_within(layout, size):
+    for placement in placements:
+        for pair, swap in _swaps_within(placement, size):
             by_pair[pair].append(swap)
-    by_pair[2, 0, 1] += _swaps_between(layouts, size)
+    by_pair[2, 0, 1] += _swaps_between(placements, size)
     return [each for swaps in by_pair.values() for each in _combinations(swaps)]
 
 
@@ -43,11 +43,13 @@ def relabelled(relabelling: Relabelling, points: Points) -> Points:
     return points
 
 
-def _swaps_within(layout: Layout, size: int) -> Iterator[tuple[tuple[int, ...], sparse.csr_array]]:
+def _swaps_within(
+    placement: Placement, size: int
+) -> Iterator[tuple[tuple[int, ...], sparse.csr_array]]:
     """For each axis, its length and two places on it, with the map that swaps those."""
-    places = layout.places
+    places = placement.places
     for axis, length in enumerate(places.shape):
-        is_shares = layout.is_simplex and axis == places.ndim - 1
+        is_shares = placement.is_simplex and axis == places.ndim - 1
         length += is_shares
         for i, j in itertools.combinations(range(length * (length <= _MAX_COMPONENTS)), 2):
             if is_shares and j == length - 1:
@@ -60,14 +62,14 @@ def _swaps_within(layout: Layout, size: int) -> Iterator[tuple[tuple[int, ...], 
                 yield (length, i, j), _swap(places.take(i, axis), places.take(j, axis), size)
 
 
-def _swaps_between(layouts: Sequence[Layout], size: int) -> list[sparse.csr_array]:
+def _swaps_between(placements: Sequence[Placement], size: int) -> list[sparse.csr_array]:
     """Two variables of one kind and shape trade places, or a variable changes its sign."""
     swaps = [
         _swap(a.places, b.places, size)
-        for a, b in itertools.combinations(layouts, 2)
+        for a, b in itertools.combinations(placements, 2)
         if (a.kind, a.places.shape) == (b.kind, b.places.shape)
     ]
-    signs = [np.where(np.isin(np.arange(size), x.places), -1.0, 1.0) for x in layouts]
+    signs = [np.where(np.isin(np.arange(size), x.places), -1.0, 1.0) for x in placements]
     return swaps + [sparse.diags_array(each, format="csr") for each in signs]
 
 

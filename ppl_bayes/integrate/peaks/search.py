@@ -52,7 +52,7 @@ class PeakSearch:
         self.cost_of_start = landscape.cost * _TYPICAL_ITERATIONS * stencil
         self._affordable = _NEWTON_WORK / self.cost_of_start
         self._n_starts = int(np.clip(self._affordable, min(4 + 4 * size, 16), min(16 * size, 64)))
-        self._relabellings = relabellings(landscape.layouts, size)
+        self._relabellings = relabellings(landscape.placements, size)
         starts = [self._from_scan(), self._from_components(), self._from_cycles()]
         self.search_from(np.hstack(starts))
 
@@ -80,7 +80,7 @@ class PeakSearch:
         """The new peaks, and which of the relabellings ``tried`` kept a source's height."""
         points = np.column_stack([peak.point for peak in sources])
         images = np.hstack([relabelled(self._relabellings[k], points) for k in tried])
-        values, is_new = self._at(images), self._is_new(images)
+        values, is_new = self.region.log_density(self.landscape, images), self._is_new(images)
         is_level = is_new & (values > self.peaks[0].value - _WEIGHTY)
         # A true mirror image falls only by its prior. In few dimensions, any image is a fair start.
         floor = -np.inf if self._size <= 3 else self.peaks[0].value - _WORTH_RELABELLING
@@ -102,12 +102,6 @@ class PeakSearch:
             scores = np.linalg.solve(peak.frame, points - peak.point[:, None])
             is_new &= np.abs(scores).max(axis=0) > 1
         return is_new
-
-    def _at(self, points: Points) -> LogValues:
-        inside, values = self.region.holds(points), np.full(points.shape[1], -np.inf)
-        if inside.any():
-            values[inside] = defined(self.landscape.log_density(points[:, inside]))
-        return values
 
     def _best(self, points: Points, values: LogValues, count: int) -> Points:
         order = np.argsort(-values, kind="stable")[:count]
@@ -148,7 +142,7 @@ class PeakSearch:
 
     def _local_bests(self, points: Points, count: int) -> Points:
         """The highest of the points that are higher than their nearest neighbours."""
-        values, region = self._at(points), self.region
+        values, region = self.region.log_density(self.landscape, points), self.region
         scaled = np.arcsinh((points.T - region.centre) / region.scale)
         high = np.argsort(-values, kind="stable")[:4096]
         neighbours = KDTree(scaled).query(scaled[high], 2 + 2 * self._size)[1]

@@ -41,9 +41,7 @@ def temper(landscape: Landscape, region: Region, seed: int) -> Particles:
 
     def logs(v: Floats) -> Floats:
         """Rows of log q, log (f / q), and the landscape's own log density."""
-        points = region.points(v)
-        inside, own = region.holds(points), np.full(count, -np.inf)
-        own[inside] = defined(landscape.log_density(points[:, inside])) if inside.any() else 0
+        own = region.log_density(landscape, region.points(v))
         log_q = -((v / _SPREAD) ** 2 / 2 + np.log(_SPREAD * np.sqrt(2 * np.pi))).sum(axis=0)
         stretch = np.log(region.scale[:, None] * np.cosh(v)).sum(axis=0)
         return np.array([log_q, defined(own + stretch - log_q), own])

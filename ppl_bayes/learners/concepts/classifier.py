@@ -3,7 +3,7 @@
 import math
 import warnings
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 _DECLARE = "Give every column's possible values in `categories`, or with --values."
 
 
+@dataclass(eq=False, repr=False)
 class ConceptClassifier(Classifier):
     """The posterior over a space of yes-or-no concepts.
 
@@ -68,30 +69,11 @@ class ConceptClassifier(Classifier):
     _numbers = "none"
     _derived = (*Classifier._derived, "_problem")
 
-    def __init__(
-        self,
-        space: Any = "conjunctions",
-        *,
-        noise: float | None = None,
-        prior: Any = "uniform",
-        positive: Any = None,
-        categories: Any = None,
-        inference: str = "auto",
-        rule: str = "optimal",
-        random_state: Any = None,
-        n_jobs: int = -1,
-        progressbar: bool = True,
-    ) -> None:
-        self.space = space
-        self.noise = noise
-        self.prior = prior
-        self.positive = positive
-        self.categories = categories
-        self.inference = inference
-        self.rule = rule
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progressbar = progressbar
+    space: Any = "conjunctions"
+    _: KW_ONLY
+    noise: float | None = None
+    prior: Any = "uniform"
+    positive: Any = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

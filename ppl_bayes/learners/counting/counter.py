@@ -1,6 +1,7 @@
 """What naive and joint Bayes share: class shares, learning in parts, and intervals."""
 
 from abc import abstractmethod
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -71,28 +72,12 @@ class SampledCounts(Sampled["Counter"]):
         return ExactCounts(self.fit).probabilities(cells, rule)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Counter(Classifier):
     _exact, _sampled = ExactCounts, SampledCounts
     _keeps_empty_classes = False
 
-    def __init__(
-        self,
-        *,
-        concentration: float = 1.0,
-        categories: Any = None,
-        inference: str = "auto",
-        rule: str = "optimal",
-        random_state: Any = None,
-        n_jobs: int = -1,
-        progressbar: bool = True,
-    ) -> None:
-        self.concentration = concentration
-        self.categories = categories
-        self.inference = inference
-        self.rule = rule
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progressbar = progressbar
+    concentration: float = 1.0
 
     @abstractmethod
     def _add(self, cells: Cells, classes: Array) -> float:

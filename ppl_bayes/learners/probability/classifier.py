@@ -1,6 +1,7 @@
 """Logistic regression and small neural networks, as an estimator."""
 
 import warnings
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -37,6 +38,7 @@ from ppl_bayes.sampling.disagreement import disputed
 _MAX_WEIGHTS = 5000
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ProbabilityClassifier(Classifier):
     """P(class | x) by a logistic or softmax model, or by a small tanh network.
 
@@ -66,24 +68,7 @@ class ProbabilityClassifier(Classifier):
     _exact, _sampled = ExactWeights, SampledWeights
     _keeps_empty_classes = False
 
-    def __init__(
-        self,
-        *,
-        hidden: tuple[int, ...] = (),
-        categories: Any = None,
-        inference: str = "auto",
-        rule: str = "optimal",
-        random_state: Any = None,
-        n_jobs: int = -1,
-        progressbar: bool = True,
-    ) -> None:
-        self.hidden = hidden
-        self.categories = categories
-        self.inference = inference
-        self.rule = rule
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progressbar = progressbar
+    hidden: tuple[int, ...] = ()
 
     @property
     def _layer_names(self) -> list[str]:

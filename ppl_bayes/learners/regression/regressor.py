@@ -1,5 +1,6 @@
 """Bayesian linear regression, as an estimator."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +40,7 @@ PRIORS = ("adaptive", "weak", "flat", "g")
 _CONJUGATE = PRIORS[:2]
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class GaussianRegressor(RegressorMixin, Learner):
     """A linear model with Gaussian noise of unknown variance.
 
@@ -68,28 +70,9 @@ class GaussianRegressor(RegressorMixin, Learner):
     (array([2.2]), 0.7)
     """
 
-    def __init__(
-        self,
-        *,
-        prior: str = "adaptive",
-        select: bool = False,
-        g: float | None = None,
-        categories: Any = None,
-        inference: str = "auto",
-        rule: str = "optimal",
-        random_state: Any = None,
-        n_jobs: int = -1,
-        progressbar: bool = True,
-    ) -> None:
-        self.prior = prior
-        self.select = select
-        self.g = g
-        self.categories = categories
-        self.inference = inference
-        self.rule = rule
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progressbar = progressbar
+    prior: str = "adaptive"
+    select: bool = False
+    g: float | None = None
 
     def _regression(self, name: str | None = None) -> Regression:
         arrays, prior = self._arrays, name or self.prior

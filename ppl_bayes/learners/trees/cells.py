@@ -12,7 +12,7 @@ from ppl_bayes.learners.trees.attributes import Attributes
 _ONE = np.uint64(1)
 
 
-class Grid(NamedTuple):
+class CellIndex(NamedTuple):
     starts: Array  # of each column's values
     is_ordered: Array
     column_of: Array
@@ -29,7 +29,7 @@ class Rows(NamedTuple):
     class_starts: Array  # each class has words of its own
 
 
-def make_grid(attributes: Attributes) -> Grid:
+def make_grid(attributes: Attributes) -> CellIndex:
     n_values, starts = int(attributes.starts[-1]), attributes.starts
     keeps = np.empty((3, n_values, n_values // 64 + 1), np.uint64)
     for split, place in enumerate(attributes.column_of):
@@ -38,7 +38,7 @@ def make_grid(attributes: Attributes) -> Grid:
         kept[:, own] = passing, ~passing, own <= split
         keeps[:, split] = pack(kept)
     root = pack(np.ones((1, n_values + 1), bool))[0]
-    return Grid(starts, attributes.is_ordered, attributes.column_of, root, keeps)
+    return CellIndex(starts, attributes.is_ordered, attributes.column_of, root, keeps)
 
 
 def make_rows(attributes: Attributes, groups: list[Array]) -> Rows:
@@ -69,7 +69,7 @@ def has(cell: Array, bit: int) -> bool:
 
 
 @inlined
-def list_splits(grid: Grid, cell: Array, splits: Array, sizes: Array) -> int:
+def list_splits(grid: CellIndex, cell: Array, splits: Array, sizes: Array) -> int:
     """Fill in the valid splits, in order, and each column's number of values. Returns the count."""
     count = 0
     for column in range(len(sizes)):
@@ -83,7 +83,7 @@ def list_splits(grid: Grid, cell: Array, splits: Array, sizes: Array) -> int:
 
 
 @inlined
-def select(grid: Grid, rows: Rows, cell: Array, inside: Array) -> None:
+def select(grid: CellIndex, rows: Rows, cell: Array, inside: Array) -> None:
     """Fill in the rows that lie in a cell."""
     n_values = len(grid.column_of)
     for word in range(len(inside)):
@@ -106,7 +106,7 @@ def _count(rows: Rows, inside: Array, among: Array, label: int) -> int:
 
 
 @allocating
-def measure(grid: Grid, cells: Array) -> tuple[Array, Array]:
+def measure(grid: CellIndex, cells: Array) -> tuple[Array, Array]:
     """Each cell's number of valid splits, and of values."""
     splits, sizes = np.empty(len(grid.column_of) + 1, np.int64), np.empty_like(grid.starts[1:])
     n_splits, n_values = np.empty(len(cells), np.int64), np.empty(len(cells), np.int32)
@@ -117,7 +117,7 @@ def measure(grid: Grid, cells: Array) -> tuple[Array, Array]:
 
 
 @inlined
-def _stand_in(grid: Grid, shape: Array, column: int, size: int, child: Array) -> None:
+def _stand_in(grid: CellIndex, shape: Array, column: int, size: int, child: Array) -> None:
     """The cell ``shape``, with the first ``size`` values of one column."""
     for word in range(len(child)):
         child[word] = shape[word] & grid.keeps[2, grid.starts[column] + size - 1, word]
@@ -125,7 +125,7 @@ def _stand_in(grid: Grid, shape: Array, column: int, size: int, child: Array) ->
 
 @allocating
 def expand(
-    grid: Grid, rows: Rows, cells: Array, n_edges: int, is_last: bool
+    grid: CellIndex, rows: Rows, cells: Array, n_edges: int, is_last: bool
 ) -> tuple[Array, Array]:
     """Some cells' class counts; and both sides of each split, as class counts if ``is_last``.
 

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
@@ -29,6 +29,7 @@ _MAX_BINS = 128
 _NO_LIMIT = -1  # in a saved fit
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class TreeClassifier(Classifier):
     """The exact posterior over all binary decision trees, up to a depth.
 
@@ -62,30 +63,10 @@ class TreeClassifier(Classifier):
     _derived = (*Classifier._derived, "_problem", "map_tree_")
     _exact, _sampled = ExactTrees, SampledTrees
 
-    def __init__(
-        self,
-        *,
-        max_depth: int | str | None = "auto",
-        split_probability: float = 0.5,
-        concentration: Any = (0.01, 0.1, 1.0),
-        bins: int = 12,
-        categories: Any = None,
-        inference: str = "auto",
-        rule: str = "optimal",
-        random_state: Any = None,
-        n_jobs: int = -1,
-        progressbar: bool = True,
-    ) -> None:
-        self.max_depth = max_depth
-        self.split_probability = split_probability
-        self.concentration = concentration
-        self.bins = bins
-        self.categories = categories
-        self.inference = inference
-        self.rule = rule
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progressbar = progressbar
+    max_depth: int | str | None = "auto"
+    split_probability: float = 0.5
+    concentration: Any = (0.01, 0.1, 1.0)
+    bins: int = 12
 
     def _read_options(self) -> tuple[int | str | None, Array]:
         require_probability("split_probability", self.split_probability)

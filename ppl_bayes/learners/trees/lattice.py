@@ -10,7 +10,7 @@ from ppl_bayes.base.arrays import Array
 from ppl_bayes.base.compiling import allocating
 from ppl_bayes.base.workers import in_threads
 from ppl_bayes.learners.trees.budget import Cost
-from ppl_bayes.learners.trees.cells import Grid, Rows, expand, measure
+from ppl_bayes.learners.trees.cells import CellIndex, Rows, expand, measure
 
 _WORDS_PER_TASK = 2**18
 
@@ -83,7 +83,7 @@ def tasks(weights: Array, size: float) -> list[slice]:
 
 
 def build(
-    grid: Grid,
+    grid: CellIndex,
     rows: Rows,
     depth: int | None,
     cost: Cost,

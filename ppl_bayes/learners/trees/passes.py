@@ -14,7 +14,7 @@ from ppl_bayes.base.arrays import Array
 from ppl_bayes.base.compiling import allocating, inlined
 from ppl_bayes.base.ties import ROUNDING
 from ppl_bayes.learners.rows import lowest_one
-from ppl_bayes.learners.trees.cells import Grid, Rows, has, list_splits, select
+from ppl_bayes.learners.trees.cells import CellIndex, Rows, has, list_splits, select
 from ppl_bayes.learners.trees.lattice import Lattice
 
 _NEGLIGIBLE = -45.0  # beside the largest term of a sum, this much lower is lost in rounding
@@ -100,7 +100,7 @@ def descend(
 
 @allocating
 def find_uses(
-    grid: Grid, lattice: Lattice, scores: Scores, nodes: Array, kind: int, uses: Array
+    grid: CellIndex, lattice: Lattice, scores: Scores, nodes: Array, kind: int, uses: Array
 ) -> None:
     """Fill in ``uses[node, column]``, the probability that the node's subtree splits on a column."""
     weights = np.empty(len(scores.log_split))
@@ -147,7 +147,7 @@ def _add_changes(
 
 
 @inlined
-def _by_value(grid: Grid, splits: Array, count: int, changes: Array, by_value: Array) -> None:
+def _by_value(grid: CellIndex, splits: Array, count: int, changes: Array, by_value: Array) -> None:
     """Sum, for each value, the changes of its column's splits on the side where it falls."""
     for value in range(len(by_value)):
         for label in range(by_value.shape[1]):
@@ -172,7 +172,7 @@ def _by_value(grid: Grid, splits: Array, count: int, changes: Array, by_value: A
 
 @inlined
 def _add_row(
-    grid: Grid, queries: Queries, cell: Array, row: int, by_value: Array, found: Array
+    grid: CellIndex, queries: Queries, cell: Array, row: int, by_value: Array, found: Array
 ) -> None:
     values, share = queries.values[row], 1.0
     for column in range(len(values)):
@@ -190,7 +190,7 @@ def _add_row(
 
 
 @inlined
-def _frequency(grid: Grid, queries: Queries, cell: Array, column: int) -> float:
+def _frequency(grid: CellIndex, queries: Queries, cell: Array, column: int) -> float:
     total = 0.0
     for value in range(grid.starts[column], grid.starts[column + 1]):
         total += queries.frequencies[value] * has(cell, value)
@@ -199,7 +199,7 @@ def _frequency(grid: Grid, queries: Queries, cell: Array, column: int) -> float:
 
 @allocating
 def predict(
-    grid: Grid,
+    grid: CellIndex,
     lattice: Lattice,
     scores: Scores,
     nodes: Array,

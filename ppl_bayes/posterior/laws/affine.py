@@ -39,7 +39,7 @@ _FINEST_PAIR, _FEW_PAIRS = 6, 16  # a level; and nodes times lanes that can affo
 _MAX_PAIR_VALUES = 2**23
 _NEGLIGIBLE = 1e-7  # of the mass, in the outer lanes that a CDF leaves out
 
-type Moments = tuple[Floats, Floats | None, Lanes]  # means and variances, ``(nodes, lanes)``
+type LaneMoments = tuple[Floats, Floats | None, Lanes]  # means and variances, ``(nodes, lanes)``
 
 
 class AffineLaw:
@@ -49,7 +49,7 @@ class AffineLaw:
         self, solution: Solution, nodes: NodeIds, scope: Scope, states: Lanes | None
     ) -> None:
         self.solution, self.nodes, self.scope, self._states = solution, nodes, scope, states
-        self._is_exact, self._rules = not solution.nodes.size, self._finer_lanes()
+        self._is_exact, self._rules = not solution.outer.size, self._finer_lanes()
         self._laws: list[tuple[ScalarLaws | Pair, Probabilities]] = []
         self._mixtures: dict[tuple[int, int], Mixture] = {}
 
@@ -64,13 +64,13 @@ class AffineLaw:
         return IntractableModelError(f"That function of {names} {fault}.")
 
     def _finer_lanes(self) -> Iterator[Lanes]:
-        for rule in islice(self.solution.nodes.rules(), _MAX_RULES):
+        for rule in islice(self.solution.outer.rules(), _MAX_RULES):
             yield self._states or self.solution.lanes(self.scope, rule)
 
     def _conditional(self, given: Given) -> tuple[Floats, Floats | None]:
         return self._sums.moments(given)
 
-    def moments(self, lanes: Lanes) -> Moments:
+    def moments(self, lanes: Lanes) -> LaneMoments:
         conditional, count = np.errstate(all="ignore")(self._conditional), len(lanes.weights)
         passes = (
             [slice(None)]
@@ -86,9 +86,9 @@ class AffineLaw:
 
     @cached_property
     @np.errstate(all="ignore")
-    def _settled_moments(self) -> tuple[Moments, Mask]:
+    def _settled_moments(self) -> tuple[LaneMoments, Mask]:
         """By the first rule that agrees with the one before; and whether the mean and SD exist."""
-        nodes, earlier, gap = self.solution.nodes, None, np.inf
+        outer, earlier, gap = self.solution.outer, None, np.inf
         for lanes in self._finer_lanes():
             moments = self.moments(lanes)
             if self._is_exact:
@@ -97,7 +97,7 @@ class AffineLaw:
             if earlier is not None:
                 scale = np.fmax(found[1], 1e-6 * np.abs(found[0])) + 1e-300
                 gap = np.fmax.reduce(np.abs(found - earlier) / scale, None, initial=0)
-                if gap <= max(30 * nodes.target, 10 * nodes.error):
+                if gap <= max(30 * outer.target, 10 * outer.error):
                     break
             earlier = found
         if gap > 3 * MAX_ERROR:

@@ -147,7 +147,7 @@ def _nodes_at_once(solution: Solution, kind: _Kind, lanes: Lanes | None, widest:
         held = 2 * len(lanes.weights) * (1 + sum(len(group.sites) for group in groups))
         return max(1, min(_VALUES // held, 64 if kind.is_by_state else _VALUES))
     has_rule = kind.law is FunctionLaw or any(part.errors for part in kind.parts)
-    held = len(solution.nodes.nodes[1]) * solution.domains.count(kind.scope)
+    held = len(solution.outer.rule[1]) * solution.domains.count(kind.scope)
     return max(1, _VALUES // (held * (100 if has_rule and not solution.accuracy.is_random else 1)))
 
 

@@ -39,7 +39,7 @@ class EstimatedLaw:
 
     def _values(self, count: int) -> Floats:
         """At the first so many points, as ``(nodes, points)``."""
-        collapsed, points = self._solution.collapsed, self._solution.nodes.nodes[0][:, :count]
+        collapsed, points = self._solution.collapsed, self._solution.outer.rule[0][:, :count]
         slots = self._program.slots
         if self._is_outer:
             natural = collapsed.to_natural(points)
@@ -56,7 +56,7 @@ class EstimatedLaw:
 
     @cached_property
     def _sample(self) -> SampleLaw:
-        weights = self._solution.nodes.nodes[1]
+        weights = self._solution.outer.rule[1]
         if not self._is_outer:
             affordable = _WORK / self._solution.cost_of_draw
             weights = weights[: int(np.clip(affordable, _FEWEST_POINTS, _QUANTILE_POINTS))]
@@ -66,7 +66,7 @@ class EstimatedLaw:
     def _moments(self) -> Floats:
         solution, scope = self._solution, self._scope
         if self._is_affine and (
-            lanes := unless_refused(lambda: solution.lanes(scope, solution.nodes.nodes))
+            lanes := unless_refused(lambda: solution.lanes(scope, solution.outer.rule))
         ):
             means, variances, _ = AffineLaw(solution, self._nodes, scope, None).moments(lanes)
             if variances is not None:

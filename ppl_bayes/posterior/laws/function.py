@@ -72,9 +72,9 @@ class FunctionLaw(AffineLaw):
             return moments(
                 np.broadcast_to([0.0, 1.0], (*holds.shape, 2)), np.stack([1 - holds, holds], -1)
             )
-        mean, variance = moments(*laws.nodes(0))
+        mean, variance = moments(*laws.rule(0))
         for level in (1, 2, 3):
-            earlier, (mean, variance) = mean, moments(*laws.nodes(level))
+            earlier, (mean, variance) = mean, moments(*laws.rule(level))
             gaps = np.abs(mean - earlier) / (
                 np.sqrt(variance)
                 + 1e-4 * np.abs(mean)

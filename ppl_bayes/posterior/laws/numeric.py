@@ -95,7 +95,7 @@ class NumericLaw(ByState):
         """For each discrete state, a distribution of points and the nodes as a function of them."""
         solution, coordinates = self.solution, self.solution.coordinates
         if not self._groups:
-            integrals, slots = [cast(Integral, solution.nodes)], solution.collapsed.slots.tolist()
+            integrals, slots = [cast(Integral, solution.outer)], solution.collapsed.slots.tolist()
         elif len(self._sites) == 1 and self._parts[0].has_laws and not self._is_lone_share():
             return self._through_normal_scores(self._parts[0])
         else:

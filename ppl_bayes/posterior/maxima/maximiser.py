@@ -149,7 +149,7 @@ class Maximiser:
 
         # A joint density can be highest where there is no mass, as in the neck of a funnel.
         further = Region.of(collapsed).spread_out() if is_joint and len(collapsed.outer) else None
-        height, best = maximum_over(solution.nodes, score, states, further)
+        height, best = maximum_over(solution.outer, score, states, further)
         if np.isnan(best).any() or not np.isfinite(height):
             raise self._no_maximum(sites)
         ties = tuple(map(self._labelled, best.T))

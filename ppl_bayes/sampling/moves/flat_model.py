@@ -22,7 +22,7 @@ from ppl_bayes.graph.factors import Domains, Factor, digits, group_by_scope, tab
 from ppl_bayes.graph.pymc.distributions import is_elementwise
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.sampling.moves.dependents import downstream
-from ppl_bayes.sampling.moves.reference import Reference
+from ppl_bayes.sampling.moves.hottest import Hottest
 from ppl_bayes.sampling.moves.state import Target
 from ppl_bayes.sampling.moves.tempered_density import HUGE_PENALTY
 
@@ -36,8 +36,8 @@ _MOST_NODES = 0.8
 class FlatModel:
     """Small discrete terms become tables; the rest stay expressions. Scopes are coordinates."""
 
-    def __init__(self, coordinates: Unconstrained, reference: Reference) -> None:
-        self.reference = reference
+    def __init__(self, coordinates: Unconstrained, hottest: Hottest) -> None:
+        self.hottest = hottest
         density, tape, slots = coordinates.density, coordinates.tape, coordinates.slots
         finite = density.discrete & np.isfinite(density.high - density.low)
         domains = Domains.between(density.low, density.high, finite)
@@ -115,14 +115,14 @@ class FlatModel:
 
     def offsets(self, reach: int, members: Sequence[int]) -> Indices:
         """For each factor of a reach, how far each joint state of the members moves its index."""
-        shape = [int(self.reference.high[i] - self.reference.low[i]) + 1 for i in members]
+        shape = [int(self.hottest.high[i] - self.hottest.low[i]) + 1 for i in members]
         strides = [[_stride(self.factors[f], i) for i in members] for f in self._reaches[reach][2]]
         states = digits(np.arange(np.prod(shape)), shape)
         return (np.array(strides, np.int64).reshape(-1, len(members)) @ states).ravel()
 
     def target(self) -> Target:
-        """The arrays, with the reaches added so far. They see later changes to the reference."""
-        reference, n_coordinates = self.reference, len(self._input)
+        """The arrays, with the reaches added so far. They see later changes to the hottest rung."""
+        hottest, n_coordinates = self.hottest, len(self._input)
         whole_model = (
             self._everything,
             np.arange(len(self.term_scopes)),
@@ -139,13 +139,13 @@ class FlatModel:
         strides = [_stride(self.factors[f], i) for i in range(n_coordinates) for f in factors[i]]
         return Target(
             code=self._code,
-            low=reference.low,
-            high=reference.high,
-            centre=reference.centre,
-            scale=reference.scale,
-            is_integer=reference.is_integer,
+            low=hottest.low,
+            high=hottest.high,
+            centre=hottest.centre,
+            scale=hottest.scale,
+            is_integer=hottest.is_integer,
             input=self._input,
-            totals=reference.totals,
+            totals=hottest.totals,
             dependents=np.concatenate([self._everything, *own]),
             dependents_range=np.array(ranges, np.int64),
             terms=self.program.outputs[np.concatenate(terms)],

@@ -2,7 +2,7 @@
 
     P(x_B = s | the rest) is proportional to pi_beta(s, the rest),
 
-by scoring every joint state s. The reference is uniform on finite sites, so it cancels. States are
+by scoring every joint state s. The hottest rung is uniform on finite sites, so it cancels. States are
 numbered in row-major order, and the replica's scratch space holds one weight for each.
 
 Geman and Geman (1984), "Stochastic relaxation, Gibbs distributions, and the Bayesian restoration

@@ -19,7 +19,7 @@ from ppl_bayes.base.compiling import compiled
 from ppl_bayes.sampling.moves.random_numbers import uniform
 from ppl_bayes.sampling.moves.state import Replica, Target, recompute, set_coordinate, whole_model
 from ppl_bayes.sampling.moves.tempered_density import (
-    log_reference,
+    log_hottest,
     penalty,
     possible_score,
     sum_terms,
@@ -60,7 +60,7 @@ def leap(t: Target, p: Leaps, r: Replica, rung: int, beta: float) -> None:
             for j in range(size):
                 value += p.axes[k, place - n_switches, j] * z[j]
         old[place] = r.x[i]
-        log_ratio += (1 - beta) * (log_reference(t, i, value) - log_reference(t, i, r.x[i]))
+        log_ratio += (1 - beta) * (log_hottest(t, i, value) - log_hottest(t, i, r.x[i]))
         set_coordinate(t, r, i, value)
     recompute(t, r, whole_model(t))
     after = sum_terms(t, r, whole_model(t), True)

@@ -10,11 +10,11 @@ import math
 import numpy as np
 
 from ppl_bayes.base.compiling import compiled, inlined
+from ppl_bayes.sampling.moves.hottest_draws import draw_coordinate
 from ppl_bayes.sampling.moves.random_numbers import uniform
-from ppl_bayes.sampling.moves.reference_draws import draw_coordinate
 from ppl_bayes.sampling.moves.state import Kind, Moves, Replica, Target, recompute, set_coordinate
 from ppl_bayes.sampling.moves.tempered_density import (
-    log_reference,
+    log_hottest,
     penalty,
     possible_score,
     sum_terms,
@@ -26,14 +26,14 @@ _SAME_DIRECTION = 0.3
 
 @inlined
 def jump(t: Target, r: Replica, i: int, beta: float) -> None:
-    """Propose coordinate ``i`` afresh from the reference q, which can reach another mode.
+    """Propose coordinate ``i`` afresh from the hottest rung's q, which can reach another mode.
 
     Since pi_beta holds q to the power ``1 - beta``, the ratio keeps q to the power ``-beta``.
     """
     old, new = r.x[i], draw_coordinate(t, r.random, i)
     log_ratio, n_impossible = _propose(t, r, i, new, beta)
-    reference = log_reference(t, i, new) - log_reference(t, i, old)
-    log_ratio += n_impossible * penalty(beta) - beta * reference
+    hottest = log_hottest(t, i, new) - log_hottest(t, i, old)
+    log_ratio += n_impossible * penalty(beta) - beta * hottest
     if not math.log(uniform(r.random)) < log_ratio:
         set_coordinate(t, r, i, old)
         recompute(t, r, i)
@@ -61,10 +61,10 @@ def move_pair(t: Target, m: Moves, r: Replica, move: int, beta: float) -> None:
         return
     gain_i, impossible_i = _propose(t, r, i, new_i, beta)
     gain_j, impossible_j = _propose(t, r, j, new_j, beta)
-    reference = log_reference(t, i, new_i) - log_reference(t, i, old_i)
-    reference += log_reference(t, j, new_j) - log_reference(t, j, old_j)
+    hottest = log_hottest(t, i, new_i) - log_hottest(t, i, old_i)
+    hottest += log_hottest(t, j, new_j) - log_hottest(t, j, old_j)
     violations = (impossible_i + impossible_j) * penalty(beta)
-    log_ratio = gain_i + gain_j + violations + (1 - beta) * reference
+    log_ratio = gain_i + gain_j + violations + (1 - beta) * hottest
     if not math.log(uniform(r.random)) < log_ratio:
         set_coordinate(t, r, i, old_i)
         set_coordinate(t, r, j, old_j)

@@ -1,7 +1,7 @@
 """Chooses the local moves that suit a model's terms, and how often each runs.
 
     a finite site with few values         Gibbs
-    any other coordinate                  a slice, and sometimes a jump from the reference
+    any other coordinate                  a slice, and sometimes a jump from the hottest rung
     counts with a fixed total             transfers
     integers that a term couples          block Gibbs if they have few joint states, or else shifts
     real coordinates that terms link      slices along their principal axes
@@ -31,7 +31,7 @@ _JUMP_RATE = 0.3  # most jumps are refused, so they run less often than the slic
 # Runs in a sweep for each member. Transfers are their members' only move; shifts are an extra one.
 _PAIR_RATES = {Kind.TRANSFER: 2.0, Kind.SHIFT: 0.5}
 _PAIR_EVALUATIONS = 3  # two proposals, and often their undoing
-_RUNG_OVERHEAD = 20  # the work of a swap, beside which each coordinate adds 2 for the reference
+_RUNG_OVERHEAD = 20  # the work of a swap, beside which each coordinate adds 2 for the hottest rung
 
 _MAX_BLOCK = 128  # joint states: seven binary sites, or two of eleven values
 _TIGHT = 2.5  # an interaction of this many nats makes single-site moves slow
@@ -68,16 +68,16 @@ class Schedule:
     """
 
     def __init__(self, flat: FlatModel) -> None:
-        self._flat, reference = flat, flat.reference
-        self._sizes = reference.high - reference.low + 1
+        self._flat, hottest = flat, flat.hottest
+        self._sizes = hottest.high - hottest.low + 1
         self._moves: list[_Move] = []
         self._in_totals = {
-            i for first, stop, _ in reference.totals.tolist() for i in range(first, stop)
+            i for first, stop, _ in hottest.totals.tolist() for i in range(first, stop)
         }
         for coordinate in np.flatnonzero(self._sizes > 1).tolist():
             if coordinate not in self._in_totals:
                 self._add_single(coordinate)
-        for first, stop, _ in reference.totals.tolist():
+        for first, stop, _ in hottest.totals.tolist():
             self._add_pairs(Kind.TRANSFER, range(first, stop))
         self._add_joint_discrete()
         self.rotations = self._add_rotations()
@@ -92,12 +92,12 @@ class Schedule:
         return math.prod(self._sizes[i].item() for i in members)
 
     def _first_width(self, move: _Move) -> float:
-        """The reference's scale or the site's range. A principal axis carries its own scale."""
+        """The hottest rung's scale or the site's range. A principal axis carries its own scale."""
         first = move.members[0]
         return (
             1.0
             if len(move.members) > 1
-            else min(self._flat.reference.scale[first], self._sizes[first])
+            else min(self._flat.hottest.scale[first], self._sizes[first])
         )
 
     def _add_single(self, i: int) -> None:
@@ -119,7 +119,7 @@ class Schedule:
 
     def _add_joint_discrete(self) -> None:
         """Blocks for the sites of a small tight term, and moves in pairs for those of a large one."""
-        flat, is_integer = self._flat, self._flat.reference.is_integer
+        flat, is_integer = self._flat, self._flat.hottest.is_integer
         coupled = [*(f.scope for f in flat.factors if _is_tight(f)), *set(flat.term_scopes)]
         sets = {
             tuple(
@@ -147,7 +147,7 @@ class Schedule:
 
     def _add_rotations(self) -> list[tuple[list[int], slice]]:
         """Reserve a slice for each principal axis. They stay off until ``rotate`` aims them."""
-        is_integer, found = self._flat.reference.is_integer, []
+        is_integer, found = self._flat.hottest.is_integer, []
         real = {
             tuple(i for i in scope if not is_integer[i]) for scope in set(self._flat.term_scopes)
         }

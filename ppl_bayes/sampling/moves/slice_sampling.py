@@ -17,7 +17,7 @@ import numpy as np
 from ppl_bayes.base.compiling import compiled, inlined
 from ppl_bayes.sampling.moves.random_numbers import uniform
 from ppl_bayes.sampling.moves.state import Moves, Replica, Target, recompute, set_coordinate
-from ppl_bayes.sampling.moves.tempered_density import IMPOSSIBLE, log_reference, score, sum_terms
+from ppl_bayes.sampling.moves.tempered_density import IMPOSSIBLE, log_hottest, score, sum_terms
 
 _MAX_WIDTHS = 12  # Neal's m. Any limit is valid; this one bounds the cost of a width far too small
 _MAX_SHRINKS = 200  # by then the interval is narrower than rounding, and the state stays put
@@ -34,7 +34,7 @@ def slice_step(
     for k in range(first, m.members_at[move + 1]):
         i = m.members[k]
         r.scratch[k - first] = r.x[i] + (_BELOW_ONE * uniform(r.random) if t.is_integer[i] else 0.0)
-        level += (1 - beta) * log_reference(t, i, r.x[i])
+        level += (1 - beta) * log_hottest(t, i, r.x[i])
     level += math.log(uniform(r.random))
 
     left = -width * uniform(r.random)
@@ -63,7 +63,7 @@ def slice_step(
 @compiled
 def _move_to(t: Target, m: Moves, r: Replica, move: int, step: float, beta: float) -> float:
     """Put the replica at ``x + step * d``, and return the part of log pi_beta that this changes."""
-    first, reference = m.members_at[move], 0.0
+    first, hottest = m.members_at[move], 0.0
     for k in range(first, m.members_at[move + 1]):
         i = m.members[k]
         value = r.scratch[k - first] + step * m.direction[k]
@@ -71,9 +71,9 @@ def _move_to(t: Target, m: Moves, r: Replica, move: int, step: float, beta: floa
         if not t.low[i] <= value <= t.high[i]:
             return -math.inf
         set_coordinate(t, r, i, value)
-        reference += log_reference(t, i, value)
+        hottest += log_hottest(t, i, value)
     recompute(t, r, m.reach[move])
-    return score(sum_terms(t, r, m.reach[move], True), beta) + (1 - beta) * reference
+    return score(sum_terms(t, r, m.reach[move], True), beta) + (1 - beta) * hottest
 
 
 @inlined

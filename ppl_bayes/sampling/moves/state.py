@@ -20,16 +20,16 @@ from ppl_bayes.graph.expressions.evaluator import Code, run
 class Kind(IntEnum):
     GIBBS = 0  # a draw from the full conditional of one site or a block
     SLICE = 1  # along one coordinate, or a direction through several
-    JUMP = 2  # an independent proposal from the reference
+    JUMP = 2  # an independent proposal from the hottest rung
     TRANSFER = 3  # from one site of a set to another, keeping their total
     SHIFT = 4  # a transfer, or else both sites in the same direction
 
 
 class Target(NamedTuple):
-    """The model and the reference distribution, which all chains and rungs share."""
+    """The model and the hottest rung's distribution, which all chains and rungs share."""
 
     code: Code
-    # For each coordinate. The first five and ``totals`` are those of ``Reference``.
+    # For each coordinate. The first five and ``totals`` are those of ``Hottest``.
     low: Floats
     high: Floats
     centre: Floats

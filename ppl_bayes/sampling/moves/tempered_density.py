@@ -1,6 +1,6 @@
 """The density that the moves leave invariant on the rung with inverse temperature ``beta``.
 
-With q the reference distribution, and f_k the terms and factors of the model's log density,
+With q the hottest rung's distribution, and f_k the terms and factors of the model's log density,
 
     log pi_beta(x) = (1 - beta) log q(x) + sum_k g_k(x) + constant,
 
@@ -47,7 +47,7 @@ def penalty(beta: float) -> float:
 
 
 @inlined
-def log_reference(t: Target, i: int, value: float) -> float:
+def log_hottest(t: Target, i: int, value: float) -> float:
     """Coordinate ``i``'s part of log q, up to a constant. An infinite scale makes it flat."""
     return -abs(value - t.centre[i]) / t.scale[i]
 

@@ -138,7 +138,7 @@ class Ensemble:
         """Slice widths to suit the steps taken so far."""
         mean_step = np.sum([each.distance for each in self.tallies], axis=0) / self.n_scans
         widths = np.where(mean_step > 0, _WIDTH_IN_STEPS * mean_step, self.widths)
-        widths[0] = widths[min(1, len(widths) - 1)]  # the reference's rung takes no slices
+        widths[0] = widths[min(1, len(widths) - 1)]  # the hottest rung takes no slices
         return widths
 
     def run(

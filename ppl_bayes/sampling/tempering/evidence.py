@@ -1,7 +1,7 @@
 """The stepping-stone estimate of the evidence.
 
 With pi_n the unnormalised density of rung n and Z_n its integral, Z_{n+1} / Z_n is the mean of
-pi_{n+1}(x) / pi_n(x) under rung n. The reference's Z_0 is known, so over all scans of all chains,
+pi_{n+1}(x) / pi_n(x) under rung n. The hottest rung's Z_0 is known, so over all scans of all chains,
 
     log Z = log Z_0 + sum_n log mean(pi_{n+1}(x_n) / pi_n(x_n)).
 
@@ -29,7 +29,7 @@ def stepping_stone_estimate(ensemble: Ensemble) -> dict[str, float]:
     log_shares = np.array([each.log_ratio_sums for each in ensemble.tallies])
     log_shares -= math.log(ensemble.n_scans)
     log_ratio = logsumexp(log_shares, axis=0).sum()
-    log_evidence = log_ratio + prepared.reference.log_normaliser + prepared.flat.log_constant
+    log_evidence = log_ratio + prepared.hottest.log_normaliser + prepared.flat.log_constant
     found = {"log_evidence": float(log_evidence)}
     if n_chains > 1:
         found["log_evidence_se"] = float(log_shares.sum(axis=1).std(ddof=1) / math.sqrt(n_chains))

@@ -31,7 +31,7 @@ _SPREAD_RANGE = (2, 1e30)  # keeps the lowest inner rung under the top one, and 
 
 
 def first_ladder(spread: float) -> Floats:
-    """``spread`` is how much the log density varies over the reference, in nats.
+    """``spread`` is how much the log density varies over the hottest rung, in nats.
 
     The lowest inner rung is near ``1 / spread``, where the model first makes itself felt.
     """

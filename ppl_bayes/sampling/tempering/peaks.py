@@ -2,7 +2,7 @@
 
 A narrow peak behind a switch has almost no volume on a hot rung and no way in on a cold one, so
 round trips can go on for ever without finding it. Near a peak the model is Gaussian, and so roughly
-is the reference. In axes where the reference is standard and the peak has precision c and centre m,
+is the hottest rung. In axes where that is standard and the peak has precision c and centre m,
 the rung at beta has
 
     precision = beta c + 1 - beta,   centre = beta c m / precision.
@@ -31,7 +31,7 @@ _MOST_PEAKS = 256
 _LOGISTIC = 0.6  # the scale of the logistic law that is nearest to a standard Gaussian
 _NARROWEST = 1e-11  # relative: rounding moves a narrower proposal off its own density
 _EVEN_SHARE = 0.1  # of the leaps, that go to any peak alike, since Laplace's weights may be off
-_STARTS, _LONE_STARTS = 2, 24  # from the reference: for each state; where there is no switch
+_STARTS, _LONE_STARTS = 2, 24  # from the hottest rung: for each state; where there is no switch
 _STUCK = 20  # changes in all chains, below which a switch has not shown that it can move
 
 
@@ -45,8 +45,8 @@ class KnownPeaks:
     is_complete: bool = True
 
     def leaps(self, prepared: PreparedModel, ladder: Floats) -> Leaps:
-        reference, count, size = prepared.reference, len(self.found), len(self.real)
-        origin, widths = reference.centre[self.real], reference.scale[self.real]
+        hottest, count, size = prepared.hottest, len(self.found), len(self.real)
+        origin, widths = hottest.centre[self.real], hottest.scale[self.real]
         frames = np.reshape([x.frame for _, x in self.found], (count, size, size))
         turns, stretches, _ = np.linalg.svd(frames / widths[:, None])
         axes, inverses = widths[:, None] * turns, turns.mT / widths
@@ -69,7 +69,7 @@ class KnownPeaks:
         scales = _LOGISTIC / np.sqrt(precisions)
         states = (
             np.reshape([x for x, _ in self.found], (count, len(self.switches)))
-            + reference.low[self.switches]
+            + hottest.low[self.switches]
         )
         arrays = (
             states,
@@ -97,20 +97,20 @@ NO_PEAKS = KnownPeaks(np.zeros(0, int), np.zeros(0, int), [])
 @np.errstate(all="ignore")
 def find_peaks(prepared: PreparedModel, states: Floats, rng: np.random.Generator) -> KnownPeaks:
     """From the chains' ``(chains, coordinates)``. The best of them lends the other discrete sites."""
-    reference, real = prepared.reference, np.flatnonzero(~prepared.reference.is_integer)
+    hottest, real = prepared.hottest, np.flatnonzero(~prepared.hottest.is_integer)
     switches = _switches(prepared, len(real))
     if not 0 < len(real) <= _MAX_DIMENSIONS:
         return KnownPeaks(switches, real[:0], [], is_complete=False)
-    if not len(switches) and reference.is_integer.any():
+    if not len(switches) and hottest.is_integer.any():
         return NO_PEAKS
     base = states[prepared.log_density(states.T).argmax()]
 
     def log_given(points: Points, held: Indices) -> LogValues:
         whole = np.repeat(base[:, None], points.shape[1], axis=1)
-        whole[real], whole[switches] = points, held + reference.low[switches, None]
+        whole[real], whole[switches] = points, held + hottest.low[switches, None]
         return prepared.log_density(whole)
 
-    centre, scale = reference.centre[real], reference.scale[real]
+    centre, scale = hottest.centre[real], hottest.scale[real]
     reach = np.where(
         prepared.coordinates.warped[prepared.coordinates.slots[real]], TRANSFORMED_REACH, np.inf
     )
@@ -124,7 +124,7 @@ def find_peaks(prepared: PreparedModel, states: Floats, rng: np.random.Generator
     most = int(min(_WORK / cost / 2, _MOST_STATES))
     if most < 2:
         return KnownPeaks(switches, real[:0], [], is_complete=False)
-    sizes = (reference.high - reference.low + 1)[switches].astype(int).tolist()
+    sizes = (hottest.high - hottest.low + 1)[switches].astype(int).tolist()
     with single_threaded_blas():
         search = SwitchSearch(log_given, sizes, region, starts, most)
     found = search.weighty(np.inf)[:_MOST_PEAKS]
@@ -134,11 +134,11 @@ def find_peaks(prepared: PreparedModel, states: Floats, rng: np.random.Generator
 
 def _switches(prepared: PreparedModel, n_dimensions: int) -> Indices:
     """The small discrete sites that share a term with a continuous one."""
-    density, reference = prepared.coordinates.density, prepared.reference
+    density, hottest = prepared.coordinates.density, prepared.hottest
     linked = {
         i
         for scope in set(prepared.flat.term_scopes)
-        if not reference.is_integer[list(scope)].all()
+        if not hottest.is_integer[list(scope)].all()
         for i in scope
     }
     sizes = [x.sites.size for x in density.variable_of[density.discrete]]
@@ -148,7 +148,7 @@ def _switches(prepared: PreparedModel, n_dimensions: int) -> Indices:
             for i, size in enumerate(sizes)
             if i in linked
             and size <= max(_FEW_SITES, n_dimensions)
-            and 0 < reference.high[i] - reference.low[i] < _FEW_VALUES
+            and 0 < hottest.high[i] - hottest.low[i] < _FEW_VALUES
         ],
         int,
     )

@@ -1,6 +1,6 @@
 """Tunes a ladder of tempered rungs, then draws from its last, which is the posterior.
 
-Tuning adapts the ladder, the slices and the reference in rounds of doubling length, as in Syed,
+Tuning adapts the ladder, the slices and the hottest rung in rounds of doubling length, as in Syed,
 Bouchard-Côté, Deligiannidis and Doucet (2022). A pilot run then measures the longest
 autocorrelation time tau and the rate of round trips rho, both in scans, and one draw is kept every
 
@@ -50,7 +50,7 @@ _PILOT_GROWTH = 3  # so that the pilots that were too short cost at most half of
 _BOTTLENECK = 0.75  # a rejection rate this far above the 0.43 aimed at is worth another round
 _DECIMALS = 9  # of a log density, so that rounding noise in a constant one is not a series
 
-_SPREAD_DRAWS = 32  # from the reference: the first ladder needs only an order of magnitude
+_SPREAD_DRAWS = 32  # from the hottest rung: the first ladder needs only an order of magnitude
 _SPREAD_QUANTILES = (0.3, 0.9)  # leave out the lower tail, which can be astronomically low
 _CONSTRAINED_SPREAD = 1000  # if some are impossible: a violation is then cheap on the lowest rung
 _FIRST_SEARCH = 8  # scans; each further search for a possible state doubles it
@@ -65,7 +65,7 @@ class TemperedSampler:
     ) -> None:
         self.prepared, self.rng, self.n_jobs = prepared, rng, n_jobs
         self.most_rungs = int(np.clip(prepared.most_replicas // len(starts), MIN_RUNGS, MAX_RUNGS))
-        ladder = first_ladder(self._spread_over_reference(starts[0]))
+        ladder = first_ladder(self._spread_over_hottest(starts[0]))
         ladder = ladder[np.unique(np.linspace(0, len(ladder) - 1, self.most_rungs).astype(int))]
         states = np.repeat(starts[:, None], len(ladder), axis=1)
         widths = np.repeat(prepared.schedule.widths[None], len(ladder), axis=0)
@@ -103,8 +103,8 @@ class TemperedSampler:
         add_log_likelihood(tree, density, states)
         return tree, doubts(self.ensemble, trace, states, draws)
 
-    def _spread_over_reference(self, start: Floats) -> float:
-        """How much the model's log density varies among draws from the reference, in nats."""
+    def _spread_over_hottest(self, start: Floats) -> float:
+        """How much the model's log density varies among draws from the hottest rung, in nats."""
         widths = self.prepared.schedule.widths[None]
         first_rung = Ensemble(self.prepared, np.zeros(1), widths, start[None, None], self.rng)
         log_densities = self._log_densities(first_rung.run(_SPREAD_DRAWS, 1, 1)[0, :, :-1])
@@ -166,7 +166,7 @@ class TemperedSampler:
         self.prepared.schedule.rotate(trace.reshape(-1, trace.shape[-1]))
         states = self._with_sound_last_rungs(old.states)[:, np.round(places).astype(int)]
         if (self._log_densities(states[:, -1]) > -np.inf).all():
-            self.prepared.reference.cover(states[:, -1])
+            self.prepared.hottest.cover(states[:, -1])
         self.ensemble = Ensemble(self.prepared, ladder, widths, states, self.rng, old.peaks)
 
     def _find_possible_states(self) -> None:

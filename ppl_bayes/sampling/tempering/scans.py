@@ -1,7 +1,7 @@
 """The compiled loop of non-reversible parallel tempering, for one chain.
 
 A chain keeps one state x_n on each rung 0 = beta_0 < ... < beta_N = 1. A *scan* first explores:
-x_0 is drawn afresh from the reference, and the others get a leap among the known peaks
+x_0 is drawn afresh from the hottest rung, and the others get a leap among the known peaks
 and a sweep of local moves. Then neighbours
 swap states with probability
 
@@ -22,12 +22,12 @@ from numba import njit
 
 from ppl_bayes.base.arrays import Array, Floats, Indices, LogValues
 from ppl_bayes.base.compiling import entry_point, inlined
+from ppl_bayes.sampling.moves.hottest_draws import redraw
 from ppl_bayes.sampling.moves.leaps import Leaps, leap
 from ppl_bayes.sampling.moves.random_numbers import uniform
-from ppl_bayes.sampling.moves.reference_draws import redraw
 from ppl_bayes.sampling.moves.state import Moves, Replica, Target, load, whole_model
 from ppl_bayes.sampling.moves.sweep import sweep
-from ppl_bayes.sampling.moves.tempered_density import log_reference, score, sum_terms
+from ppl_bayes.sampling.moves.tempered_density import log_hottest, score, sum_terms
 
 SCANS, ROUND_TRIPS, ZERO_DENSITY_HITS = range(3)  # the entries of Chain.counts
 _BELOW, _OWN, _ABOVE = range(3)  # the columns of Chain.log_densities
@@ -85,12 +85,12 @@ def _explore(
                 leap(t, p, r, rung, ladder[rung])
             hits = sweep(t, m, r, ladder[rung], widths[rung], distance[rung])
             chain.counts[ZERO_DENSITY_HITS] += hits
-        sums, reference = sum_terms(t, r, whole_model(t), True), 0.0
+        sums, hottest = sum_terms(t, r, whole_model(t), True), 0.0
         for i in range(len(r.x)):
-            reference += log_reference(t, i, r.x[i])
+            hottest += log_hottest(t, i, r.x[i])
         for side in range(3):
             beta = ladder[min(max(rung + side - _OWN, 0), last)]
-            chain.log_densities[rung, side] = score(sums, beta) + (1 - beta) * reference
+            chain.log_densities[rung, side] = score(sums, beta) + (1 - beta) * hottest
 
 
 @inlined

@@ -39,7 +39,7 @@ class Owner:
 
     Attributes
     ----------
-    name : its distribution's name in PyMC; "" for a Potential, or one with no special treatment
+    name : its distribution's name in PyMC; "" for a Potential, or one that is built from others
     is_prior : whether it is a continuous free variable
     """
 

@@ -1,4 +1,4 @@
-"""Independent draws from the reference distribution q, which ``reference.py`` defines.
+"""Independent draws from the hottest rung's distribution q, which ``hottest.py`` defines.
 
 The difference of two exponential variables is Laplace, and the difference of their integer parts
 is discrete Laplace. Bounds are met by rejection.

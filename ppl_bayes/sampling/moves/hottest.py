@@ -1,4 +1,4 @@
-"""The reference distribution q of the first rung: easy to draw from, and as wide as the prior.
+"""The distribution q of the hottest rung: easy to draw from, and as wide as the prior.
 
 Coordinates are independent. A finite site is uniform, and any other coordinate is Laplace,
 
@@ -26,7 +26,7 @@ _WIDEST_WARPED, _FARTHEST_WARPED = 20.0, 50
 
 
 @dataclass(frozen=True)
-class Reference:
+class Hottest:
     """All but ``totals`` are ``(coordinates,)``."""
 
     low: Floats
@@ -39,7 +39,7 @@ class Reference:
     def cover(self, points: Floats) -> None:
         """Widen, in place, where the posterior's ``(points, coordinates)`` lie far out in a tail.
 
-        A constraint that the reference never meets would otherwise cut the ladder in two.
+        A constraint that the hottest rung never meets would otherwise cut the ladder in two.
         Afterwards the median point is within two scales of the centre.
         """
         np.maximum(self.scale, np.median(np.abs(points - self.centre), axis=0) / 2, out=self.scale)
@@ -67,7 +67,7 @@ class Reference:
         return float(logs.sum())
 
 
-def fit_reference(coordinates: Unconstrained, prior_draws: Floats) -> Reference:
+def fit_hottest(coordinates: Unconstrained, prior_draws: Floats) -> Hottest:
     """``prior_draws`` are ``(draws, coordinates)``, and may hold values that are not finite."""
     density, slots = coordinates.density, coordinates.slots
     is_integer = slots < density.n_sites
@@ -85,13 +85,13 @@ def fit_reference(coordinates: Unconstrained, prior_draws: Floats) -> Reference:
     centre = np.where(warped, np.clip(centre, -_FARTHEST_WARPED, _FARTHEST_WARPED), centre)
     centre = np.where(is_integer, np.clip(np.round(centre), low, high), centre)
     scale = np.where(is_integer, np.maximum(scale, 1.0), scale)
-    return Reference(
+    return Hottest(
         low, high, centre, np.where(finite, np.inf, scale), is_integer, _fixed_totals(coordinates)
     )
 
 
 def _fixed_totals(coordinates: Unconstrained) -> Indices:
-    """``Reference.totals``: one row for each vector of counts whose total is a constant."""
+    """``Hottest.totals``: one row for each vector of counts whose total is a constant."""
     density, rows = coordinates.density, []
     for variable in density.variables.values():
         if variable.family in ("Multinomial", "DirichletMultinomial"):
