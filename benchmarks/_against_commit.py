@@ -5,6 +5,7 @@
 The two alternate in fresh processes, and each keeps its best time, so compiling is left out.
 """
 
+import gc
 import subprocess
 import sys
 import tarfile
@@ -25,7 +26,7 @@ from cases import applied_cases, kinds
 import ppl_bayes as pb
 from ppl_bayes import learners
 
-REPEATS = 3
+REPEATS = 2
 
 
 def sampled(model: object) -> float:
@@ -81,6 +82,7 @@ WORK = {
 
 def run(name: str) -> tuple[float, str]:
     warnings.simplefilter("ignore")
+    gc.freeze()  # or a full collection of what was imported lands in one side's short timing
     return WORK[name](), pb.__file__
 
 

@@ -18,15 +18,9 @@ from ppl_bayes.graph.pymc.reader import Reader
 
 _SMALL_ORDER = 12  # of a matrix that is quicker to factorise on the tape
 _OTHERS = (
-    "CAR",
-    "DiracDelta",
-    "Dirichlet",
-    "DirichletMultinomial",
-    "ICAR",
-    "Multinomial",
-    "MvNormal",
+    "CAR", "DiracDelta", "Dirichlet", "DirichletMultinomial", "ICAR", "Multinomial", "MvNormal",
     "ZeroSumNormal",
-)
+)  # fmt: skip
 _FAMILIES = {
     kind: getattr(pm, name).__name__
     for name in (*pm.distributions.continuous.__all__, *pm.distributions.discrete.__all__, *_OTHERS)
