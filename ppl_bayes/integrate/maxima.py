@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import optimize
 
-from ppl_bayes.base.arrays import Floats, Points
+from ppl_bayes.base.arrays import Floats, Mask, Points
 from ppl_bayes.base.ties import tie_margin
 from ppl_bayes.integrate.landscape import defined
 from ppl_bayes.integrate.nodes import WeightedNodes
@@ -13,6 +13,8 @@ from ppl_bayes.integrate.peaks.newton import Newton, Peak
 
 type Objective = Callable[[Points], Floats]
 
+_FAR_STEPS = np.array([14.0, 17.0, 20.0])  # any further, log-gammas are rounding noise
+_LEAST_RISE = 0.05  # nats in one such step, well above that noise
 SEARCH_ERROR = 1e-9  # in the height of a maximum that was found numerically
 
 
@@ -107,6 +109,26 @@ def maximum_over(
         starts.append(further[:, defined(heights[-further.shape[1] :]).argmax()])
     top, peaks = highest_peaks(objective, natural, starts, centre)
     return top, natural(np.column_stack([peak.point for peak in peaks])) if peaks else nowhere
+
+
+def rises_without_end(objective: Objective, integral: WeightedNodes, warped: Mask) -> bool:
+    """Whether, far out along some axis or diagonal, it grows as a power of a scale does.
+
+    It may do so from so low that it passes every peak only beyond what doubles can evaluate.
+    """
+    points, weights = integral.rule
+    centre = points[:, weights.argmax()]
+    spread = np.where(warped, 1, np.maximum(np.sqrt((points.T - centre).T ** 2 @ weights), 1))
+    ways = (
+        np.eye(len(centre))
+        if len(centre) > 3
+        else np.array([*np.ndindex(*[3] * len(centre))]).T - 1
+    )
+    steps = np.hstack([ways, -ways])[..., None] * spread[:, None, None] * _FAR_STEPS
+    far = (centre[:, None, None] + steps).reshape(len(centre), -1)
+    with np.errstate(invalid="ignore"):
+        first, second = np.diff(objective(far).reshape(-1, len(_FAR_STEPS))).T
+        return bool(((second > _LEAST_RISE) & (np.abs(first - second) < 0.1 * second)).any())
 
 
 def _highest_nodes(points: Points, objective: Objective, most: int = 6) -> list[Floats]:

@@ -15,7 +15,8 @@ from scipy import special, stats
 from ppl_bayes.base.arrays import Floats, LogValues, Mask, Probabilities
 from ppl_bayes.integrate.sinh_rule import sinh_rule
 
-_NORMAL_REACH, _EXPONENTIAL_REACH = 12, 600  # widths, beyond which a tail of that kind has no mass
+_NORMAL_REACH = 12  # SDs
+_TAIL_NATS = 60  # beyond which a tail has no mass
 
 
 def _map_arrays(function: Callable[..., Floats], first: Any, *others: Any) -> Any:
@@ -85,6 +86,11 @@ def _rule_within(level: int, reach: float) -> tuple[Floats, LogValues]:
     return scores[np.abs(scores) < reach], logs[np.abs(scores) < reach]
 
 
+def _reach(shapes: Floats) -> float:
+    """In widths, of the logarithm of a Gamma variable, whose left tail falls at its shape's rate."""
+    return _NORMAL_REACH + _TAIL_NATS / np.sqrt(shapes.min())
+
+
 @dataclass(frozen=True)
 class Normals(ScalarLaws):
     mean: Floats
@@ -148,7 +154,7 @@ class Betas(Standard):
         return special.betainc(*self.shapes, np.clip(x, 0, 1))
 
     def rule(self, level: int) -> tuple[Floats, Probabilities]:
-        scores, logs = _rule_within(level, _EXPONENTIAL_REACH)
+        scores, logs = _rule_within(level, _reach(np.minimum(*self.shapes)))
         a, b = (x[..., None] for x in self.shapes)
         logits = np.log(a / b) + np.sqrt(1 / a + 1 / b) * scores
         logs = logs + a * special.log_expit(logits) + b * special.log_expit(-logits)
@@ -163,8 +169,11 @@ class Gammas(Standard):
         return special.gammainc(*self.shapes, np.maximum(x, 0))
 
     def rule(self, level: int) -> tuple[Floats, Probabilities]:
-        (scores, logs), shape = _rule_within(level, _EXPONENTIAL_REACH), self.shapes[0][..., None]
-        logarithms = np.clip(scores / np.sqrt(shape), -600, 600)
+        (scores, logs), shape = (
+            _rule_within(level, _reach(self.shapes[0])),
+            self.shapes[0][..., None],
+        )
+        logarithms = np.minimum(scores / np.sqrt(shape), 600)
         weights = special.softmax(logs + shape * (logarithms - np.exp(logarithms)), axis=-1)
         return np.exp(logarithms) * shape, weights
 

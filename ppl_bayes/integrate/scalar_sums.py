@@ -16,6 +16,7 @@ from scipy import special
 from ppl_bayes.base.arrays import Floats, Mask, Probabilities
 from ppl_bayes.integrate.scalar_laws import Distributions, Normals, ScalarLaws
 
+_UNDERFLOW = 1e-290
 _VALUES = 2**20  # in one evaluation of a CDF
 
 
@@ -92,6 +93,15 @@ class Convolution(Distributions):
 
     def density(self, x: Floats) -> Floats:
         return self._average(lambda laws, gaps: laws.density(gaps), x)
+
+    def blur(self, x: Floats) -> Probabilities:
+        """The mass that rounding may put on either side of x, as where two shares pile up at 1."""
+
+        def within_rounding(laws: ScalarLaws, gaps: Floats) -> Probabilities:
+            margin = 4 * np.spacing(np.abs(gaps) + np.abs(x[..., None, :, :])) + _UNDERFLOW
+            return (laws.cdf(gaps + margin) - laws.cdf(gaps - margin)) * laws.varies
+
+        return self._average(within_rounding, x)
 
     def bracket(self, scores: Floats) -> tuple[Floats, Floats]:
         """The sum is below both summands' quantiles of half the level at most that often."""

@@ -97,3 +97,37 @@ def test_an_arm_with_no_success_has_no_joint_maximum():
         exact = pb.exact_posterior()
     with pytest.raises(pb.IntractableModelError, match="no single maximum"):
         exact.map()
+
+
+@pytest.mark.parametrize("share", [pm.Uniform, lambda name: pm.Beta(name, 2, 2)])
+def test_a_concentration_that_can_grow_for_ever_has_no_joint_maximum(share):
+    """With all eight arms at the mean, the density grows as the concentration to the power 1.5."""
+    with pm.Model():
+        mean, size = share("mean"), pm.Pareto("size", 1.5, 1)
+        x = pm.Beta("x", mean * size, (1 - mean) * size, shape=8)
+        pm.Binomial("y", 100, x, observed=[10, 30, 50, 70, 20, 40, 60, 45])
+        exact = pb.exact_posterior()
+    with pytest.raises(pb.IntractableModelError, match="no single maximum"):
+        exact.map()
+
+
+@pytest.mark.parametrize("shape", [1e-4, 1e-3, 0.01, 0.3])
+@pytest.mark.parametrize("count", [1, 3])
+def test_rates_under_a_vague_prior(shape, count):
+    with pm.Model():
+        x = pm.Gamma("x", shape, shape, shape=2)
+        pm.Poisson("y", x, observed=[0, count])
+        exact = pb.exact_posterior()
+    below = stats.beta.sf(0.5, shape, shape + count)
+    assert exact.probability(x[0] > x[1]) == pytest.approx(below, abs=1e-5, rel=0)
+    total = stats.gamma(2 * shape + count, 0, 1 / (1 + shape))
+    assert exact.cdf(x.sum(), 1).item() == pytest.approx(total.cdf(1), abs=1e-5)
+
+
+def test_shares_that_pile_up_at_one_are_not_compared():
+    with pm.Model():
+        x = pm.Beta("x", 0.01, 0.01, shape=2)
+        pm.Binomial("y", 10, x, observed=[10, 10])
+        exact = pb.exact_posterior()
+    with pytest.raises(pb.IntractableModelError, match="within rounding of a bound"):
+        exact.probability(x[1] > x[0])

@@ -23,7 +23,7 @@ from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.integrate.cubature import MAX_ERROR
 from ppl_bayes.integrate.scalar_laws import ScalarLaws
-from ppl_bayes.integrate.scalar_sums import Pair
+from ppl_bayes.integrate.scalar_sums import Convolution, Pair
 from ppl_bayes.posterior.laws.by_state import average, require_before_cuts
 from ppl_bayes.posterior.laws.distribution import Distribution
 from ppl_bayes.posterior.laws.inner_sums import InnerSums
@@ -36,7 +36,7 @@ _TAIL, _TAIL_SHARE = 1e-7, 2e-3  # a moment that owes this share to so little ma
 _OUTER_GAP = 3e-4  # of a CDF by the coarser outer rule; the finer one's is far smaller
 _PAIR_GAP = 2e-5  # the same within a sum of two, where a kink leaves a quarter of it
 _FINEST_PAIR, _FEW_PAIRS = 6, 16  # a level; and nodes times lanes that can afford it at once
-_MAX_PAIR_VALUES = 2**23
+_MAX_PAIR_VALUES = 2**24
 _NEGLIGIBLE = 1e-7  # of the mass, in the outer lanes that a CDF leaves out
 
 type LaneMoments = tuple[Floats, Floats | None, Lanes]  # means and variances, ``(nodes, lanes)``
@@ -138,7 +138,7 @@ class AffineLaw:
             (laws, weights), count = self._laws_by(rule), len(self.nodes)
             if not isinstance(laws, Pair):
                 return Mixture(laws, weights, count, self._is_exact)
-            if level > _FINEST_PAIR or count * len(weights) * 64 * 2**level > _MAX_PAIR_VALUES:
+            if level > _FINEST_PAIR or count * len(weights) * 128 * 2**level > _MAX_PAIR_VALUES:
                 raise self._refusal()
             self._mixtures[rule, level] = Mixture(
                 laws.convolved(level), weights, count, self._is_exact
@@ -191,7 +191,16 @@ class AffineLaw:
         def gap(coarse: Mixture, fine: Mixture, found: Probabilities) -> float:
             return np.abs(coarse.cdf(x) - found).max()
 
-        together = partial(self._settled, lambda fine: fine.cdf(x), gap)
+        def ask(fine: Mixture) -> Probabilities:
+            blur = fine.laws.blur(x[..., None]) if isinstance(fine.laws, Convolution) else None
+            if blur is not None and (blur @ fine.weights > _PAIR_GAP).any():
+                raise FarTailError(
+                    "Both variables lie so often within rounding of a bound that neither a sum nor "
+                    "draws can compare them. Use priors with less mass at the bounds."
+                )
+            return fine.cdf(x)
+
+        together = partial(self._settled, ask, gap)
         return self._or_node_by_node(together, lambda law, node: law.cdf(x[:, [node % x.shape[1]]]))
 
     def density(self, x: Floats) -> Floats:

@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from ppl_bayes.base.arrays import Floats, Mask, NodeIds, Probabilities
-from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.errors import FarTailError, IntractableModelError
 from ppl_bayes.collapse.groups import merge
 from ppl_bayes.collapse.parts.group_integrand import TapeIntegrand, Terms
 from ppl_bayes.collapse.parts.part import Part, Sums
@@ -28,6 +28,7 @@ _SEGMENTS = {1: 2**16, 2: 2**20, 3: 2**21}  # for quantiles whose levels are goo
 _NEGLIGIBLE = 1e-18  # a state as rare as this is dropped, unless the nodes are huge there
 _JUMPING = (Op.LT, Op.LE, Op.SIGN, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.MIN, Op.MAX, Op.ABS, Op.OPAQUE)
 _FOLLOW_UP = 4  # a new integral and the question put to it, beside that integral alone
+_FURTHEST_LEVEL = 0.999e-5
 _LEVEL_ERROR = 1e-3  # of a CDF by the coarser rule; the finer one's is far smaller
 # Work, in nodes: of one segment, of one state's integral, and of one output that jumps, by dimension.
 _SEGMENT_WORK, _STATE_WORK, _JUMP_WORK = 250, 2e6, {1: 5e6, 2: 4e8, 3: 1.2e9}
@@ -158,6 +159,11 @@ class NumericLaw(ByState):
         return np.array(found).T
 
     def _quantiles(self, levels: Floats) -> Floats:
+        tails = np.minimum(levels, 1 - levels)
+        if self.n_dimensions > 1 and ((tails > 0) & (tails < _FURTHEST_LEVEL)).any():
+            raise FarTailError(
+                f"That quantile of {self._names} is too far in the tail for quadrature."
+            )
         return np.array([each.quantiles(levels) for each in self._segments]).T
 
     def cdf(self, x: Floats) -> Probabilities:

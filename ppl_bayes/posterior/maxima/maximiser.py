@@ -20,7 +20,7 @@ from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.quantities import values_of
 from ppl_bayes.integrate.landscape import Region
-from ppl_bayes.integrate.maxima import SEARCH_ERROR, maximum_over
+from ppl_bayes.integrate.maxima import SEARCH_ERROR, maximum_over, rises_without_end
 from ppl_bayes.posterior.hypothesis import Hypothesis
 from ppl_bayes.posterior.maxima.ranking import hypotheses
 from ppl_bayes.posterior.solution import Solution, part_table
@@ -149,6 +149,8 @@ class Maximiser:
 
         # A joint density can be highest where there is no mass, as in the neck of a funnel.
         further = Region.of(collapsed).spread_out() if is_joint and len(collapsed.outer) else None
+        if further is not None and rises_without_end(score, solution.outer, collapsed.warped):
+            raise self._no_maximum(sites)
         height, best = maximum_over(solution.outer, score, states, further)
         if np.isnan(best).any() or not np.isfinite(height):
             raise self._no_maximum(sites)
