@@ -55,6 +55,10 @@ def bounds(rng, u, arms):
 FAMILIES = [shares, rates, bounds]
 
 
+def arm(law, number):
+    return law.dist(*(each[:, number] for each in np.broadcast_arrays(*law.args)))
+
+
 @pytest.mark.parametrize("number", trials(2 * len(FAMILIES), 150))
 def test_random_arms(number, seed):
     rng = np.random.default_rng([seed, number])
@@ -64,18 +68,17 @@ def test_random_arms(number, seed):
         prior, posterior, likelihood, mode = FAMILIES[number % 3](rng, u, int(rng.integers(4, 12)))
     exact, x = pb.exact_posterior(model), model["x"]
 
-    logs = centre + width * np.linspace(-9, 9, 121)
+    logs = centre + width * np.linspace(-9, 9, 73)
     u, middle = np.exp(logs)[:, None], posterior(np.exp(logs)[:, None]).median()
     fits = prior(u).logpdf(middle) + likelihood(middle) - posterior(u).logpdf(middle)
     weights = special.softmax(fits.sum(axis=1) + stats.norm.logpdf(logs, centre, width))
     levels, factor = (np.arange(2000) + 0.5) / 2000, rng.choice([1, 1.2])
-    first = posterior(u).ppf(levels[:, None, None])[..., :1]
-    chance = posterior(u).sf(factor * first)[..., 1].mean(axis=0) @ weights
+    first, second = (arm(posterior(u), k) for k in (0, 1))
+    first = first.ppf(levels[:, None])
+    chance = second.sf(factor * first).mean(axis=0) @ weights
     assert exact.probability(x[1] > factor * x[0]) == pytest.approx(chance, abs=1e-4)
     gap = float(exact.quantile(x[1] - x[0], 0.2))
-    assert posterior(u).cdf(first + gap)[..., 1].mean(axis=0) @ weights == pytest.approx(
-        0.2, abs=2e-4
-    )
+    assert second.cdf(first + gap).mean(axis=0) @ weights == pytest.approx(0.2, abs=2e-4)
 
     def profile(log_u):
         u, best = np.exp(log_u), mode(np.exp(log_u))
