@@ -1,4 +1,4 @@
-"""Single draws that lie too far out to be chance, which no comparison of shares can see.
+"""Draws that lie too far out to be chance, and stretches with no draw, which shares do not show.
 
 For the posterior density f, any other density g and any t, Markov's inequality gives
 
@@ -14,7 +14,7 @@ import numpy as np
 from scipy import stats
 
 from ppl_bayes.base.arrays import LogValues, States
-from ppl_bayes.checking.marginals import Element
+from ppl_bayes.checking.marginals import Element, just_above
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.posterior.solution import Solution
 
@@ -31,6 +31,32 @@ def by_chebyshev(elements: Sequence[Element]) -> tuple[str, float, float]:
         sds = max(abs(value - each.mean) - 1e-6 * abs(each.mean), each.sd) / each.sd
         found.append((each.row, value, len(elements) * each.draws.size / sds / sds))
     return min(found, key=lambda x: x[2])
+
+
+def emptiest_stretch(
+    element: Element, ess: float, worth: float
+) -> tuple[float, float, float, float]:
+    """The ends and mass of the weightiest gap between draws, and a bound on the chance of any such.
+
+    Merged in order, n draws and N exact ones put the next r of those in one gap with probability
+    (N / (N + n))^r. The exact ones are ``worth`` only so many if they are resampled.
+    """
+    ends, exact = (
+        np.concatenate([[-np.inf], np.unique(element.draws), [np.inf]]),
+        np.sort(element.exact_draws),
+    )
+    with np.errstate(invalid="ignore"):
+        low, high = np.fmax(just_above(ends[:-1]), -np.inf), np.fmin(-just_above(-ends[1:]), np.inf)
+    masses = (np.searchsorted(exact, high) - np.searchsorted(exact, low, "right")) / len(exact)
+    # A sticky chain may reach a far region more seldom than its effective size suggests.
+    n, size = ess * np.clip(ess / element.draws.size, 0.2, 1), min(len(exact), worth / 2)
+    gap, n_gaps = masses.argmax(), len(masses)
+    return (
+        ends[gap],
+        ends[gap + 1],
+        masses[gap],
+        n_gaps * (1 + n / size) ** (-size * max(masses[gap], 0)),
+    )
 
 
 @np.errstate(all="ignore")

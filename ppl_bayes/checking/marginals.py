@@ -16,7 +16,7 @@ from ppl_bayes.posterior.posterior import Posterior
 from ppl_bayes.posterior.queries import events
 
 LEVELS = np.array([0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99])
-_FEW_VALUES = 20
+_FEW_VALUES, _BINS = 20, 25
 _STORED_DRAWS = 20_000
 
 
@@ -174,6 +174,14 @@ def _continuous(
 
     comparisons = [between(-np.inf, cut, level) for cut, level in zip(cuts, LEVELS)]
     comparisons += [between(cuts[i], cuts[-1 - i], 1 - 2 * LEVELS[i]) for i in (1, 2)]
+    # Every bin has a share of alpha, but only those that could use it are worked out.
+    edges = just_above(np.quantile(exact_draws, np.arange(1, _BINS) / _BINS, method="inverted_cdf"))
+    places = (np.searchsorted(edges, x.ravel()) for x in (draws, exact_draws))
+    ours, theirs = (np.bincount(x, minlength=_BINS) / len(x) for x in places)
+    if share := theirs[place := np.abs(ours - theirs)[1:-1].argmax() + 1]:
+        low, high = edges[place - 1 : place + 1]
+        what, inside = f"P({low:.4g} < {row} <= {high:.4g})", (draws > low) & (draws <= high)
+        comparisons.append(Comparison(row, what, inside, share, 1 / _BINS, None, len(exact_draws)))
     # If these many exact draws have not found most of the variance, no run's mean is Gaussian yet.
     if sd > 0 and _kurtosis(exact_draws, mean, sd) < 30 and exact_draws.std() > 0.8 * sd:
         comparisons.append(

@@ -83,6 +83,27 @@ def unvisited(row: str, missing: float, expected: float) -> str:
     )
 
 
+def empty_stretch(row: str, low: float, high: float, mass: float) -> str:
+    where = f"between {low:.4g} and {high:.4g}"
+    where = (
+        f"below {high:.4g}"
+        if low == -math.inf
+        else f"above {low:.4g}"
+        if high == math.inf
+        else where
+    )
+    return f"No draw has {row} {where}, where the posterior has about {mass:.2g} of its mass."
+
+
+def searched(*, is_shared: bool) -> str:
+    text = "The reference rests on a search for peaks, which can miss one."
+    shared = (
+        ' These draws came from the same search, so they cannot confirm it. Those of method="tempered" '
+        "are a check that shares less."
+    )
+    return text + shared * is_shared
+
+
 def frozen(chains: dict[int, list[str]]) -> list[str]:
     rows = dict.fromkeys(row for names in chains.values() for row in names)
     which = (

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -63,9 +64,14 @@ class Report:
     @property
     def sampled_log_evidence(self) -> float | None:
         """The sampler's own estimate, if it made one."""
-        stats = self.draws.children.get("sample_stats")
-        value = None if stats is None else stats.attrs.get("log_evidence")
-        return None if value is None else float(value)
+        stats = self.draws.children.get("sample_stats", xr.DataTree())
+        if "log_marginal_likelihood" not in stats:
+            return None if (value := stats.attrs.get("log_evidence")) is None else float(value)
+        # SMC keeps a list for each chain, with one number at its last stage.
+        stages = stats["log_marginal_likelihood"].to_numpy().ravel()
+        logs = np.concatenate([np.ravel(each) for each in stages]).astype(float)
+        logs = logs[~np.isnan(logs)]
+        return float(np.logaddexp.reduce(logs) - np.log(len(logs))) if len(logs) else None
 
     def raise_unless_agrees(self) -> None:
         """Raise ``AssertionError`` with the reasons, for use in tests."""

@@ -11,7 +11,11 @@ from ppl_bayes.checking import extremes, joint, reasons
 from ppl_bayes.checking.possible import mismatched_share
 from ppl_bayes.checking.trial import Trial
 
-_UNVISITED, _EXTREMES = 0.015, 0.005  # shares of alpha; the averages have the rest
+_UNVISITED, _STRETCHES, _EXTREMES = (
+    0.008,
+    0.007,
+    0.005,
+)  # shares of alpha; the averages have the rest
 _ROUNDED_SHARE = 0.005  # of the draws, in which rounding may tip a Deterministic that jumps
 
 
@@ -57,6 +61,15 @@ def _unvisited_states(trial: Trial, alpha: float) -> list[str]:
     return [reasons.unvisited("states", missing, expected)] if p_value < alpha * _UNVISITED else []
 
 
+def _empty_stretches(trial: Trial, alpha: float) -> list[str]:
+    """A mode that no draw visits may lie between any two quantiles."""
+    ess, worth = trial.averages.groupby("row")["ess"].min(), trial.solution.accuracy.effective_size
+    found = [(x.row, *extremes.emptiest_stretch(x, ess[x.row], worth)) for x in trial.elements]
+    row, low, high, mass, p_value = min(found, key=lambda each: each[-1])
+    is_empty = p_value * len(found) < alpha * _STRETCHES
+    return [reasons.empty_stretch(row, low, high, mass)] if is_empty else []
+
+
 def _outlying_draws(trial: Trial, alpha: float) -> list[str]:
     furthest = [extremes.by_chebyshev(trial.elements)]
     if trial.log_densities and trial.states is not None:
@@ -72,5 +85,6 @@ TESTS = [
     Test("model", _inconsistent_deterministics),
     Test("reference", _wrong_averages),
     Test("reference", _unvisited_states),
+    Test("reference", _empty_stretches),
     Test("reference", _outlying_draws),
 ]

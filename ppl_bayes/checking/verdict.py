@@ -18,7 +18,7 @@ from ppl_bayes.checking import reasons
 from ppl_bayes.checking.report import Report
 from ppl_bayes.checking.tests import TESTS
 from ppl_bayes.checking.trial import REFERENCE_SEED, Trial
-from ppl_bayes.graph.draws import posterior_group
+from ppl_bayes.graph.draws import posterior_group, require_same_data
 from ppl_bayes.posterior.posterior import Posterior
 from ppl_bayes.posterior.reference import (
     hints_from,
@@ -74,6 +74,7 @@ def check_draws(
         exact = reference_posterior(exact, random_seed=REFERENCE_SEED)
     tree = draws if isinstance(draws, xr.DataTree) and "posterior" in draws.children else None
     tree = tree or xr.DataTree(children={"posterior": xr.DataTree(posterior)})
+    require_same_data(exact.solution.density, tree)
     names = as_names(var_names or exact.solution.density.variables)
     report, needed = _judge(Trial(exact, posterior, names, tolerance), tree, alpha)
     if needed != {"reference"}:
@@ -109,6 +110,9 @@ def _judge(trial: Trial, draws: xr.DataTree, alpha: float) -> tuple[Report, set[
     table["verdict"] = np.where(table["p_adjusted"] < alpha, "disagrees", unsettled)
     rank = table["verdict"].map({"disagrees": 0, "inconclusive": 1, "agrees": 2})
     found = found or [reasons.agreement(len(averages), trial.tolerance)]
+    if not (faults or trial.solution.accuracy.is_proved):
+        method = draws["posterior"].attrs.get("sampling_method")
+        found.append(reasons.searched(is_shared=method in ("collapsed", "exact", "importance")))
     report = Report(
         verdict=verdict,
         reasons=found + [reasons.estimated(exact.error)] * trial.solution.accuracy.is_random,

@@ -12,13 +12,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import special
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, NodeIds, Points, States
 from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.base.workers import single_threaded_blas
 from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.collapse.parts.part import Given, Part, Setting
+from ppl_bayes.collapse.parts.row_fits import TapeRowFits
 from ppl_bayes.graph.expressions import features
+from ppl_bayes.graph.expressions.curvature import are_concave
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.graph.factors import Domains
@@ -125,6 +128,23 @@ class Collapsed:
     def gradient(self) -> GradientFunction | None:
         return self.sums.gradient
 
+    @cached_property
+    def is_log_concave(self) -> bool:
+        """A marginal is, if the joint density is: Prékopa (1973)."""
+        coordinates, density = self.coordinates.branch(), self.density
+        if self.domains.varying(self.domains.sizes):
+            return False
+        terms = np.append(
+            coordinates.rewrite(density.terms[~density.is_check]), coordinates.jacobians
+        )
+        return bool(are_concave(Program(coordinates.tape, terms), coordinates.slots).all())
+
+    @cached_property
+    def row_fits(self) -> TapeRowFits:
+        coordinates, terms = self.coordinates, np.arange(len(self.density.terms))
+        jacobians = coordinates.jacobians[np.isin(coordinates.jacobian_sites, self.outer)]
+        return TapeRowFits(coordinates, self._setting.outer, self.slots, terms, jacobians)
+
     @property
     def prior_points(self) -> Points:
         return self.coordinates.prior_points(self._setting.outer, self.slots.tolist())
@@ -205,15 +225,23 @@ class Collapsed:
         return log_pdfs
 
     @np.errstate(all="ignore")
-    def inner_errors(self, points: Points) -> dict[Part, float]:
-        """Of the log density at these typical points, from each part whose rule can be refined."""
-        if not (parts := [part for part in self.parts if part.errors]):
+    def inner_errors(self, points: Points | None) -> dict[Part, float]:
+        """Of the log density, from each part whose rule can be refined.
+
+        That is at these typical points; or else at the prior's draws, weighted by the part's mass.
+        """
+        if not (audits := {part: part.audit for part in self.parts if part.audit}):
             return {}
+        is_early = points is None
+        if points is None:
+            points = np.nan_to_num(self.prior_points) if len(self.slots) else np.zeros((0, 1))
         states, sites = self.sample(points, np.random.default_rng(0)), list(self.domains.sizes)
-        given = self.given(points, sites, states[sites])
-        return {
-            x: 2 * float(np.nan_to_num(x.errors(given), nan=1).mean()) for x in parts if x.errors
-        }
+        given, found = self.given(points, sites, states[sites]), {}
+        for part, audit in audits.items():
+            masses, gaps = audit(given, is_early)
+            weights = special.softmax(np.fmax(masses, -1e300)) if is_early else 1 / len(gaps)
+            found[part] = 2 * float((weights * np.fmin(gaps, 1)).sum())
+        return found
 
     @np.errstate(all="ignore")
     def verify(self, points: Points) -> float:

@@ -60,7 +60,9 @@ class LaneSums:
     def log_totals(self, points: Points, held: Indices | None) -> LogValues:
         """With any switches ``held``, as in ``Landscape.log_given``."""
         values = self.tables.values(points)
-        total = self.tables.free.total(points) + add_logs(values[self.tables.constant_rows])
+        total = self.tables.free.resolved_total(points) + add_logs(
+            values[self.tables.constant_rows]
+        )
         if held is None:
             return total + self.discrete.log_totals(values)
         return total + self._held.log_totals(values, held)

@@ -13,6 +13,7 @@ from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.graph.factors import Domains
 
 _MAX_LEVEL = 4
+_MISLEADING = 1e-3  # of inner integrals at the prior's draws, such as a second peak causes
 _VERIFIED_POINTS, AUDITED_POINTS = 5, 48
 
 
@@ -57,10 +58,14 @@ def refine[T: Explored](
     """
     while True:
         collapsed = collapser.collapse(cuts.domains, learned)
+        can_rise = collapsed.is_nested and collapser.level < _MAX_LEVEL
+        if can_rise and sum(collapsed.inner_errors(None).values()) > _MISLEADING:
+            collapser = replace(collapser, level=collapser.level + 2)
+            continue
         found = explore(collapsed)
         is_checked = collapsed.is_nested and found.log_mass > -np.inf
         errors = collapsed.inner_errors(found.typical_points(AUDITED_POINTS)) if is_checked else {}
-        if (error := sum(errors.values())) > target and collapser.level < _MAX_LEVEL:
+        if (error := sum(errors.values())) > target and can_rise:
             collapser = replace(collapser, level=collapser.level + 2)
         elif error > most:
             names = collapsed.density.names(np.concatenate([part.sites for part in errors]))

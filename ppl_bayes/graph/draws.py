@@ -29,6 +29,36 @@ def require_room(density: Density, count: int) -> None:
         )
 
 
+def _data_of(density: Density) -> dict[str, dict[str, Array]]:
+    snapshot = density.snapshot
+    observed_as = {snapshot.values[rv] for rv in snapshot.observed}
+    return {
+        "observed_data": {rv.name: density.constants[rv] for rv in snapshot.observed},
+        "constant_data": {
+            data.name: value
+            for data, value in snapshot.data.items()
+            if data.name in snapshot.named and data not in observed_as
+        },
+    }
+
+
+def require_same_data(density: Density, draws: xr.DataTree) -> None:
+    """Raise if the draws record other data than the model has, as after ``pm.set_data``."""
+    for group, arrays in _data_of(density).items():
+        recorded = draws[group].to_dataset() if group in draws.children else {}
+        for name in arrays.keys() & set(recorded):
+            now, then = np.ravel(arrays[name]), recorded[name].to_numpy().ravel()
+            if then.dtype.kind not in "biuf":
+                continue
+            if len(now) != len(then) or not np.allclose(now, then, 1e-6, 0, equal_nan=True):
+                sizes = f"{len(then):,} values, and it now has {len(now):,}"
+                change = "other values" if len(now) == len(then) else sizes
+                raise ValueError(
+                    f"The draws were made when `{name}` had {change}. "
+                    "Set the model's data back with pm.set_data, or sample again."
+                )
+
+
 def to_datatree(
     density: Density,
     states: Floats,
@@ -39,16 +69,10 @@ def to_datatree(
     snapshot, labels, layout = density.snapshot, density.labels, states.shape[1:]
     flat = states.reshape(len(states), -1)
     draws = {name: values_of(density, name, flat) for name in snapshot.quantities}
-    observed_as = {snapshot.values[rv] for rv in snapshot.observed}
     groups = {
         "posterior": {name: x.reshape(*layout, *x.shape[1:]) for name, x in draws.items()},
         "sample_stats": sample_stats or {},
-        "observed_data": {rv.name: density.constants[rv] for rv in snapshot.observed},
-        "constant_data": {
-            data.name: value
-            for data, value in snapshot.data.items()
-            if data.name in snapshot.named and data not in observed_as
-        },
+        **_data_of(density),
     }
     return datatree(groups, labels, attrs)
 

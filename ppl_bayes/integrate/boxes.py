@@ -108,3 +108,15 @@ def worst(errors: Floats, allowed: float, most: int) -> Floats:
     order = np.argsort(-errors, kind="stable")
     left = np.cumsum(errors[order][::-1])[::-1]
     return order[(left > allowed / 2) & (errors[order] > 1e-5 * errors.max())][:most]
+
+
+def hidden(terms: Floats, least: Floats, most: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each term's ceiling; and how far in all the terms may pass above and below their nodes.
+
+    A term that varies over the nodes may pass them by about as much, without hiding anything.
+    """
+    top, bottom = terms.max(axis=2), terms.min(axis=2)
+    most = np.where(most < np.inf, np.maximum(most, top), top)
+    allowance = np.minimum(np.nan_to_num(top - bottom, nan=0), 1)
+    above = np.fmax(most - top - allowance, 0).sum(axis=0)
+    return most, above, np.fmax(bottom - least - np.maximum(top - bottom, allowance), 0).sum(axis=0)

@@ -18,7 +18,7 @@ from scipy.special import logsumexp
 
 from ppl_bayes.base.arrays import Floats, LogValues, Mask, Points, Probabilities
 from ppl_bayes.base.workers import single_threaded_blas
-from ppl_bayes.integrate.boxes import Boxes, BoxRule, halve, rule_for, worst
+from ppl_bayes.integrate.boxes import Boxes, BoxRule, halve, hidden, rule_for, worst
 from ppl_bayes.integrate.integrand import Integrand
 from ppl_bayes.integrate.peaks.newton import Peak
 
@@ -173,7 +173,7 @@ class Cubature:
 
         # The nodes can vouch only for terms that are smooth between them, and that hide nothing.
         roughness = _roughness(rule, terms)
-        most, above, below = _hidden(terms, least, most)
+        most, above, below = hidden(terms, least, most)
         is_rough = ~(roughness.sum(axis=1) < _ROUGH)
         is_doubtful = is_rough | (above + below > _HIDDEN)
         if rule.dimensions == 1:
@@ -233,12 +233,12 @@ class Cubature:
                 outer = self._is_outer(part) | lost.any(axis=-1, keepdims=True)
                 seen = np.where(lost, 0, values * weights)
                 size, top, bottom = np.abs(seen), values.max(-1), values.min(-1)
-                hidden = np.fmax(np.maximum(most - top, bottom - least) - (top - bottom), 0)
-                hidden = np.where(hidden < np.inf, hidden, 0) * weights.sum(axis=-1)
+                unseen = np.fmax(np.maximum(most - top, bottom - least) - (top - bottom), 0)
+                unseen = np.where(unseen < np.inf, unseen, 0) * weights.sum(axis=-1)
                 misfit = self.rule.misfit(seen / self.rule.weights)
                 widths = (part.high - part.low) / (part.high - part.low).sum(axis=1, keepdims=True)
                 sums = [seen.sum(-1), size.sum(-1), (size * outer).sum(-1)]
-                found.append(np.dstack([*sums, misfit + hidden[..., None] * widths]))
+                found.append(np.dstack([*sums, misfit + unseen[..., None] * widths]))
             return np.concatenate(found, axis=1)
 
         boxes = self.boxes[self.boxes.log_mass > self.log_mass - 740]
@@ -314,15 +314,3 @@ def _roughness(rule: BoxRule, terms: Floats) -> Floats:
     if not np.isfinite(terms).all():
         terms = np.maximum(terms, np.maximum(terms.max(axis=2, keepdims=True) - 1e30, -1e300))
     return np.minimum(rule.roughness(terms), 1e30).sum(axis=0)
-
-
-def _hidden(terms: Floats, least: Floats, most: Floats) -> tuple[Floats, Floats, Floats]:
-    """Each term's ceiling; and how far in all the terms may pass above and below their nodes.
-
-    A term that varies over the nodes may pass them by about as much, without hiding anything.
-    """
-    top, bottom = terms.max(axis=2), terms.min(axis=2)
-    most = np.where(most < np.inf, np.maximum(most, top), top)
-    allowance = np.minimum(np.nan_to_num(top - bottom, nan=0), 1)
-    above = np.fmax(most - top - allowance, 0).sum(axis=0)
-    return most, above, np.fmax(bottom - least - np.maximum(top - bottom, allowance), 0).sum(axis=0)

@@ -48,7 +48,7 @@ class ImportanceSample(WeightedNodes):
         advance: Callable[[float], None],
     ) -> None:
         self.size, self._n_jobs = len(landscape.warped), n_jobs
-        rng = np.random.default_rng(seed)
+        rng, self.is_proved = np.random.default_rng(seed), landscape.is_log_concave
         try:
             self._proposal = Proposal(landscape, rng, self.target**-2, hints)
             points, logs = self._trusted_sample(rng, advance)

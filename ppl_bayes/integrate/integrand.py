@@ -16,8 +16,12 @@ class Integrand(Landscape, Protocol):
     Attributes
     ----------
     is_smooth : whether it surely has no jump and no kink
+    noise : of the log density, beyond rounding
+    has_bounds : whether ``ceilings`` can be finite
     may_hide_windows : whether it tests for a narrow range of values, which no node need fall in
     """
+
+    noise: float
 
     @property
     def is_smooth(self) -> bool: ...
@@ -25,11 +29,14 @@ class Integrand(Landscape, Protocol):
     @property
     def may_hide_windows(self) -> bool: ...
 
+    @property
+    def has_bounds(self) -> bool: ...
+
     def ranged_terms(self, points: Points) -> tuple[Floats, Floats, Floats]:
         """Its terms at ``(dimensions, boxes, nodes)``, and the least and most of each in each box."""
 
     def ceilings(self, low: Points, high: Points) -> LogValues:
-        """For each box, minus infinity if some term provably rules out all of it."""
+        """For each box, a proven upper bound on the log density; NaN or infinite if none is known."""
 
 
 class Conditioned:
@@ -46,7 +53,7 @@ class Conditioned:
         return self.program(self.with_state(points))
 
     def log_density(self, points: Points) -> LogValues:
-        return self.program.total(self.with_state(points))
+        return self.program.resolved_total(self.with_state(points))
 
     def ranged_terms(self, points: Points) -> tuple[Floats, Floats, Floats]:
         return check_ranges(self.program, self.with_state(points))

@@ -16,6 +16,17 @@ TRANSFORMED_REACH = 25.0
 _FURTHEST_PRIOR_DRAW = 40.0  # a Gamma(.001, .001) prior spans more magnitudes than a double
 
 
+class RowFits(Protocol):
+    """A prior and some rows of data, each of which may come from one of several components."""
+
+    n_rows: int
+    n_components: int
+    cost: int
+
+    def log_density(self, points: Points, rows: Mask, components: Indices) -> LogValues:
+        """Of the prior and, in each lane, of the ``(rows, lanes)`` chosen, under one component."""
+
+
 class Landscape(Protocol):
     """An unnormalised log density over all of R^d.
 
@@ -27,6 +38,8 @@ class Landscape(Protocol):
     switch_sizes : the density adds up alternatives, such as the parts of a mixture or the values
         of an indicator, and one may have a peak that the others hide. Each switch has so many.
     placements : the variables that the coordinates belong to; needed beyond three dimensions
+    is_log_concave : whether that is proved, so that it has one peak
+    row_fits : its data, if it has rows that can be fitted a few at a time
     gradient : gives the log density and its gradient, if that is quicker than differences
     """
 
@@ -39,6 +52,12 @@ class Landscape(Protocol):
 
     @property
     def gradient(self) -> GradientFunction | None: ...
+
+    @property
+    def is_log_concave(self) -> bool: ...
+
+    @property
+    def row_fits(self) -> RowFits | None: ...
 
     @property
     def prior_points(self) -> Points: ...

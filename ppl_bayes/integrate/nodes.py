@@ -21,15 +21,21 @@ class Accuracy:
     bounded : what is proved, such as the mass beyond a cut
     estimated : from the disagreement of two rules, or else a random sample's standard error
     effective_size : how many independent draws that sample is worth
+    is_proved : whether no peak can have been missed; otherwise that rests on a search
     """
 
     bounded: float = 0.0
     estimated: float = 0.0
     effective_size: float = np.inf
+    is_proved: bool = True
 
     def __add__(self, other: "Accuracy") -> "Accuracy":
-        size = min(self.effective_size, other.effective_size)
-        return Accuracy(self.bounded + other.bounded, self.estimated + other.estimated, size)
+        return Accuracy(
+            self.bounded + other.bounded,
+            self.estimated + other.estimated,
+            min(self.effective_size, other.effective_size),
+            self.is_proved and other.is_proved,
+        )
 
     @property
     def error(self) -> float:
@@ -57,11 +63,12 @@ class WeightedNodes(ABC):
     error: float
     target: float
     peaks: list[Peak]
+    is_proved: bool
     effective_size = np.inf  # finite if the points are a random sample
 
     @property
     def accuracy(self) -> Accuracy:
-        return Accuracy(0.0, self.error, self.effective_size)
+        return Accuracy(0.0, self.error, self.effective_size, self.is_proved)
 
     @property
     @abstractmethod
@@ -91,7 +98,7 @@ class WeightedNodes(ABC):
 class PointMass(WeightedNodes):
     """The integral over no dimension at all."""
 
-    error, target, size = 0.0, 1e-12, 0
+    error, target, size, is_proved = 0.0, 1e-12, 0, True
 
     def __init__(self, log_mass: float) -> None:
         self.log_mass, self.peaks = log_mass, []

@@ -3,8 +3,9 @@
 1. Search for the peaks.
 2. Integrate on ever finer lattices fitted to them, until two agree. Where the density has edges,
    or could hide a narrow window, use adaptive boxes that start out cut around each peak.
-3. Audit the result by tempering. Particles that stand where the rule saw nothing start a new
-   search; if that does not settle it, refuse.
+3. Prove that nothing is missed, by log-concavity or by bounds. Failing that, audit by tempering.
+   Points that stand high where the rule saw nothing start a new search; if that does not settle
+   it, refuse.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,8 +16,9 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from ppl_bayes.base.arrays import Floats, Points
+from ppl_bayes.base.arrays import Floats, Mask, Points
 from ppl_bayes.base.errors import IntractableModelError, outcome
+from ppl_bayes.integrate.bounds import prove_coverage
 from ppl_bayes.integrate.cubature import (
     FAR,
     GOOD_ENOUGH,
@@ -28,11 +30,12 @@ from ppl_bayes.integrate.cubature import (
     RangedFunction,
 )
 from ppl_bayes.integrate.integrand import Integrand
+from ppl_bayes.integrate.landscape import Region, defined
 from ppl_bayes.integrate.lattice import Lattice, LatticeError
 from ppl_bayes.integrate.nodes import Rule, WeightedNodes
 from ppl_bayes.integrate.peaks.newton import Peak
 from ppl_bayes.integrate.peaks.search import PeakSearch, TooPeriodicError
-from ppl_bayes.integrate.peaks.tempering import AUDIT_MARGIN, Particles, temper
+from ppl_bayes.integrate.peaks.tempering import AUDIT_MARGIN, temper
 
 MAX_DIMENSIONS = 3
 TYPICAL_EVALUATIONS = {0: 1, 1: 2e3, 2: 8e3, 3: 3e4}  # by the search, the lattices and the audit
@@ -43,7 +46,7 @@ _MAX_DEPTH = 100.0  # for a function that grows as fast as the density falls
 _TAIL_FALL = 6.0  # by which a tail's share must shrink on a deeper lattice, if its integral exists
 _MAX_NODES = {1: 2**14, 2: 2**19, 3: 2**21}  # of one lattice
 _MAX_WORK = 6e9  # nodes of the tape, for one lattice: about ten seconds
-_AUDITS = 3
+_AUDITS = 8
 _UNIT_REACH = 30.0  # beyond this, boxes around the origin are too coarse to see a peak on an edge
 _WAY_OUT = "Use pb.sample, which needs no exact reference."
 
@@ -51,9 +54,9 @@ _WAY_OUT = "Use pb.sample, which needs no exact reference."
 class Integral(WeightedNodes):
     """The integral of an integrand over ``names``, and the distribution that it normalises."""
 
-    def __init__(self, integrand: Integrand, names: str, *, audited: bool = True) -> None:
+    def __init__(self, integrand: Integrand, names: str) -> None:
         self.integrand, self._names, self.size = integrand, names, len(integrand.warped)
-        self.target = TARGETS[self.size]
+        self.target = max(TARGETS[self.size], integrand.noise)
         self._most = int(np.clip(_MAX_WORK / integrand.cost, 30**self.size, _MAX_NODES[self.size]))
         try:
             search = PeakSearch(integrand)
@@ -63,20 +66,18 @@ class Integral(WeightedNodes):
                 "every peak to be looked at. Narrow the prior."
             ) from None
         for attempt in range(_AUDITS):
-            self.peaks = list(search.peaks)
+            if not search.is_settled:
+                break
+            self.peaks, self.is_proved = list(search.peaks), integrand.is_log_concave
             self._integrate()
-            if not audited or self.log_mass == -np.inf:
+            if self.is_proved or self.log_mass == -np.inf:
                 return
-            particles = temper(integrand, search.region, attempt)
-            strays = self._strays(particles)
-            if not strays.size and particles.log_mass < self.log_mass + AUDIT_MARGIN:
+            if not (strays := self._audit(search.region, attempt)).size:
                 return
-            search.search_from(
-                np.unique(strays if strays.size else particles.points, axis=1)[:, :32]
-            )
+            strays = np.unique(strays, axis=1)
+            search.search_from(strays[:, np.argsort(-integrand.log_density(strays))[:32]])
         raise IntractableModelError(
-            f"Quadrature over {names} failed its audit: tempering finds mass that the search for "
-            f"peaks does not. {_WAY_OUT}"
+            f"Quadrature over {names} failed its audit: new peaks keep turning up. {_WAY_OUT}"
         )
 
     def _integrate(self) -> None:
@@ -126,16 +127,31 @@ class Integral(WeightedNodes):
         spacing = last.spacing / _REFINEMENT[self.size]
         return Lattice(self.integrand, last.peaks, spacing, last.depth, self._most, last.patches)
 
-    def _strays(self, particles: Particles) -> Points:
-        """The particles that stand high, where the rule has no mass."""
+    def _audit(self, region: Region, seed: int) -> Points:
+        """Points from which to search again, if there is a sign of mass that was missed."""
+        if self._lattices and self.integrand.has_bounds:
+            lattice = self._lattices[-1]
+            self.is_proved, strays = prove_coverage(
+                self.integrand, region, lattice, self._are_strays
+            )
+            if self.is_proved or strays.size:
+                return strays
+        particles = temper(self.integrand, region, seed)
+        is_stray = self._are_strays(particles.points)
+        is_heavier = particles.log_mass >= self.log_mass + AUDIT_MARGIN
+        return particles.points[
+            :, is_stray if is_stray.any() else np.full(len(is_stray), is_heavier)
+        ]
+
+    def _are_strays(self, points: Points) -> Mask:
+        """Which points stand high, where the rule has no mass."""
+        logs = defined(self.integrand.log_density(points))
         if not self._lattices:
-            return particles.points[:, self.boxes.misses(particles.points, particles.log_densities)]
+            return self.boxes.misses(points, logs)
         lattice = self._lattices[-1]
         mesh = lattice.patches[0].mesh
-        heights = particles.log_densities + mesh.log_stretch(
-            mesh.t_of(mesh.keys_near(particles.points))
-        )
-        return particles.points[:, (heights > lattice.floor + 5) & ~lattice.holds(particles.points)]
+        heights = logs + mesh.log_stretch(mesh.t_of(mesh.keys_near(points)))
+        return (heights > lattice.floor + 5) & ~lattice.holds(points)
 
     @cached_property
     def boxes(self) -> Cubature:

@@ -218,6 +218,11 @@ class Rescaled(ScalarLaws):
         own = self.laws.at_scores(np.where(self.slope < 0, -scores, scores))
         return self.offset + times(self.slope, own)
 
+    def bracket(self, scores: Floats) -> tuple[Floats, Floats]:
+        ends = self.laws.bracket(np.where(self.slope < 0, -scores, scores))
+        first, second = (self.offset + times(self.slope, each) for each in ends)
+        return np.minimum(first, second), np.maximum(first, second)
+
     def rule(self, level: int) -> tuple[Floats, Probabilities]:
         values, weights = self.laws.rule(level)
         return self.offset[..., None] + times(self.slope[..., None], values), weights

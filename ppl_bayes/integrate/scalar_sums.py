@@ -6,7 +6,7 @@ The expectation is by a trapezoid rule over u, the narrower summand, so that F_v
 scale. Whoever asks must hold the answer against that of another ``level``.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from ppl_bayes.base.arrays import Floats, Mask, Probabilities
-from ppl_bayes.integrate.scalar_laws import Distributions, Normals, ScalarLaws
+from ppl_bayes.integrate.scalar_laws import Distributions, Normals, ScalarLaws, times
 
 _UNDERFLOW = 1e-290
 _VALUES = 2**20  # in one evaluation of a CDF
@@ -50,6 +50,44 @@ class OneOf(ScalarLaws):
 
     def at_scores(self, scores: Floats) -> Floats:
         return reduce(np.add, (each.at_scores(scores) for each in self.terms))
+
+
+@dataclass(frozen=True)
+class Blend(ScalarLaws):
+    """In each lane a mixture of some laws, whose ``shares`` add up to one."""
+
+    laws: tuple[ScalarLaws, ...]
+    shares: tuple[Probabilities, ...]
+
+    def _average(self, values: Iterable[Floats]) -> Floats:
+        return reduce(np.add, map(times, self.shares, values))
+
+    def moments(self) -> tuple[Floats, Floats]:
+        means, variances = zip(*(each.moments() for each in self.laws))
+        mean = self._average(means)
+        return mean, self._average((own - mean) ** 2 + x for own, x in zip(means, variances))
+
+    def cdf(self, x: Floats) -> Probabilities:
+        return self._average(each.cdf(x) for each in self.laws)
+
+    def density(self, x: Floats) -> Floats:
+        return self._average(each.density(x) for each in self.laws)
+
+    def bracket(self, scores: Floats) -> tuple[Floats, Floats]:
+        ends = [each.at_scores(scores) for each in self.laws]
+        return np.fmin.reduce(ends), np.fmax.reduce(ends)
+
+    def at_scores(self, scores: Floats) -> Floats:
+        low, high = self.bracket(scores)
+        for _ in range(40):
+            is_below = self.cdf(middle := (low + high) / 2) < special.ndtr(scores)
+            low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+        return high
+
+    def rule(self, level: int) -> tuple[Floats, Probabilities]:
+        values, weights = zip(*(each.rule(level) for each in self.laws))
+        shared = [times(share[..., None], own) for share, own in zip(self.shares, weights)]
+        return np.concatenate(values, axis=-1), np.concatenate(shared, axis=-1)
 
 
 @dataclass(frozen=True)

@@ -85,12 +85,15 @@ def _newton(logs: LogValues, columns: Floats) -> tuple[Floats, Floats, Mask]:
     return step, columns * ratios[:, None], (np.abs(np.log(ratios)) < 0.7).all(axis=0)
 
 
-def _find_peaks(log_densities: LogDensities, shape: tuple[int, int, int]) -> _Frames:
-    """Within a trust region, which shrinks where a step went downhill."""
+def _find_peaks(
+    log_densities: LogDensities, starts: Floats, lanes: Indices
+) -> tuple[_Frames, Mask]:
+    """In these lanes, within a trust region; also where nothing was possible."""
+    shape = starts.shape
     size, stencil = shape[0], _product([np.array([-0.5, 0, 0.5])] * shape[0])
-    frames = _Frames(np.zeros(shape), np.eye(size)[..., None, None] * np.ones(shape[1:]))
+    frames = _Frames(starts.copy(), np.eye(size)[..., None, None] * np.ones(shape[1:]))
     steps, best = np.zeros(shape), np.full(shape[1:], -np.inf)
-    radii, lanes = np.full(shape[1:], _FIRST_RADIUS), np.arange(shape[2])
+    radii = np.full(shape[1:], _FIRST_RADIUS)
     for _ in range(_ITERATIONS):
         old, old_step = frames[lanes], steps[..., lanes]
         trial = _Frames(old.centre + old_step, old.columns)
@@ -110,17 +113,31 @@ def _find_peaks(log_densities: LogDensities, shape: tuple[int, int, int]) -> _Fr
         if not len(lanes := lanes[~(settled | hopeless).all(axis=0)]):
             break
     frames.centre += np.clip(steps, -frames.widths, frames.widths)
-    return frames
+    return frames, best == -np.inf
 
 
 class SmallIntegrals:
-    """``shape`` is (dimensions, groups, lanes). ``level`` is the least that the rule uses."""
+    """``shape`` is (dimensions, groups, lanes). ``level`` is the least that the rule uses.
+
+    A search starts at zero; where the density underflows there, at the peak of the prior.
+    """
 
     def __init__(
-        self, log_densities: LogDensities, shape: tuple[int, int, int], level: int
+        self,
+        log_densities: LogDensities,
+        log_priors: LogDensities,
+        shape: tuple[int, int, int],
+        level: int,
     ) -> None:
         self._log_densities, self._size, self._level = log_densities, shape[0], level
-        self._frames, self._lanes = _find_peaks(log_densities, shape), np.arange(shape[2])
+        self._lanes, zeros = np.arange(shape[2]), np.zeros(shape)
+        self._frames, is_lost = _find_peaks(log_densities, zeros, self._lanes)
+        if len(lost := np.flatnonzero(is_lost.any(axis=0))):
+            again = _find_peaks(
+                log_densities, _find_peaks(log_priors, zeros, lost)[0].centre, lost
+            )[0]
+            self._frames.centre[..., is_lost] = again.centre[..., is_lost]
+            self._frames.columns[..., is_lost] = again.columns[..., is_lost]
 
     def _levels(self, level: int) -> list[float]:
         """Along each axis, such that a level costs alike in either dimension."""

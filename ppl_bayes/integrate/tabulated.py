@@ -15,12 +15,17 @@ from ppl_bayes.integrate.scalar_laws import ScalarLaws
 
 @dataclass(frozen=True)
 class Tabulated(ScalarLaws):
-    """``values`` rise, with ``slopes`` for each node; ``below`` is ``cumulative(weights)``."""
+    """``values`` rise, with ``slopes`` for each node; ``below`` is the CDF, and ``rises`` its slope.
+
+    The weights are those slopes if it ``is_trapezoid``, and every other node is then a rule too.
+    """
 
     values: Floats
     slopes: Floats
     weights: Probabilities
     below: Probabilities
+    rises: Floats
+    is_trapezoid: bool
 
     def moments(self) -> tuple[Floats, Floats]:
         values = np.where(self.weights > 0, self.values, 0)
@@ -31,7 +36,7 @@ class Tabulated(ScalarLaws):
         return mean, np.where(is_cut, np.nan, squares.sum(axis=-1))
 
     def cdf(self, x: Floats) -> Probabilities:
-        return _hermite(self.below, self.weights, *reaching(self.values, self.slopes, x))
+        return _hermite(self.below, self.rises, *reaching(self.values, self.slopes, x))
 
     def density(self, x: Floats) -> Floats:
         step = 1e-4 * np.subtract(*self.at_scores(np.array([1.0, -1.0])[:, None, None])) / 2
@@ -39,10 +44,12 @@ class Tabulated(ScalarLaws):
         return (self.cdf(x + step) - self.cdf(x - step)) / (2 * step)
 
     def at_scores(self, scores: Floats) -> Floats:
-        where = reaching(self.below, self.weights, special.ndtr(scores))
+        where = reaching(self.below, self.rises, special.ndtr(scores))
         return _hermite(self.values, self.slopes, *where)
 
     def rule(self, level: int) -> tuple[Floats, Probabilities]:
+        if level > 1 or not (level or self.is_trapezoid):
+            return super().rule(level)
         every = 2 if level == 0 else 1
         weights = self.weights[..., ::every]
         return self.values[..., ::every], weights / weights.sum(axis=-1, keepdims=True)

@@ -11,6 +11,7 @@ from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.funnels import open_neck
 from ppl_bayes.graph.expressions.features import Roughness
 from ppl_bayes.integrate import importance, quadrature
+from ppl_bayes.integrate.landscape import RowFits
 from ppl_bayes.integrate.nodes import WeightedNodes
 
 _NECK_POINTS = 256
@@ -94,14 +95,19 @@ def importance_sampling(hints: States, seed: int) -> Integrator:
 class _CollapsedIntegrand:
     """An ``Integrand``. No range check can see through the inner sums and integrals."""
 
-    placements, gradient = (), None
+    placements, gradient, has_bounds = (), None, False
 
     def __init__(self, collapsed: Collapsed, advance: Advance | None) -> None:
         self._collapsed, self.advance = collapsed, advance
         self.warped, self.cost = collapsed.warped, collapsed.cost
-        self.switch_sizes = collapsed.switch_sizes
+        self.switch_sizes, self.is_log_concave = collapsed.switch_sizes, collapsed.is_log_concave
+        self.noise = sum((part.noise for part in collapsed.parts), 0.0)
         self.is_smooth = collapsed.roughness == Roughness.SMOOTH
         self.may_hide_windows = False  # or it would have been refused
+
+    @property
+    def row_fits(self) -> RowFits | None:
+        return self._collapsed.row_fits if len(self.warped) > 1 else None
 
     @property
     def prior_points(self) -> Points:

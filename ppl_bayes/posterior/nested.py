@@ -48,7 +48,7 @@ def solve_nested(
     found, error = refine(collapser, cuts, explore, GOOD_ENOUGH, MAX_ERROR, learned)
     return replace(
         found,
-        inner_accuracy=Accuracy(estimated=error),
+        inner_accuracy=sum((x.accuracy for x in found.collapsed.parts), Accuracy(estimated=error)),
         log_neglected=(like or cuts).log_neglected,
         first_domains=(like or found).first_domains,
         given_sites=(like or found).given_sites,

@@ -32,6 +32,10 @@ if TYPE_CHECKING:
 
 _MAX_CUT_SHARE = 1e-6  # of a conditioned posterior, that may lie in a tail that was cut off
 _DEFAULT_PROB = 0.89  # ArviZ's
+COVERAGE = {
+    "proved": "It is proved that no peak was missed.",
+    "searched": "Peaks were found by a search, which can miss one.",
+}
 _SHOWN_ROWS = 20  # in a notebook
 
 
@@ -110,6 +114,11 @@ class Posterior:
         """Whether ``error`` is "zero", a proven "bound", a cautious "estimate" or a "standard error"."""
         return self.solution.accuracy.kind
 
+    @property
+    def coverage(self) -> str:
+        """Whether it is "proved" that no peak was missed, or some integral was only "searched"."""
+        return "proved" if self.solution.accuracy.is_proved else "searched"
+
     def explain(self) -> str:
         """A few lines on which variables were summed or integrated out, and how."""
         lines = [str(self.solution.plan)]
@@ -121,6 +130,8 @@ class Posterior:
             "estimate": f"The estimated error is {self.error:.1g}.",
             "standard error": f"This is an estimate, with a standard error of {self.error:.1g}.",
         }
+        if self.solution.accuracy.estimated:
+            return "\n".join([*lines, f"{errors[self.error_kind]} {COVERAGE[self.coverage]}"])
         return "\n".join([*lines, errors[self.error_kind]])
 
     def _ask(self, name: Name) -> tuple[Solution, Quantity]:

@@ -4,6 +4,8 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
+from cases.sweeps import trials
+from scipy import stats
 
 import ppl_bayes as pb
 
@@ -78,3 +80,41 @@ def test_many_variables_do_not_look_slow_by_chance(rng):
     # Among a thousand, one series with its chains this far apart is nothing unusual.
     x[..., 0] = rng.permuted(np.arange(1000) < np.array([[449], [551], [500], [500]]), axis=1)
     assert check(exact, x=x).verdict == "agrees"
+
+
+def draws_of(**arrays):
+    data = {name: (("chain", "draw"), values) for name, values in arrays.items()}
+    return xr.DataTree.from_dict({"posterior": xr.Dataset(data)})
+
+
+@pytest.mark.parametrize("below", [0.1, 0.495, 0.85])
+def test_a_missed_mode_of_one_percent_is_caught_and_sticky_chains_are_not_blamed(below, seed):
+    rng, shares = np.random.default_rng(seed), np.array([below, 0.01, 0.99 - below])
+    with pm.Model():
+        pm.NormalMixture("x", shares, [-12, 0, 12], 1)
+        exact = pb.exact_posterior()
+
+    def verdict(shares, repeats=1):
+        x = rng.normal(rng.choice([-12, 0, 12], (4, 1000 // repeats), p=shares / shares.sum()))
+        return pb.check_draws(draws_of(x=np.repeat(x, repeats, axis=1)), exact).verdict
+
+    runs = trials(5, 200)
+    assert np.mean([verdict(shares * [1, 0, 1]) == "disagrees" for _ in runs]) >= 0.95
+    alarms = sum(verdict(shares, repeats) == "disagrees" for _ in runs for repeats in (1, 20))
+    assert alarms <= stats.binom.isf(1e-3, 2 * len(runs), 0.01)
+
+
+def test_draws_of_other_data_are_not_blamed():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x"), observed=pm.Data("seen", [1.0, 2.0]))
+        draws = pb.exact_posterior().sample(random_seed=1)
+        pm.set_data({"seen": [1.0, 5.0]})
+    with pytest.raises(ValueError, match="made when `y` had other values"):
+        pb.check_draws(draws, model)
+
+
+def test_the_evidence_of_smc_is_read():
+    with pm.Model() as model:
+        pm.Binomial("y", 6, pm.Beta("x", 1, 1), observed=1)
+        draws = pm.sample_smc(1000, chains=2, cores=1, random_seed=1, progressbar=False)
+    assert pb.check_draws(draws, model).sampled_log_evidence == pytest.approx(-np.log(7), abs=0.2)

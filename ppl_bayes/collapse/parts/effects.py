@@ -1,24 +1,37 @@
 """Groups of one or two sites with no closed form, such as the random effects of a logistic model.
 
-Each is integrated in its unconstrained coordinates in every lane, by
-:mod:`ppl_bayes.integrate.small_integrals`.
+Each is integrated in its unconstrained coordinates in every lane, at first by a quick rule around
+one peak. Unless the tape proves that there is only one, an audit looks for others. Where it finds
+any, the rule is refined, or applied to each component of a mixture; and last of all single effects
+go to adaptive cells, which find every peak but take fifty times as long.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy import special
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues
 from ppl_bayes.collapse.groups import Group
 from ppl_bayes.collapse.parts.part import Claim, Draws, Given, Part, Setting, Sums, adder
+from ppl_bayes.collapse.parts.quadrature import Quadrature
+from ppl_bayes.graph.expressions.curvature import are_concave
+from ppl_bayes.graph.expressions.features import mixtures, replace_nodes
 from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.range_check import check_ranges, extremes
+from ppl_bayes.integrate.adaptive_lines import NOISE, AdaptiveLines
 from ppl_bayes.integrate.landscape import defined
+from ppl_bayes.integrate.nodes import Accuracy
 from ppl_bayes.integrate.scalar_laws import ScalarLaws, joined, rescaled
+from ppl_bayes.integrate.scalar_sums import Blend
 from ppl_bayes.integrate.small_integrals import SmallIntegrals
 from ppl_bayes.integrate.tabulated import Tabulated, cumulative
 
 _EVALUATIONS = {1: 80, 2: 1500}  # of each group's terms in one lane, typically
+_ADAPTIVE, _ADAPTIVE_LEVEL = 4000, 4
+_AUDITED_PAIRS = 3  # lanes, in each of which every pair takes a search of its own
 _VALUES = 2**18  # terms times nodes in one pass
 _HELD_EVALUATIONS = 2**23
 _PILOT_LANES = 32
@@ -43,29 +56,66 @@ def claim(setting: Setting, groups: list[Group]) -> list[Claim]:
         terms = density.terms[np.concatenate([x.terms for x in own])]
         # Each of the many nodes would be one more slow call of a black box.
         if not any(step.opaque for step in Program(density.tape, terms).steps):
-            claims.append(Claim(own, partial(Effects, own), _EVALUATIONS[size]))
+            claims.append(Claim(own, partial(_part, own), _EVALUATIONS[size]))
     return claims
 
 
+def _part(groups: list[Group], setting: Setting) -> Part:
+    whole = Effects(groups, setting)
+    if (
+        not 0 < setting.level < _ADAPTIVE_LEVEL
+        or whole.accuracy.is_proved
+        or len(groups[0].sites) > 1
+    ):
+        return whole
+    sizes = set(map(len, mixtures(whole.terms).values()))
+    if len(sizes) != 1:
+        return whole
+    parts = [Effects(groups, replace(setting, level=0), number) for number in range(sizes.pop())]
+    return Components(whole, parts)
+
+
 class Effects(Part):
-    """``sites`` has every group's first site, and then every group's second."""
+    """``sites`` has every group's first site, and then every group's second.
+
+    With a ``component``, each mixture among the terms keeps only that part.
+    """
 
     method = "numerically"
 
-    def __init__(self, groups: list[Group], setting: Setting) -> None:
+    def __init__(self, groups: list[Group], setting: Setting, component: int | None = None) -> None:
         self.groups, self._level, coordinates = groups, setting.level, setting.coordinates
         self._slots = np.transpose([group.coordinates for group in groups])
         self.sites, tape = np.transpose([group.sites for group in groups]).ravel(), coordinates.tape
         own = np.concatenate([group.terms for group in groups])
         jacobians = np.concatenate([group.jacobians for group in groups])
         terms = np.append(coordinates.rewrite(setting.density.terms[own]), jacobians)
+        if component is not None:
+            found = mixtures(program := Program(tape, terms))
+            kept = np.array([parts[component] for parts in found.values()])
+            terms = replace_nodes(tape, program, np.array(list(found)), kept)
         counts = [len(x.terms) for x in groups] + [len(x.jacobians) for x in groups]
         owners = np.repeat(np.tile(np.arange(len(groups)), 2), counts)
-        (terms, owners), repeats = np.unique([terms, owners], axis=1, return_counts=True)
-        self._terms, self._to_groups = Program(tape, terms), adder(owners, len(groups), repeats)
+        is_prior = np.append(setting.density.is_prior[own], np.ones(len(jacobians), bool))
+        (terms, owners, is_prior), repeats = np.unique(
+            [terms, owners, is_prior], axis=1, return_counts=True
+        )
+        self._priors_to_groups = adder(owners, len(groups), repeats * is_prior)
+        self._priors_to_groups.eliminate_zeros()
+        self.terms, self._to_groups = Program(tape, terms), adder(owners, len(groups), repeats)
         self._natural = Program(tape, coordinates.natural[self.sites])
-        self._log_jacobian, self.errors = Program(tape, jacobians), self._errors
-        self.cost = _EVALUATIONS[len(self._slots)] * self._terms.cost * 2**self._level
+        self._log_jacobian, self.audit = Program(tape, jacobians), self._audit
+        self._setting, self._warped = setting, coordinates.warped[self._slots[0]]
+        shaping = coordinates.rewrite(setting.density.terms[own[~setting.density.is_check[own]]])
+        shape = Program(tape, np.append(shaping, jacobians))
+        self._has_one_peak = bool(are_concave(shape, self._slots.ravel()).all())
+        self._is_adaptive = len(self._slots) == 1 and self._level >= _ADAPTIVE_LEVEL
+        self.noise = NOISE * len(groups) * self._is_adaptive
+        self.accuracy = Accuracy(is_proved=self._has_one_peak or self._is_adaptive)
+        evaluations = (
+            _ADAPTIVE if self._is_adaptive else _EVALUATIONS[len(self._slots)] * 2**self._level
+        )
+        self.cost = evaluations * self.terms.cost
 
     def _run(self, program: Program, given: Given, points: Floats) -> Iterator[Floats]:
         """``(outputs, nodes of a few lanes)`` at a time, at ``(dimensions, groups, lanes, nodes)``."""
@@ -79,43 +129,104 @@ class Effects(Part):
         found = np.hstack(list(self._run(program, given, points)))
         return found.reshape(len(found), *points.shape[2:])
 
-    def _logs(self, given: Given, points: Floats) -> LogValues:
-        logs = np.hstack([self._to_groups @ x for x in self._run(self._terms, given, points)])
+    def _logs(self, given: Given, points: Floats, *, of_priors: bool = False) -> LogValues:
+        add = self._priors_to_groups if of_priors else self._to_groups
+        logs = np.hstack([add @ x for x in self._run(self.terms, given, points)])
         return defined(logs).reshape(points.shape[1:])
 
     def _integrals(self, given: Given, order: int = 1) -> SmallIntegrals:
         """With an ``order`` of -1, the two coordinates change places."""
         return SmallIntegrals(
             lambda lanes, points: self._logs(given[lanes], points[::order]),
+            lambda lanes, points: self._logs(given[lanes], points[::order], of_priors=True),
             (len(self._slots), len(self.groups), given.n_lanes),
             self._level,
         )
 
+    def _ranged_logs(self, given: Given, points: Floats) -> tuple[LogValues, Floats, LogValues]:
+        """``RangedLogs``, at ``(groups, lanes, cells, nodes)``."""
+        n_groups, _, n_cells, n_nodes = points.shape
+        width, found = max(1, _VALUES // (len(self.terms.outputs) * n_cells * n_nodes)), []
+        for start in range(0, given.n_lanes, width):
+            some = points[:, start : start + width]
+            lanes = given[np.repeat(np.arange(start, start + some.shape[1]), n_cells * n_nodes)]
+            states = lanes.plus(self._slots, some.reshape(n_groups, -1)).rows(self.terms.slots)
+            states = states.reshape(len(states), -1, n_nodes)
+            terms, _, most = check_ranges(self.terms, states)
+            bottom, top = extremes(terms := defined(terms))
+            above = np.fmax(most - top - np.fmin(top - bottom, 1), 0)
+            ceilings = self.terms.bounds(states[..., 0], states[..., -1])[1]
+            rows = np.dstack([terms, above, ceilings]).reshape(len(terms), -1)
+            found.append((self._to_groups @ rows).reshape(*some.shape[:3], -1))
+        whole = np.concatenate(found, axis=1)
+        return whole[..., :-2], whole[..., -2], whole[..., -1]
+
+    def _lines(self, given: Given) -> AdaptiveLines:
+        return AdaptiveLines(
+            lambda k, x: self._ranged_logs(given[k], x), self._warped, given.n_lanes
+        )
+
     def _batches(self, given: Given, extra_levels: int = 0) -> Iterator[Given]:
-        held = _EVALUATIONS[len(self._slots)] * len(self.groups) * 3 ** (self._level + extra_levels)
+        held = (
+            _EVALUATIONS[len(self._slots)]
+            * len(self.groups)
+            * 3 ** (min(self._level, 3) + extra_levels)
+        )
         width = max(1, _HELD_EVALUATIONS // held)
         return (given[start : start + width] for start in range(0, given.n_lanes, width))
 
     def log_masses(self, given: Given) -> LogValues:
+        if self._is_adaptive:
+            return np.hstack([self._lines(x).log_masses for x in self._batches(given)])
         return np.hstack([self._integrals(x).log_masses() for x in self._batches(given)])
 
-    def _errors(self, given: Given) -> Floats:
-        gaps = np.hstack([self._integrals(x).errors() for x in self._batches(given, 3)])
-        return (gaps + 5e-10).sum(axis=0)  # what the rule's ends may leave out
+    def _audit(self, given: Given, is_early: bool) -> tuple[LogValues, Floats]:
+        return self.audited(self.log_masses(given), given, is_early)
 
-    def _laws(self, given: Given, places: Indices) -> ScalarLaws:
-        pilot = given[:: 1 + given.n_lanes // _PILOT_LANES]
-        level, axes = self._integrals(pilot).common_level(), places // len(self.groups)
+    def audited(self, masses: LogValues, given: Given, is_early: bool) -> tuple[LogValues, Floats]:
+        gaps = np.zeros(masses.shape)
+        is_trusted = self._has_one_peak and np.isfinite(masses).all() and not self._is_adaptive
+        if len(self._slots) == 1 and not is_trusted:
+            lines = [self._lines(x) for x in self._batches(given, max(3 - self._level, 0))]
+            quick, masses = masses, np.hstack([x.log_masses for x in lines])
+            own = np.hstack([x.errors for x in lines])
+            gaps = (
+                own if self._is_adaptive else np.where(quick == masses, 0, np.abs(quick - masses))
+            )
+        elif not is_early:
+            gaps = np.hstack([self._integrals(x).errors() for x in self._batches(given, 3)])
+            if not is_trusted:
+                gaps += self._searched_gaps(given, masses)[:, None]
+        return masses.sum(axis=0), (gaps + 5e-10).sum(axis=0)  # what a rule's ends may leave out
+
+    def _searched_gaps(self, given: Given, masses: LogValues) -> Floats:
+        """For each pair, the most by which the outer variables' own integrator differs in a few lanes."""
+        lanes, found = np.linspace(0, given.n_lanes - 1, _AUDITED_PAIRS).astype(int), []
+        for group, own in zip(self.groups, masses[:, lanes]):
+            in_slots = replace(group, scope=tuple(self._setting.slots_of(group.scope).tolist()))
+            searched = Quadrature(self._setting.coordinates.branch(), in_slots)
+            found.append(np.abs(searched.log_masses(given[lanes]) - own).max())
+        return np.array(found)
+
+    def laws(self, given: Given, places: Indices) -> ScalarLaws:
+        pilot, axes = given[:: 1 + given.n_lanes // _PILOT_LANES], places // len(self.groups)
+        level = 0 if self._is_adaptive else self._integrals(pilot).common_level()
 
         def along(axis: int, lanes: Given) -> ScalarLaws:
             order, own = (1 if axis == len(self._slots) - 1 else -1), places[axes == axis]
-            points, weights = self._integrals(lanes, order).last_marginal(level)
-            values, nudged = (
-                self._values(self._natural, lanes, points(x)[::order])[own] for x in (0, _NUDGE)
-            )
+            if self._is_adaptive:
+                lines = self._lines(lanes)
+                ends = [lines.points(share)[None] for share in (0, _NUDGE)]
+            else:
+                points, weights = self._integrals(lanes, order).last_marginal(level)
+                ends = [points(share)[::order] for share in (0, _NUDGE)]
+            values, nudged = (self._values(self._natural, lanes, x)[own] for x in ends)
             signs = np.where(values[..., -1:] < values[..., :1], -1.0, 1.0)
-            slopes, weights = np.nan_to_num(nudged - values) / _NUDGE, weights[own % len(weights)]
-            rising = Tabulated(signs * values, signs * slopes, weights, cumulative(weights))
+            values, slopes = signs * values, signs * np.nan_to_num(nudged - values) / _NUDGE
+            if self._is_adaptive:
+                return rescaled(lines.tabulated(values, slopes, own), signs[..., 0])
+            weights = weights[own % len(weights)]
+            rising = Tabulated(values, slopes, weights, cumulative(weights), weights, True)
             return rescaled(rising, signs[..., 0])
 
         found = [joined([along(x, y) for y in self._batches(given, 1)], 1) for x in np.unique(axes)]
@@ -125,20 +236,69 @@ class Effects(Part):
         return not sums.share_a(np.arange(len(self.sites)) % len(self.groups))
 
     def moments(self, given: Given, sums: Sums) -> tuple[Floats, Floats | None]:
-        means, variances = sums.moments(self._laws(given, sums.places))
+        means, variances = sums.moments(self.laws(given, sums.places))
         return means, variances if self._are_independent(sums) else None
 
     def summands(self, given: Given, sums: Sums) -> tuple[ScalarLaws, ...] | None:
-        return (
-            sums.summands(self._laws(given, sums.places)) if self._are_independent(sums) else None
-        )
+        return sums.summands(self.laws(given, sums.places)) if self._are_independent(sums) else None
+
+    def _draw(self, given: Given, rng: np.random.Generator) -> tuple[Floats, LogValues]:
+        if not self._is_adaptive:
+            return self._integrals(given).sample(rng)
+        lines = self._lines(given)
+        points, groups = lines.points(0), np.arange(len(self.groups))
+        law = lines.tabulated(points, (lines.points(_NUDGE) - points) / _NUDGE, groups)
+        return law.at_scores(rng.standard_normal(points.shape[:2]))[None], lines.log_masses
+
+    def draw(self, given: Given, rng: np.random.Generator) -> tuple[Floats, LogValues]:
+        """In the unconstrained coordinates, ``(dimensions, groups, lanes)``; and the log masses."""
+        points, masses = zip(*(self._draw(x, rng) for x in self._batches(given)))
+        return np.concatenate(points, axis=2), np.hstack(masses)
 
     def sample(self, given: Given, rng: np.random.Generator) -> Draws:
-        points, masses = zip(*(self._integrals(x).sample(rng) for x in self._batches(given)))
-        drawn = np.concatenate(points, axis=2)[..., None]
+        return self.as_draws(given, *self.draw(given, rng))
+
+    def as_draws(self, given: Given, points: Floats, masses: LogValues) -> Draws:
+        drawn = points[..., None]
 
         def log_pdf() -> LogValues:
             stretch = self._values(self._log_jacobian, given, drawn)[..., 0].sum(axis=0)
-            return (self._logs(given, drawn)[..., 0] - np.hstack(masses)).sum(axis=0) - stretch
+            return (self._logs(given, drawn)[..., 0] - masses).sum(axis=0) - stretch
 
         return self._values(self._natural, given, drawn)[..., 0], log_pdf
+
+
+class Components(Part):
+    """Single effects with one mixture each, as the sum of its components' integrals.
+
+    The audit of the ``whole`` shows whether they do add up to it.
+    """
+
+    method = Effects.method
+
+    def __init__(self, whole: Effects, parts: list[Effects]) -> None:
+        self._parts, self.groups, self.sites = parts, whole.groups, whole.sites
+        self._whole, self.accuracy, self.cost = whole, whole.accuracy, sum(x.cost for x in parts)
+        self.audit = lambda given, is_early: whole.audited(self.log_masses(given), given, is_early)
+
+    def _each(self, given: Given) -> LogValues:
+        return np.array([part.log_masses(given) for part in self._parts])
+
+    def log_masses(self, given: Given) -> LogValues:
+        return np.logaddexp.reduce(self._each(given))
+
+    def _laws(self, given: Given, places: Indices) -> ScalarLaws:
+        shares = special.softmax(self._each(given), axis=0)[:, places]
+        return Blend(tuple(part.laws(given, places) for part in self._parts), tuple(shares))
+
+    def moments(self, given: Given, sums: Sums) -> tuple[Floats, Floats]:
+        return sums.moments(self._laws(given, sums.places))
+
+    def summands(self, given: Given, sums: Sums) -> tuple[ScalarLaws, ...]:
+        return sums.summands(self._laws(given, sums.places))
+
+    def sample(self, given: Given, rng: np.random.Generator) -> Draws:
+        points, masses = map(np.array, zip(*(part.draw(given, rng) for part in self._parts)))
+        chosen = (np.fmax(masses, -np.inf) + rng.gumbel(size=masses.shape)).argmax(axis=0)
+        drawn = np.take_along_axis(points, chosen[None, None], 0)[0]
+        return self._whole.as_draws(given, drawn, np.logaddexp.reduce(masses))

@@ -9,10 +9,12 @@ import numpy as np
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, NodeIds, Points
 from ppl_bayes.graph.expressions import features
+from ppl_bayes.graph.expressions.curvature import are_concave
 from ppl_bayes.graph.expressions.operations import Op
-from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.program import Program, add_logs
 from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.integrate.integrand import Conditioned
+from ppl_bayes.integrate.landscape import RowFits
 
 _MAX_COMPONENTS = 27
 
@@ -29,19 +31,30 @@ class Terms:
     ) -> None:
         self.warped, self.program = warped, Program(tape, np.append(terms, checks), slots)
         self.without_checks = Program(tape, terms, slots)
-        self.components, self.n_components = _by_component(tape, self.program)
+        self.components, self.n_components = by_component(tape, self.program)
+        self.is_concave = bool(
+            are_concave(self.without_checks, slots[len(slots) - len(warped) :]).all()
+        )
 
 
 class TapeIntegrand(Conditioned):
     """Those terms in one state."""
 
-    placements, gradient = (), None
+    placements, gradient, noise = (), None, 0.0
 
-    def __init__(self, terms: Terms, state: Floats, prior_points: Callable[[], Points]) -> None:
+    def __init__(
+        self,
+        terms: Terms,
+        state: Floats,
+        prior_points: Callable[[], Points],
+        row_fits: RowFits | None = None,
+    ) -> None:
         super().__init__(terms.program, state)
         self._terms, self._prior_points = terms, prior_points
         self._moving = terms.program.slots[len(state) :]
         self.warped, self.cost = terms.warped, terms.program.cost
+        self.is_log_concave, self.row_fits = terms.is_concave, row_fits
+        self.has_bounds = not any(step.opaque for step in terms.program.steps)
         self.switch_sizes = (terms.n_components,) * bool(terms.n_components)
 
     @property
@@ -56,7 +69,7 @@ class TapeIntegrand(Conditioned):
         return features.cycles(self.program, ends[:, 0], ends[:, 1], self._moving)
 
     def ceilings(self, low: Points, high: Points) -> LogValues:
-        return self.program.bounds(self.with_state(low), self.with_state(high))[1].min(axis=0)
+        return add_logs(self.program.bounds(self.with_state(low), self.with_state(high))[1])
 
     @cached_property
     def _roughness(self) -> features.Roughness:
@@ -72,13 +85,15 @@ class TapeIntegrand(Conditioned):
         return self._roughness == features.Roughness.WINDOWS
 
 
-def _by_component(tape: Tape, program: Program) -> tuple[Program, int]:
+def by_component(tape: Tape, program: Program, *, alike: bool = False) -> tuple[Program, int]:
     """The program with one more slot, which says which part of each mixture to keep alone."""
     mixtures = features.mixtures(program)
     if not mixtures:
         return program, 0
     sizes = [len(parts) for parts in mixtures.values()]
-    if len(sizes) < 5 and math.prod(sizes) <= _MAX_COMPONENTS:
+    if alike:
+        choices = np.arange(max(sizes))[:, None] % sizes
+    elif len(sizes) < 5 and math.prod(sizes) <= _MAX_COMPONENTS:
         choices = np.array(list(itertools.product(*map(range, sizes))))
     else:
         choices = _some_choices(np.array(sizes))

@@ -121,8 +121,10 @@ class Part(ABC):
     free_terms : what is left of the groups' terms, which uses no inner site
     cost : of one lane, in nodes
     has_laws : whether it gives ``moments`` and ``summands``
+    noise : of its log masses from one lane to the next, which no outer rule can get below
     accuracy : of the masses that have been asked for
-    errors : or else, if a higher level would lessen it, the error of the log masses in each lane
+    audit : if a higher level would do better, each lane's log mass by a finer method, and the error
+        of the part's own. It may be a first look, for faults that would mislead the outer search
     """
 
     method: str
@@ -130,9 +132,9 @@ class Part(ABC):
     sites: Indices
     cost: float
     free_terms: NodeIds = np.zeros(0, int)
-    has_laws = True
+    has_laws, noise = True, 0.0
     accuracy = Accuracy()
-    errors: Callable[[Given], Floats] | None = None
+    audit: Callable[[Given, bool], tuple[LogValues, Floats]] | None = None
 
     @cached_property
     def scope(self) -> Scope:

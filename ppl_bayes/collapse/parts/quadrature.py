@@ -1,7 +1,6 @@
 """Integrates a group of up to three continuous dimensions, once for each state of its scope."""
 
-from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from ppl_bayes.base.words import plural
 from ppl_bayes.collapse.groups import Group
 from ppl_bayes.collapse.parts.group_integrand import TapeIntegrand, Terms
 from ppl_bayes.collapse.parts.part import Claim, Draws, Given, Maxima, Maximiser, Part, Setting
+from ppl_bayes.collapse.parts.row_fits import TapeRowFits
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.squares import with_sufficient_statistics
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
@@ -19,28 +19,23 @@ from ppl_bayes.integrate.nodes import Accuracy
 from ppl_bayes.integrate.quadrature import MAX_DIMENSIONS, TYPICAL_EVALUATIONS, Integral
 
 _OVERHEAD = {1: 1e7, 2: 3e7, 3: 6e7}  # of one integral's many small steps, in nodes
-_MAX_AUDITED_LINES = 32
 
 
 def claim(setting: Setting, groups: list[Group]) -> list[Claim]:
     """A ``Method``. Each integral has its own search and audit, which is too slow for many lanes."""
     small = [x for x in groups if len(x.coordinates) <= MAX_DIMENSIONS and not setting.is_nested]
-    # In one dimension the scan leaves an audit little to find, and many audits take long.
-    audits = iter(range(_MAX_AUDITED_LINES))
+    return [Claim([group], partial(_part, group)) for group in small]
 
-    def build(group: Group, setting: Setting) -> Quadrature:
-        return Quadrature(setting.coordinates, group, audits)
 
-    return [Claim([group], partial(build, group)) for group in small]
+def _part(group: Group, setting: Setting) -> Part:
+    return Quadrature(setting.coordinates, group)
 
 
 class Quadrature(Part):
-    """``audits`` has an item for each one-dimensional integral that may still be audited."""
-
     has_laws = False
 
-    def __init__(self, coordinates: Unconstrained, group: Group, audits: Iterator[int]) -> None:
-        self.group, self.coordinates, self._audits = group, coordinates, audits
+    def __init__(self, coordinates: Unconstrained, group: Group) -> None:
+        self.group, self.coordinates = group, coordinates
         self.groups, self.sites = [group], np.array(group.sites)
         self.names = coordinates.density.names(group.sites)
         self.warped = coordinates.warped[list(group.coordinates)]
@@ -62,7 +57,16 @@ class Quadrature(Part):
 
     def _integrand(self, state: Floats) -> TapeIntegrand:
         prior = partial(self.coordinates.prior_points, self.group.sites, self.group.coordinates)
-        return TapeIntegrand(self._joint, state, prior)
+        fits = self._row_fits and self._row_fits.holding(self.scope, state)
+        return TapeIntegrand(self._joint, state, prior, fits)
+
+    @cached_property
+    def _row_fits(self) -> TapeRowFits | None:
+        group = self.group
+        if self._joint.is_concave or len(self.warped) == 1:  # a line is scanned finely enough
+            return None
+        slots = np.array(group.coordinates)
+        return TapeRowFits(self.coordinates, group.sites, slots, group.terms, group.jacobians)
 
     def is_awkward(self, given: Given) -> bool:
         if len(self.warped) == 1:
@@ -76,11 +80,11 @@ class Quadrature(Part):
     def integral(self, state: Floats) -> Integral:
         key = np.asarray(state, float).tobytes()
         if key not in self._solved:
-            audited = len(self.warped) > 1 or next(self._audits, None) is not None
-            found = self._solved[key] = Integral(
-                self._integrand(state), self.names, audited=audited
+            found = self._solved[key] = Integral(self._integrand(state), self.names)
+            worst = max(self.accuracy.estimated, found.error)
+            self.accuracy = Accuracy(
+                0, worst, is_proved=self.accuracy.is_proved and found.is_proved
             )
-            self.accuracy = Accuracy(estimated=max(self.accuracy.estimated, found.error))
         return self._solved[key]
 
     def log_masses(self, given: Given) -> LogValues:

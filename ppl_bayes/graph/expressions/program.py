@@ -14,6 +14,7 @@ from ppl_bayes.graph.expressions.operations import OPERATIONS, Op, look_up
 from ppl_bayes.graph.expressions.tape import Opaque, Tape
 
 _CACHED_VALUES = 2**19  # doubles that one pass should keep within the processor's cache
+_LARGEST_TERM = 1e14  # of a log density, whose last digit is then .02
 _MAX_VALUES = 2**25  # doubles that one pass may hold at all
 
 
@@ -103,7 +104,14 @@ class Program:
             result[:, :, part] = self.all_bounds(low[:, part], high[:, part])[:, self.outputs]
         return result[0], result[1]
 
-    def _in_chunks(self, states: Floats, *, summed: bool) -> Floats:
+    def resolved_total(self, states: Floats) -> LogValues:
+        """The total, or minus infinity where huge terms cancel and leave only their rounding.
+
+        Far from all mass, that noise can stand higher than any true peak.
+        """
+        return self._in_chunks(states, summed=True, largest=_LARGEST_TERM)[0]
+
+    def _in_chunks(self, states: Floats, *, summed: bool, largest: float = np.inf) -> Floats:
         lanes = states.shape[1]
         result = np.empty((1 if summed else len(self.outputs), lanes))
         least = min(max(64, 8 * len(self.steps)), _MAX_VALUES // (self.n_variable + 1) + 1)
@@ -112,6 +120,8 @@ class Program:
             for start in range(0, lanes, width):
                 outputs = self.rows(self.run(states[:, start : start + width]), self.outputs)
                 result[:, start : start + width] = add_logs(outputs) if summed else outputs
+                if largest < np.inf and not outputs.max(initial=0) <= largest:
+                    result[:, start : start + width][:, (outputs > largest).any(axis=0)] = -np.inf
         return result
 
     def rows(self, values: Floats, positions: Indices) -> Floats:

@@ -6,6 +6,7 @@ from ppl_bayes.base.arrays import Floats
 from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
 from ppl_bayes.graph.expressions.program import Program, Step
 
+_FEW_SAMPLES = 12
 _MAY_HIDE = (
     Op.SQR,
     Op.ABS,
@@ -35,12 +36,20 @@ def check_ranges(program: Program, states: Floats) -> tuple[Floats, Floats, Floa
         values = values.reshape(-1, *states.shape[1:])
         seen = np.empty((2, len(program.nodes), states.shape[1]))
         seen[:, program.n_variable :] = program.value[program.n_variable :, None]
-        seen[:, : program.n_variable] = np.fmin.reduce(values, -1), np.fmax.reduce(values, -1)
+        seen[:, : program.n_variable] = extremes(values)
         ends = seen.copy()
         for step in program.steps:
             if not (step.opaque or step.op == Op.TABLE):
                 _widen(program, step, seen, ends)
     return outputs, ends[0, program.outputs], ends[1, program.outputs]
+
+
+def extremes(values: Floats) -> tuple[Floats, Floats]:
+    """The least and the greatest along the last axis. NumPy is slow to reduce a short one."""
+    if values.shape[-1] > _FEW_SAMPLES:
+        return np.fmin.reduce(values, -1), np.fmax.reduce(values, -1)
+    samples = np.moveaxis(values, -1, 0).copy()
+    return np.fmin.reduce(samples), np.fmax.reduce(samples)
 
 
 def _widen(program: Program, step: Step, seen: Floats, ends: Floats) -> None:

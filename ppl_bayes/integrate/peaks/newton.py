@@ -133,7 +133,7 @@ class Newton:
             slopes, curvatures = self._from_gradients(which, self._gradient)
         else:
             slopes, curvatures = self._from_differences(which)
-        is_finite = np.isfinite(curvatures).all(axis=(1, 2)) & np.isfinite(slopes).all(axis=1)
+        is_finite = (np.abs(curvatures) < 1e150).all(axis=(1, 2)) & np.isfinite(slopes).all(axis=1)
         self.frames[which[~is_finite]] /= 20  # the edge of the support is near
         self._stalls[which[~is_finite]] += 1
         which = which[is_finite]
@@ -168,7 +168,7 @@ class Newton:
 
     def _merge(self) -> None:
         kept = np.flatnonzero(self.kept & np.isfinite(self.frames).all(axis=(1, 2)))
-        if len(kept) < 2:
+        if len(np.unique(self._teams[kept])) == len(kept):
             return
         gaps = self.points[kept] - self.points[kept, None]
         inverses = np.linalg.pinv(self.frames[kept], rtol=1e-300)

@@ -3,7 +3,7 @@
 Every relabelling is linear in the unconstrained coordinates. Swapping two components swaps two
 slices of some arrays, or two variables of one kind, and turns the logit of a weight into its
 negative. Which variables take part is not known, so all combinations are offered, and the density
-tells the true ones.
+tells the true ones. So is a change of sign in each single element, as magnitudes and squares allow.
 
 Stephens (2000), "Dealing with label switching in mixture models".
 """
@@ -34,7 +34,8 @@ def relabellings(placements: Sequence[Placement], size: int) -> Sequence[Relabel
         for pair, swap in _swaps_within(placement, size):
             by_pair[pair].append(swap)
     by_pair[2, 0, 1] += _swaps_between(placements, size)
-    return [each for swaps in by_pair.values() for each in _combinations(swaps)]
+    mirrors = [[sparse.diags_array(row, format="csr")] for row in 1 - 2 * np.eye(size)]
+    return [each for swaps in by_pair.values() for each in _combinations(swaps)] + mirrors
 
 
 def relabelled(relabelling: Relabelling, points: Points) -> Points:

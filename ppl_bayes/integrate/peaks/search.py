@@ -1,9 +1,13 @@
 """Finds the peaks of a density by many cheap local searches at once.
 
 Newton's method starts from the prior's draws; from the best and from scattered points of a wide
-quasi-random scan; from the peaks of each component of a mixture; and then from every relabelling
-of each peak found. No finite search is sure to find a peak, so :mod:`tempering` audits it.
+quasi-random scan; from the peaks of each component of a mixture; from fits to a few random rows;
+from the far side of any valley along an axis; and from every relabelling of each peak found.
 
+Where that finds several weighty peaks, rounds of new starts go on until two in a row add none.
+No search is sure to find every peak, so it is audited, or else proved to have missed nothing.
+
+Fischler and Bolles (1981), "Random sample consensus", for the fits to a few rows.
 Rinnooy Kan and Timmer (1987), "Stochastic global optimization methods, part II: multi level
 methods", for choosing starts that no better point lies near.
 """
@@ -33,6 +37,9 @@ _ITERATIONS = 50
 _WORTH_RELABELLING = 300.0  # nats below the best: a mirror image may lie this far above its source
 _WEIGHTY = 15.0  # nats below the best, within which a peak's own images are looked at in turn
 _MAX_COMPONENTS = 27
+_MAX_ROUNDS, _BARREN_ROUNDS = 24, 2
+_ROW_WORK, _ROW_ITERATIONS, _MAX_ROW_DIMENSIONS = 4e8, 5, 12  # nodes in one round; Newton's steps
+_AXIS_POINTS, _AXIS_SOURCES = 65, 16
 _DROP = 2.0  # nats, over two standard deviations of a Gaussian
 
 
@@ -41,7 +48,7 @@ class TooPeriodicError(Exception):
 
 
 class PeakSearch:
-    """``peaks`` are those found so far, of the highest estimated mass first."""
+    """``peaks`` are those found so far, the heaviest first. It ``is_settled`` unless they kept coming."""
 
     def __init__(self, landscape: Landscape) -> None:
         self.landscape, self.region = landscape, Region.of(landscape)
@@ -55,6 +62,78 @@ class PeakSearch:
         self._relabellings = relabellings(landscape.placements, size)
         starts = [self._from_scan(), self._from_components(), self._from_cycles()]
         self.search_from(np.hstack(starts))
+        self.is_settled = landscape.is_log_concave or self._settle(np.random.default_rng(0))
+
+    def _settle(self, rng: np.random.Generator) -> bool:
+        self.search_from(np.hstack([self._from_rows(rng), self._from_axes(self.peaks[:2])]))
+        barren, scanned = 0, {id(peak) for peak in self.peaks[:2]}
+        for _ in range(_MAX_ROUNDS):
+            known = self.weighty(_WEIGHTY)
+            if len(known) <= 1 or len(known) > MAX_PEAKS or barren == _BARREN_ROUNDS:
+                return True
+            sources = [peak for peak in known if id(peak) not in scanned][:_AXIS_SOURCES]
+            scanned.update(map(id, sources))
+            drawn = self.region.points(rng.standard_normal((self._size, self._n_starts // 2)))
+            self.search_from(np.hstack([drawn, self._from_rows(rng), self._from_axes(sources)]))
+            is_new = set(map(id, self.weighty(_WEIGHTY))) - set(map(id, known))
+            barren = 0 if is_new else barren + 1
+        return False
+
+    def _from_rows(self, rng: np.random.Generator) -> Points:
+        """Where rows disagree, as with outliers, a few that agree lead to the peak of all their like."""
+        fits, size = self.landscape.row_fits, self._size
+        if fits is None or fits.n_rows <= size or size > _MAX_ROW_DIMENSIONS:
+            return np.zeros((size, 0))
+        # If half of the rows agree, one fit in 2^size has no others.
+        affordable = _ROW_WORK / (fits.cost * _ROW_ITERATIONS * (size * (size + 1) + 5))
+        count = int(np.clip(12 * fits.n_components * 2**size, 16, max(affordable, 16)))
+        ranks = rng.permuted(np.tile(np.arange(fits.n_rows)[:, None], count), axis=0)
+        rows, components = (
+            ranks < size + (rng.random(count) < 0.3),
+            np.arange(count) % fits.n_components,
+        )
+        newton = Newton(
+            lambda points, which: fits.log_density(points, rows[:, which], components[which]),
+            np.repeat(
+                self.peaks[0].point[:, None] if self.peaks else self.region.centre[:, None],
+                count,
+                1,
+            ),
+            np.arange(count),
+            ends=(self.region.low, self.region.high),
+            tolerance=ROUGH,
+        )
+        points = np.reshape([peak.point for peak in newton.run(_ROW_ITERATIONS)], (-1, size)).T
+        return self._apart(points, self._n_starts // 2)
+
+    def _apart(self, points: Points, count: int) -> Points:
+        """The highest of the points that a valley separates from each weighty peak."""
+        values = self.region.log_density(self.landscape, points)
+        order = np.argsort(-values, kind="stable")[: 8 * count]
+        points, values = points[:, order], values[order]
+        for peak in self.weighty(_WEIGHTY)[:_AXIS_SOURCES]:
+            between = [share * points + (1 - share) * peak.point[:, None] for share in (0.5, 0.9)]
+            dips = np.min([self.region.log_density(self.landscape, x) for x in between], axis=0)
+            points, values = points[:, dips < values], values[dips < values]
+        return self._best(points, values, count)
+
+    def _from_axes(self, sources: list[Peak]) -> Points:
+        """Other local maxima of the lines through these peaks along each axis."""
+        found = [np.zeros((self._size, 0))]
+        for peak in sources:
+            widths = np.linalg.norm(peak.frame, axis=1)
+            reach = np.arcsinh(
+                (np.abs(peak.point - self.region.centre) + 6 * self.region.scale) / widths
+            )
+            steps = widths[:, None] * np.sinh(reach[:, None] * np.linspace(-1, 1, _AXIS_POINTS))
+            lines = peak.point[:, None, None] + np.eye(self._size)[..., None] * steps
+            values = self.region.log_density(self.landscape, lines.reshape(self._size, -1))
+            values = values.reshape(steps.shape)
+            is_top = (values[:, 1:-1] > values[:, :-2]) & (values[:, 1:-1] > values[:, 2:])
+            found.append(lines[..., 1:-1][:, is_top & (steps[:, 1:-1] != 0)])
+        points = np.hstack(found)
+        points = points[:, self._is_new(points)]
+        return self._best(points, self.region.log_density(self.landscape, points), self._n_starts)
 
     def search_from(self, starts: Points) -> None:
         """Add the peaks above these points, and above the relabellings of those."""

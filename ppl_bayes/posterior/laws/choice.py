@@ -146,7 +146,7 @@ def _nodes_at_once(solution: Solution, kind: _Kind, lanes: Lanes | None, widest:
         groups = {group_of[site] for site in widest if site in group_of}
         held = 2 * len(lanes.weights) * (1 + sum(len(group.sites) for group in groups))
         return max(1, min(_VALUES // held, 64 if kind.is_by_state else _VALUES))
-    has_rule = kind.law is FunctionLaw or any(part.errors for part in kind.parts)
+    has_rule = kind.law is FunctionLaw or any(part.audit for part in kind.parts)
     held = len(solution.outer.rule[1]) * solution.domains.count(kind.scope)
     return max(1, _VALUES // (held * (100 if has_rule and not solution.accuracy.is_random else 1)))
 
@@ -173,8 +173,8 @@ def _moments(solution: Solution, nodes: NodeIds) -> Iterator[tuple[Indices, Mome
         limits = np.where(is_strict != is_above, np.nextafter(limits, -np.inf), limits)
         for places, law in _distributions(solution, sides):
             core = getattr(law, "core", law)
-            if isinstance(core, NumericLaw) and core.n_dimensions == 1:
-                continue  # following the jump is as quick there, and finds rarer events
+            if isinstance(core, NumericLaw) and (core.n_dimensions == 1 or core.turns):
+                continue  # following the jump finds rarer events, and the narrow ones at a turn
             if (found := unless_refused(partial(law.cdf, limits[None, places]))) is not None:
                 below = np.clip(found[0], 0, 1)
                 rest[tests[places]] = False

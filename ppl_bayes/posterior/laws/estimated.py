@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ppl_bayes.base.arrays import Floats, NodeIds, Points, Probabilities
+from ppl_bayes.base.arrays import Floats, Mask, NodeIds, Points, Probabilities
 from ppl_bayes.base.errors import unless_refused
 from ppl_bayes.base.workers import in_threads, single_threaded_blas
 from ppl_bayes.graph.expressions.program import Program
@@ -22,6 +22,8 @@ from ppl_bayes.posterior.laws.sampled import SampleLaw, mixture_moments
 from ppl_bayes.posterior.solution import Solution
 
 _VALUES = 2**24  # held at once
+_FAR_SDS, _FAR_LOGS = np.array([1e4, 1e6]), np.array([12.0, 16.0])
+_LEAST_FALL = 0.05  # nats between those two places
 _PARTS = 8  # of those, for the threads: a fixed number, so that no answer depends on the cores
 _QUANTILE_POINTS = 2**16  # of inner variables: a level is then good to about .002
 _WORK, _FEWEST_POINTS = 5e9, 2**13  # nodes; where each point is dear, and a level good to .005
@@ -71,7 +73,29 @@ class EstimatedLaw:
             means, variances, _ = AffineLaw(solution, self._nodes, scope, None).moments(lanes)
             if variances is not None:
                 return mixture_moments(means, variances, lanes.weights, self._is_bounded)
-        return np.array([self._sample.mean(), self._sample.sd()])
+        found = np.array([self._sample.mean(), self._sample.sd()])
+        return np.where(self._diverges(), np.nan, found) if self._is_outer else found
+
+    @np.errstate(all="ignore")
+    def _diverges(self) -> Mask:
+        """For the mean and the SD: whether its integrand fails to fall, far out along some axis.
+
+        Points seldom go so far, and so cannot show that a tail like Cauchy's leaves no mean.
+        """
+        collapsed, (points, weights) = self._solution.collapsed, self._solution.outer.rule
+        centre, size = points[:, weights.argmax()], len(points)
+        reach = np.sqrt((points.T - centre).T ** 2 @ weights)[:, None] * _FAR_SDS
+        steps = np.where(collapsed.warped[:, None], _FAR_LOGS, reach)
+        far = centre[:, None, None, None] + np.eye(size)[..., None, None] * (
+            steps[:, None] * [[1], [-1]]
+        )
+        far = far.reshape(size, -1)
+        natural = collapsed.to_natural(far)[np.searchsorted(collapsed.outer, self._program.slots)]
+        sizes = np.log(np.abs(self._program(natural))).reshape(len(self._nodes), size, 2, 2)
+        logs = collapsed.log_density(far).reshape(size, 2, 2)
+        logs += np.where(collapsed.warped[:, None], 0, np.log(steps))[:, None]
+        rises = np.diff([logs + power * sizes for power in (1, 2)])[..., 0]
+        return ((rises > -_LEAST_FALL) & (rises < np.inf)).any(axis=(2, 3)) & ~self._is_bounded
 
     def mean(self) -> Floats:
         return self._moments[0]

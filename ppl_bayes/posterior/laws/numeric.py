@@ -1,6 +1,5 @@
 """The law of nodes that no closed form covers, by quadrature over the sites that they use."""
 
-import itertools
 from collections.abc import Callable
 from copy import copy
 from functools import cache, cached_property, partial
@@ -14,6 +13,7 @@ from ppl_bayes.collapse.groups import merge
 from ppl_bayes.collapse.parts.group_integrand import TapeIntegrand, Terms
 from ppl_bayes.collapse.parts.part import Part, Sums
 from ppl_bayes.collapse.parts.quadrature import Quadrature
+from ppl_bayes.graph.expressions.features import Roughness, roughness
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope, all_degrees
@@ -29,6 +29,7 @@ _NEGLIGIBLE = 1e-18  # a state as rare as this is dropped, unless the nodes are 
 _JUMPING = (Op.LT, Op.LE, Op.SIGN, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.MIN, Op.MAX, Op.ABS, Op.OPAQUE)
 _FOLLOW_UP = 4  # a new integral and the question put to it, beside that integral alone
 _FURTHEST_LEVEL = 0.999e-5
+_AUDIT_DRAWS = 2**17
 _LEVEL_ERROR = 1e-3  # of a CDF by the coarser rule; the finer one's is far smaller
 # Work, in nodes: of one segment, of one state's integral, and of one output that jumps, by dimension.
 _SEGMENT_WORK, _STATE_WORK, _JUMP_WORK = 250, 2e6, {1: 5e6, 2: 4e8, 3: 1.2e9}
@@ -41,11 +42,18 @@ def _standard_normal() -> Integral:
     log_density = tape.apply(Op.MUL, tape.apply(Op.SQR, score), tape.const(-0.5))
     terms = Terms(tape, log_density, score[:0], [0], np.array([True]))
     integrand = TapeIntegrand(terms, np.zeros(0), lambda: np.linspace(-2, 2, 9)[None])
-    return Integral(integrand, "a normal score", audited=False)
+    return Integral(integrand, "a normal score")
 
 
 def _values_of(ranged: RangedFunction, points: Floats) -> Floats:
     return ranged(points[:, None])[0].ravel()
+
+
+def _draws_agree(integral: Integral, function: RangedFunction, means: Floats) -> bool:
+    values = function(integral.sample(_AUDIT_DRAWS, np.random.default_rng(0))[:, None])[0][:, 0]
+    errors = values.std(axis=1) / _AUDIT_DRAWS**0.5
+    gaps = np.abs(values.mean(axis=1) - means)
+    return not (gaps > 4 * errors + 10 / _AUDIT_DRAWS * (1 + np.abs(means))).any()
 
 
 class NumericLaw(ByState):
@@ -87,7 +95,7 @@ class NumericLaw(ByState):
                 f"{len(group.coordinates)} continuous dimensions, above the limit of {MAX_DIMENSIONS} "
                 "for quadrature."
             )
-        part = Quadrature(self.solution.coordinates, group, itertools.count())
+        part = Quadrature(self.solution.coordinates, group)
         self.solution.allowance.spend(_FOLLOW_UP * part.cost * len(self.weights))
         return part
 
@@ -131,12 +139,28 @@ class NumericLaw(ByState):
         moves = all_degrees(program, self._sites) > 0
         return any(step.op in _JUMPING and moves[step.out].any() for step in program.steps)
 
+    def _has_windows(self, tape: Tape, nodes: NodeIds) -> bool:
+        program, density = Program(tape, nodes), self.solution.density
+        low, high = (np.clip(end[program.slots], -1e8, 1e8) for end in (density.low, density.high))
+        return roughness(program, low, high, np.array(self._sites)) == Roughness.WINDOWS
+
+    @property
+    def turns(self) -> bool:
+        """Whether a test of it may hold only in a narrow range, as one of a distance may."""
+        tape = self.solution.density.tape.branch()
+        middles = np.clip(1.0, *(np.nextafter(x[self.nodes], 1) for x in (tape.low, tape.high)))
+        return self._has_windows(tape, tape.apply(Op.LT, self.nodes, tape.const(middles)))
+
     @property
     def n_dimensions(self) -> int:
         return self._components[0][0].size
 
     def _expect(self, transform: Callable[[Floats], Floats]) -> Floats:
         found, count = [], len(self.nodes)
+        # A thin slanting strip can pass between the nodes of more boxes than can be halved.
+        may_hide = self.n_dimensions > 1 and self._has_windows(
+            self.solution.density.tape, self.nodes
+        )
         if self._jumps:
             self.solution.allowance.spend(_JUMP_WORK[self.n_dimensions] * len(self.weights) * count)
         for integral, ranged in self._components:
@@ -154,6 +178,10 @@ class NumericLaw(ByState):
                 raise IntractableModelError(
                     f"Quadrature cannot integrate that function of {self._names}: it is too "
                     "irregular, or its expectation does not exist."
+                )
+            if may_hide and not _draws_agree(integral, function, value):
+                raise IntractableModelError(
+                    f"That window of {self._names} is too narrow for quadrature."
                 )
             found.append(np.where(exists, value, np.nan))
         return np.array(found).T

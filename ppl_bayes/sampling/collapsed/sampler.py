@@ -31,6 +31,7 @@ MAX_FITTED = 64  # dimensions, beyond which no mixture is fitted and no peak is 
 _ATTEMPTS = 3  # of independence Metropolis
 _INNER_ERROR = 1e-3  # of the log density, far below what a few thousand draws can show
 _WINDOWS = "the density tests for a narrow range of values, which a search may miss"
+_MAX_COST = 2e6  # of one point with adaptive inner integrals, in nodes: minutes for a run
 _CLIMBS = 12
 _LEAST_FOR_NUTS = 12  # dimensions: with fewer, tempering does better on what no mixture fits
 
@@ -100,6 +101,12 @@ class CollapsedSampler:
 
     def _explore(self, collapsed: Collapsed) -> _Run:
         try:
+            if (
+                self.may_decline
+                and collapsed.cost > _MAX_COST
+                and any(x.noise for x in collapsed.parts)
+            ):
+                raise NoProposalError("its effects have too many peaks to integrate out in time")
             with progress("Sampling", 1, show=self.collapser.limits.progressbar) as advance:
                 outer = self._outer_draws(collapsed, advance)
         except NoProposalError as cause:
