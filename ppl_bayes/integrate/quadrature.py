@@ -56,6 +56,7 @@ class Integral(WeightedNodes):
 
     def __init__(self, integrand: Integrand, names: str) -> None:
         self.integrand, self._names, self.size = integrand, names, len(integrand.warped)
+        self._n_bounded = 0
         self.target = max(TARGETS[self.size], integrand.noise)
         self._most = int(np.clip(_MAX_WORK / integrand.cost, 30**self.size, _MAX_NODES[self.size]))
         try:
@@ -129,7 +130,8 @@ class Integral(WeightedNodes):
 
     def _audit(self, region: Region, seed: int) -> Points:
         """Points from which to search again, if there is a sign of mass that was missed."""
-        if self._lattices and self.integrand.has_bounds:
+        if self._lattices and self.integrand.has_bounds and len(self.peaks) > self._n_bounded:
+            self._n_bounded = len(self.peaks)  # a stray that led to no new peak would turn up again
             lattice = self._lattices[-1]
             self.is_proved, strays = prove_coverage(
                 self.integrand, region, lattice, self._are_strays
@@ -149,8 +151,10 @@ class Integral(WeightedNodes):
         if not self._lattices:
             return self.boxes.misses(points, logs)
         lattice = self._lattices[-1]
-        mesh = lattice.patches[0].mesh
-        heights = logs + mesh.log_stretch(mesh.t_of(mesh.keys_near(points)))
+        meshes = (patch.mesh for patch in lattice.patches)
+        heights = logs + np.min(
+            [x.log_stretch(x.t_of(x.keys_near(points))) for x in meshes], axis=0
+        )
         return (heights > lattice.floor + 5) & ~lattice.holds(points)
 
     @cached_property
