@@ -7,6 +7,12 @@ import pandas as pd
 from ppl_bayes.base.words import listing, plural
 
 _SHOWN = 4
+SEARCHED = "The reference rests on a search for peaks, which can miss one."
+WITNESSED = "These draws came from the same search. A short tempered run led to no further mass."
+UNWITNESSED = (
+    "The draws match the reference, but both came from one search for peaks, which can miss one. "
+    'This model is too slow for a quick tempered run to confirm it: check draws of method="tempered".'
+)
 
 
 def kind_of(method: str) -> str:
@@ -93,15 +99,6 @@ def empty_stretch(row: str, low: float, high: float, mass: float) -> str:
         else where
     )
     return f"No draw has {row} {where}, where the posterior has about {mass:.2g} of its mass."
-
-
-def searched(*, is_shared: bool) -> str:
-    text = "The reference rests on a search for peaks, which can miss one."
-    shared = (
-        ' These draws came from the same search, so they cannot confirm it. Those of method="tempered" '
-        "are a check that shares less."
-    )
-    return text + shared * is_shared
 
 
 def frozen(chains: dict[int, list[str]]) -> list[str]:

@@ -15,6 +15,7 @@ from ppl_bayes.base.arguments import as_names, require_probability
 from ppl_bayes.base.arrays import Array
 from ppl_bayes.base.errors import IntractableModelError, outcome
 from ppl_bayes.checking import reasons
+from ppl_bayes.checking.memory import remembered
 from ppl_bayes.checking.report import Report
 from ppl_bayes.checking.tests import TESTS
 from ppl_bayes.checking.trial import REFERENCE_SEED, Trial
@@ -26,7 +27,9 @@ from ppl_bayes.posterior.reference import (
     reference_posterior,
     second_opinion,
 )
+from ppl_bayes.sampling.choice import witness_draws
 
+_SAME_SEARCH = ("collapsed", "exact", "importance")  # sampling methods, as draws record them
 _FROZEN_CHANCE = 1e-4
 
 
@@ -77,10 +80,17 @@ def check_draws(
     require_same_data(exact.solution.density, tree)
     names = as_names(var_names or exact.solution.density.variables)
     report, needed = _judge(Trial(exact, posterior, names, tolerance), tree, alpha)
+    method, suspects = posterior.attrs.get("sampling_method"), posterior
+    if report.verdict == "agrees" and exact.coverage == "searched" and method in _SAME_SEARCH:
+        witness = remembered(exact, "witness", lambda: _witness(exact))
+        if witness is None:
+            return replace(report, verdict="inconclusive", reasons=[reasons.UNWITNESSED])
+        report, suspects = replace(report, reasons=[*report.reasons, reasons.WITNESSED]), witness[0]
+        needed = witness[1]
     if needed != {"reference"}:
         return report
-    # Nothing vouches for itself: the draws may have found what the reference did not.
-    hints = hints_from(exact.solution.density, posterior)
+    # Nothing vouches for itself: some draws may have found what the reference did not.
+    hints = hints_from(exact.solution.density, suspects)
     second = outcome(lambda: second_opinion(exact, hints, REFERENCE_SEED + 1))
     if isinstance(second, IntractableModelError):
         return replace(report, verdict="inconclusive", reasons=[reasons.withdrawn(second)])
@@ -90,6 +100,14 @@ def check_draws(
     return replace(
         report, reasons=[*report.reasons, reasons.corrected(missed_share(exact, second))]
     )
+
+
+def _witness(exact: Posterior) -> tuple[xr.Dataset, set[str]] | None:
+    """Draws that share neither the collapse nor its search, and what the tests that they fail need."""
+    if (draws := witness_draws(exact.solution.coordinates, REFERENCE_SEED)) is None:
+        return None
+    posterior, names = posterior_group(draws), list(exact.solution.density.variables)
+    return posterior, _judge(Trial(exact, posterior, names, 0.1), draws, 0.01)[1]
 
 
 def _judge(trial: Trial, draws: xr.DataTree, alpha: float) -> tuple[Report, set[str]]:
@@ -111,8 +129,7 @@ def _judge(trial: Trial, draws: xr.DataTree, alpha: float) -> tuple[Report, set[
     rank = table["verdict"].map({"disagrees": 0, "inconclusive": 1, "agrees": 2})
     found = found or [reasons.agreement(len(averages), trial.tolerance)]
     if not (faults or trial.solution.accuracy.is_proved):
-        method = draws["posterior"].attrs.get("sampling_method")
-        found.append(reasons.searched(is_shared=method in ("collapsed", "exact", "importance")))
+        found.append(reasons.SEARCHED)
     report = Report(
         verdict=verdict,
         reasons=found + [reasons.estimated(exact.error)] * trial.solution.accuracy.is_random,

@@ -43,6 +43,7 @@ METHODS = ("auto", "collapsed", "tempered", "nuts", "pymc")
 _MANY_INNER = 4  # elements, from which collapsing them pays
 _MANY_ROWS = 50  # terms, from which tempering a few variables is slow
 _FEW_OUTER = 20  # dimensions, up to which a fitted mixture beats NUTS on a continuous model
+_WITNESS_COST = 1e5  # nodes: about a minute
 _MAX_STATES = 10**8
 # NUTS evaluates a density some twenty times as often as the collapsed sampler, after compiling it.
 _NUTS_RATIO, _CHEAP = 20, 2e5
@@ -133,6 +134,15 @@ def sample(
     for doubt in run.doubts:
         warnings.warn(doubt, UserWarning, stacklevel=2)
     return tree
+
+
+def witness_draws(coordinates: Unconstrained, seed: int) -> xr.DataTree | None:
+    """A short tempered run, which collapses nothing; None if the model is too slow for one."""
+    program = coordinates.density.program
+    if program.cost > _WITNESS_COST or any(step.opaque for step in program.steps):
+        return None
+    options = {"draws": 200, "tune": 200, "chains": 2, "progressbar": False}
+    return _Run(coordinates.branch(), np.random.default_rng(seed), None, -1, options).tempered()
 
 
 class _Run:

@@ -8,6 +8,8 @@ from cases.sweeps import trials
 from scipy import stats
 
 import ppl_bayes as pb
+from ppl_bayes.integrate.peaks.search import PeakSearch
+from ppl_bayes.integrate.quadrature import Integral
 
 
 def check(model, var_names=None, **draws):
@@ -118,3 +120,23 @@ def test_the_evidence_of_smc_is_read():
         pm.Binomial("y", 6, pm.Beta("x", 1, 1), observed=1)
         draws = pm.sample_smc(1000, chains=2, cores=1, random_seed=1, progressbar=False)
     assert pb.check_draws(draws, model).sampled_log_evidence == pytest.approx(-np.log(7), abs=0.2)
+
+
+def test_a_search_cannot_confirm_itself(monkeypatch):
+    """The reference and its draws are made to miss a mode, which only the witness can then find."""
+    with pm.Model(), monkeypatch.context() as blind:
+        pm.Normal("y", pm.Normal("x", 0.5, 2) ** 2, 0.1, observed=4)
+        settle = PeakSearch._settle
+
+        def keep_one(search, rng):
+            settle(search, rng)
+            del search.peaks[1:]
+            return True
+
+        blind.setattr(PeakSearch, "_settle", keep_one)
+        blind.setattr(Integral, "_audit", lambda *_: np.zeros((1, 0)))
+        exact = pb.exact_posterior()
+    draws = exact.sample(random_seed=1)
+    assert (draws.posterior["x"] > 0).all()
+    report = pb.check_draws(draws, exact)
+    assert report.verdict == "disagrees" and "first reference had missed" in report.reasons[-1]

@@ -4,7 +4,8 @@ Newton's method starts from the prior's draws; from the best and from scattered 
 quasi-random scan; from the peaks of each component of a mixture; from fits to a few random rows;
 from the far side of any valley along an axis; and from every relabelling of each peak found.
 
-Where that finds several weighty peaks, rounds of new starts go on until two in a row add none.
+Where that finds several weighty peaks, or the rows lead to a new one,
+rounds of new starts go on until two in a row add none.
 No search is sure to find every peak, so it is audited, or else proved to have missed nothing.
 
 Fischler and Bolles (1981), "Random sample consensus", for the fits to a few rows.
@@ -38,7 +39,7 @@ _WORTH_RELABELLING = 300.0  # nats below the best: a mirror image may lie this f
 _WEIGHTY = 15.0  # nats below the best, within which a peak's own images are looked at in turn
 _MAX_COMPONENTS = 27
 _MAX_ROUNDS, _BARREN_ROUNDS = 24, 2
-_ROW_WORK, _ROW_ITERATIONS, _MAX_ROW_DIMENSIONS = 4e8, 5, 12  # nodes in one round; Newton's steps
+_ROW_WORK, _ROW_ITERATIONS, _MAX_ROW_DIMENSIONS = 2.5e8, 4, 8  # nodes in one round; Newton's steps
 _AXIS_POINTS, _AXIS_SOURCES = 65, 16
 _DROP = 2.0  # nats, over two standard deviations of a Gaussian
 
@@ -65,19 +66,32 @@ class PeakSearch:
         self.is_settled = landscape.is_log_concave or self._settle(np.random.default_rng(0))
 
     def _settle(self, rng: np.random.Generator) -> bool:
-        self.search_from(np.hstack([self._from_rows(rng), self._from_axes(self.peaks[:2])]))
-        barren, scanned = 0, {id(peak) for peak in self.peaks[:2]}
+        self.search_from(self._from_axes(self.peaks[:2]))
+        barren, scanned, use_rows = (
+            0,
+            set(map(id, self.peaks[:2])),
+            self._adds_weight(self._from_rows(rng)),
+        )
         for _ in range(_MAX_ROUNDS):
             known = self.weighty(_WEIGHTY)
-            if len(known) <= 1 or len(known) > MAX_PEAKS or barren == _BARREN_ROUNDS:
+            if (
+                (len(known) <= 1 and not use_rows)
+                or len(known) > MAX_PEAKS
+                or barren == _BARREN_ROUNDS
+            ):
                 return True
             sources = [peak for peak in known if id(peak) not in scanned][:_AXIS_SOURCES]
             scanned.update(map(id, sources))
             drawn = self.region.points(rng.standard_normal((self._size, self._n_starts // 2)))
-            self.search_from(np.hstack([drawn, self._from_rows(rng), self._from_axes(sources)]))
-            is_new = set(map(id, self.weighty(_WEIGHTY))) - set(map(id, known))
-            barren = 0 if is_new else barren + 1
+            is_fruitful = self._adds_weight(np.hstack([drawn, self._from_axes(sources)]))
+            is_fruitful |= use_rows and self._adds_weight(self._from_rows(rng))
+            barren = 0 if is_fruitful else barren + 1
         return False
+
+    def _adds_weight(self, starts: Points) -> bool:
+        known = set(map(id, self.peaks))
+        self.search_from(starts)
+        return not known.issuperset(map(id, self.weighty(_WEIGHTY)))
 
     def _from_rows(self, rng: np.random.Generator) -> Points:
         """Where rows disagree, as with outliers, a few that agree lead to the peak of all their like."""
