@@ -120,7 +120,6 @@ class SmallIntegrals:
     """``shape`` is (dimensions, groups, lanes). ``level`` is the least that the rule uses.
 
     A search starts at zero; where the density underflows there, at the peak of the prior.
-    Once masses are worked out, ``unresolved`` has the lanes that even the finest rule left rough.
     """
 
     def __init__(
@@ -161,8 +160,7 @@ class SmallIntegrals:
         for level in range(self._level, self._level + _EXTRA_LEVELS + 1):
             margins, masses = self._weights(lanes, self._levels(level))
             yield level, lanes, margins[-1], masses
-            self.unresolved = lanes = lanes[_need_finer_rule(margins)]
-            if not len(lanes):
+            if not len(lanes := lanes[_need_finer_rule(margins)]):
                 break
 
     def _integrate(self) -> tuple[LogValues, int]:

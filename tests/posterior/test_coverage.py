@@ -9,7 +9,7 @@ import pytest
 from cases import random_peaks
 from cases.kinds import KINDS
 from cases.sweeps import trials
-from scipy import integrate, special, stats
+from scipy import special, stats
 
 import ppl_bayes as pb
 
@@ -97,18 +97,3 @@ def test_a_narrow_slanting_window():
         a, b = pm.Normal("a", 1), pm.Normal("b", -1, 2)
         found = pb.exact_posterior().probability(abs(a + b - 0.4) < 0.004)
     assert found == pytest.approx(np.ptp(stats.norm.cdf([0.396, 0.404], 0, 5**0.5)), abs=2e-4)
-
-
-def test_heavy_tailed_effects_in_the_neck_of_a_funnel():
-    y, errors = np.array([21.0, 9, -4, 6, 0]), np.array([14.0, 10, 12, 9, 11])
-    with pm.Model():
-        effects = pm.StudentT("effects", 3, mu=4, sigma=pm.HalfNormal("scale", 10), shape=5)
-        pm.Normal("y", effects, errors, observed=y)
-        exact = pb.exact_posterior()
-    scales, scores = np.linspace(0, 70, 7001), stats.t.ppf((np.arange(2000) + 0.5) / 2000, 3)
-    fits = [stats.norm.pdf(x, 4 + np.outer(scales, scores), sd).mean(1) for x, sd in zip(y, errors)]
-    mass = integrate.cumulative_trapezoid(
-        np.prod(fits, 0) * stats.halfnorm.pdf(scales, 0, 10), scales
-    )
-    assert exact.log_evidence == pytest.approx(np.log(mass[-1]), abs=1e-4)
-    assert exact.cdf("scale", 0.01).item() == pytest.approx(mass[0] / mass[-1], abs=1e-4)

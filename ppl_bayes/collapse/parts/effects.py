@@ -110,8 +110,7 @@ class Effects(Part):
         shape = Program(tape, np.append(shaping, jacobians))
         self._has_one_peak = bool(are_concave(shape, self._slots.ravel()).all())
         self._is_adaptive = len(self._slots) == 1 and self._level >= _ADAPTIVE_LEVEL
-        may_use_cells = len(self._slots) == 1 and (self._is_adaptive or not self._has_one_peak)
-        self.noise = NOISE * len(groups) * may_use_cells
+        self.noise = NOISE * len(groups) * self._is_adaptive
         self.accuracy = Accuracy(is_proved=self._has_one_peak or self._is_adaptive)
         evaluations = (
             _ADAPTIVE if self._is_adaptive else _EVALUATIONS[len(self._slots)] * 2**self._level
@@ -179,15 +178,7 @@ class Effects(Part):
     def log_masses(self, given: Given) -> LogValues:
         if self._is_adaptive:
             return np.hstack([self._lines(x).log_masses for x in self._batches(given)])
-        return np.hstack([self._quick_log_masses(x) for x in self._batches(given)])
-
-    def _quick_log_masses(self, given: Given) -> LogValues:
-        """Newton's method can lose a narrow peak with heavy tails, as in the neck of a funnel."""
-        masses = (integrals := self._integrals(given)).log_masses()
-        if self.noise and len(lanes := integrals.unresolved):
-            cells = [self._lines(x).log_masses for x in self._batches(given[lanes], 3)]
-            masses[:, lanes] = np.hstack(cells)
-        return masses
+        return np.hstack([self._integrals(x).log_masses() for x in self._batches(given)])
 
     def _audit(self, given: Given, is_early: bool) -> tuple[LogValues, Floats]:
         return self.audited(self.log_masses(given), given, is_early)
@@ -287,7 +278,6 @@ class Components(Part):
 
     def __init__(self, whole: Effects, parts: list[Effects]) -> None:
         self._parts, self.groups, self.sites = parts, whole.groups, whole.sites
-        self.noise = max(part.noise for part in parts)
         self._whole, self.accuracy, self.cost = whole, whole.accuracy, sum(x.cost for x in parts)
         self.audit = lambda given, is_early: whole.audited(self.log_masses(given), given, is_early)
 

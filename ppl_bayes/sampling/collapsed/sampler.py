@@ -106,7 +106,7 @@ class CollapsedSampler:
                 and collapsed.cost > _MAX_COST
                 and any(x.noise for x in collapsed.parts)
             ):
-                raise NoProposalError("its effects are too slow to integrate out")
+                raise NoProposalError("its effects have too many peaks to integrate out in time")
             with progress("Sampling", 1, show=self.collapser.limits.progressbar) as advance:
                 outer = self._outer_draws(collapsed, advance)
         except NoProposalError as cause:
