@@ -7,7 +7,6 @@ import pandas as pd
 from ppl_bayes.base.words import listing, plural
 
 _SHOWN = 4
-SEARCHED = "The reference rests on a search for peaks, which can miss one."
 WITNESSED = "These draws came from the same search. A short tempered run led to no further mass."
 UNWITNESSED = (
     "The draws match the reference, but both came from one search for peaks, which can miss one. "

@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from ppl_bayes.checking.reasons import kind_of, method_text
+from ppl_bayes.posterior.posterior import COVERAGE
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -47,6 +48,8 @@ class Report:
         Where imprecise draws leave the verdict inconclusive, how many in each chain would settle it.
     method, log_evidence
         Of the posterior that the draws were held against; "importance" if that is an estimate.
+    coverage : {"proved", "searched"} or None
+        Of that posterior too. None in a file that does not record it.
     draws : xarray.DataTree
     exact : dict of xarray.Dataset
         For each name, ``probability``; or ``mean``, ``sd``, ``quantiles`` and independent ``draws``.
@@ -60,6 +63,7 @@ class Report:
     log_evidence: float | None
     draws: xr.DataTree
     exact: Mapping[str, xr.Dataset]
+    coverage: str | None = None
 
     @property
     def sampled_log_evidence(self) -> float | None:
@@ -101,6 +105,8 @@ class Report:
             notes.append(f"Log evidence: {self.log_evidence:.4f} by {method_text(self.method)}")
             sampled = self.sampled_log_evidence
             notes[-1] += "." if sampled is None else f", {sampled:.4f} from the draws."
+        if self.coverage:
+            notes.append(COVERAGE[self.coverage])
         return shown.rename(columns={"exact": kind}), notes
 
     def __repr__(self) -> str:

@@ -128,8 +128,6 @@ def _judge(trial: Trial, draws: xr.DataTree, alpha: float) -> tuple[Report, set[
     table["verdict"] = np.where(table["p_adjusted"] < alpha, "disagrees", unsettled)
     rank = table["verdict"].map({"disagrees": 0, "inconclusive": 1, "agrees": 2})
     found = found or [reasons.agreement(len(averages), trial.tolerance)]
-    if not (faults or trial.solution.accuracy.is_proved):
-        found.append(reasons.SEARCHED)
     report = Report(
         verdict=verdict,
         reasons=found + [reasons.estimated(exact.error)] * trial.solution.accuracy.is_random,
@@ -139,6 +137,7 @@ def _judge(trial: Trial, draws: xr.DataTree, alpha: float) -> tuple[Report, set[
         log_evidence=exact.log_evidence,
         draws=draws,
         exact=trial.stored,
+        coverage=exact.coverage,
     )
     return report, {needs for needs, _ in faults}
 

@@ -68,6 +68,7 @@ def run(
         "reasons",
         "draws_needed",
         "method",
+        "coverage",
         "log_evidence",
         "sampled_log_evidence",
     )

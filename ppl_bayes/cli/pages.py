@@ -18,6 +18,7 @@ from ppl_bayes.checking.reasons import kind_of, method_text
 from ppl_bayes.checking.report import Report
 from ppl_bayes.cli.output import number
 from ppl_bayes.files.atomic import write_text
+from ppl_bayes.posterior.posterior import COVERAGE
 
 _DPI = 150
 
@@ -37,6 +38,7 @@ def report_view(report: Report) -> dict[str, Any]:
     return {
         "image": embedded(report.plot().viz["figure"].item()),
         "method": method_text(report.method),
+        "coverage": COVERAGE.get(report.coverage or "", ""),
         "kind": kind_of(report.method),
         "sampler": report.draws["posterior"].attrs.get("sampling_method", "another sampler"),
         "layout": f"{sizes['chain']} chains of {sizes['draw']:,} draws",

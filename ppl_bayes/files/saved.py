@@ -85,7 +85,7 @@ def report_groups(report: Report) -> dict[str, xr.Dataset]:
         name: x for name, x in groups.items() if name.split("/")[0] not in ("exact", "report")
     }
     groups |= {f"exact/{name}": each for name, each in report.exact.items()}
-    fields = ("verdict", "reasons", "draws_needed", "method", "log_evidence")
+    fields = ("verdict", "reasons", "draws_needed", "method", "log_evidence", "coverage")
     summary = json.dumps({name: getattr(report, name) for name in fields})
     table = report.table.rename_axis("row").to_xarray()
     return groups | {"report": table.assign_attrs(summary=summary)}

@@ -6,6 +6,7 @@ error is all the mass that interval bounds allow. Arrays are ``(groups, lanes, c
 """
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -54,14 +55,15 @@ class AdaptiveLines:
         edges = reach[:, None, None] * np.linspace(-1, 1, _FIRST_CELLS + 1) * np.ones((n_lanes, 1))
         cells = self._measure(lanes, edges[..., :-1], np.diff(edges))
         beyond = np.logaddexp(cells[..., 0, 4], cells[..., -1, -1])
-        self._cells = np.empty((len(warped), n_lanes, _KEPT_CELLS, cells.shape[-1]))
+        self._finished: list[tuple[Indices, Floats]] = []
         self.log_masses, self.errors = np.empty((2, len(warped), n_lanes))
         for number in range(_ROUNDS + 1):
             total, error = (_log_sum(cells[..., k]) for k in (2, 3))
             is_done = ~(error > total + np.log(_TARGET)).any(axis=0) | (number == _ROUNDS)
             if is_done.any():
-                done, kept = lanes[is_done], self._keep(cells[:, is_done])
-                self._cells[:, done], mass = kept, total[:, is_done]
+                done, kept = lanes[is_done], _heaviest(cells[:, is_done])
+                self._finished.append((done, kept))
+                mass = total[:, is_done]
                 lost = np.exp(np.logaddexp(error[:, is_done], beyond[:, done]) - mass)
                 lost -= np.expm1(_log_sum(kept[..., 2]) - mass)
                 self.log_masses[:, done], self.errors[:, done] = (
@@ -97,25 +99,29 @@ class AdaptiveLines:
         ]
         return np.concatenate([np.stack(heads, axis=-1), logs], axis=-1)
 
-    def _keep(self, cells: Floats) -> Floats:
-        """The heaviest in their order along the line, then as many empty ones as are wanting."""
-        heaviest = np.argsort(-cells[..., 2])[..., :_KEPT_CELLS, None]
-        cells = np.take_along_axis(cells, heaviest, 2)
-        cells = np.take_along_axis(cells, np.argsort(cells[..., 0])[..., None], 2)
-        empty = np.full((*cells.shape[:2], _KEPT_CELLS - cells.shape[2], cells.shape[3]), -np.inf)
-        empty[..., 0], empty[..., 1] = cells[..., -1:, :2].sum(axis=-1), 0
-        return np.concatenate([cells, empty], axis=2)
+    @cached_property
+    def _cells(self) -> Floats:
+        """Those that were kept. A lane with fewer has empty ones before its last."""
+        *_, most, n_fields = self._finished[-1][1].shape
+        cells = np.full((*self.log_masses.shape, most, n_fields), -np.inf)
+        for lanes, kept in self._finished:
+            cells[:, lanes, :, :2] = kept[..., -1:, :2] * [1, 0]
+            cells[:, lanes, : kept.shape[2] - 1], cells[:, lanes, -1] = (
+                kept[:, :, :-1],
+                kept[:, :, -1],
+            )
+        return cells
 
     def points(self, share: float) -> Floats:
-        """At each node plus some share of a step, ``(groups, lanes, nodes)``."""
+        """At each node plus some share of a step, ``(1, groups, lanes, nodes)``."""
         t = self._cells[..., :1] + self._cells[..., 1:2] * (_STEPS + share * _STEPS[1])
-        return np.sinh(t).reshape(*t.shape[:2], -1)
+        return np.sinh(t).reshape(1, *t.shape[:2], -1)
 
     def tabulated(self, values: Floats, slopes: Floats, groups: Indices) -> Tabulated:
         """The laws of rising functions of some groups' coordinates, from their values at the nodes."""
         cells = self._cells[groups]
         densities = (
-            np.exp(cells[..., 4:] - self.log_masses[groups, :, None, None]) * cells[..., 1:2]
+            np.exp(cells[..., 4:] - _log_sum(cells[..., 2])[..., None, None]) * cells[..., 1:2]
         )
         within = densities @ _RUNNING.T
         below = within + np.cumsum(within[..., -1:], axis=2) - within[..., -1:]
@@ -126,3 +132,12 @@ class AdaptiveLines:
         return Tabulated(
             values, slopes, weights, np.maximum.accumulate(below, axis=-1), rises, False
         )
+
+
+def _heaviest(cells: Floats) -> Floats:
+    """In their order along the line, with both end cells, which show whether a moment exists."""
+    low = cells[..., 0]
+    is_end = (low == low.min(axis=-1, keepdims=True)) | (low == low.max(axis=-1, keepdims=True))
+    kept = np.argsort(np.where(is_end, -np.inf, -cells[..., 2]))[..., :_KEPT_CELLS, None]
+    cells = np.take_along_axis(cells, kept, 2)
+    return np.take_along_axis(cells, np.argsort(cells[..., 0])[..., None], 2)

@@ -18,8 +18,11 @@ def sinh_scores(t: Floats) -> Floats:
 
 
 @cache
-def sinh_rule(level: float) -> tuple[Floats, Floats, LogValues]:
-    """t, the nodes in widths, and their log weights. Each level halves the step and reaches further."""
-    step, reach = 0.5 ** (level + 1), 7 + 4 * level
+def sinh_rule(level: float, *, is_long: bool = False) -> tuple[Floats, Floats, LogValues]:
+    """t, the nodes in widths, and their log weights. Each level halves the step and reaches further.
+
+    A long rule is for tails that fall as a power: at level 2 it spans ten million widths.
+    """
+    step, reach = 0.5 ** (level + 1), 7 + 4 * level + 12 * min(level, 2) * is_long
     t = step * np.arange(-round(reach / step), round(reach / step) + 1)
     return t, sinh_scores(t), np.log(step * np.cosh(t / LINEAR_WIDTHS))

@@ -12,7 +12,7 @@ mixed-effects model".
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 from scipy import special
@@ -27,13 +27,10 @@ type LogDensities = Callable[[Indices, Floats], LogValues]
 _EXTRA_LEVELS = 2  # that a lane may use of its own accord
 _ITERATIONS = 40
 _FIRST_RADIUS = 4.0  # of the trust region
-_LEAST_CURVATURE, _BLIND_CURVATURE = (
-    1 / 16,
-    64,
-)  # a frame grows fourfold at most; or backs off an edge
+_LEAST_CURVATURE = 1 / 16  # so a frame grows fourfold at most
+_BLIND_CURVATURE = 64  # so it backs off an edge
 _HALF_STEP_GAP = 2e-4  # the error at the full step is about the square of this
-_EDGE_SHARE = 1e-9
-_ROUGH_LANES = 0.1  # the share that a rule common to all lanes may leave unrefined
+_EDGE_SHARE, _TOLERATED_EDGE_SHARE = 1e-9, 1e-6  # of an end node beside the heaviest
 _THINNEST = 1e-12  # a peak's width beside its place, below which doubles cannot resolve it
 
 
@@ -79,10 +76,12 @@ def _newton(logs: LogValues, columns: Floats) -> tuple[Floats, Floats, Mask]:
         shear = np.where(is_finite & (mixed**2 < bends[0] * bends[1]), mixed / bends[0], 0)
         columns = np.array([columns[0], columns[1] - shear * columns[0]])
         slopes[1], bends[1] = slopes[1] - shear * slopes[0], bends[1] - shear * mixed
-    bends = np.where(is_finite, np.maximum(bends, _LEAST_CURVATURE), _BLIND_CURVATURE)
+    is_cap = (bends > 0).all(axis=0)
+    # On a tail that falls as a power, the slope over the bend's size is the distance to the peak.
+    bends = np.where(is_finite, np.maximum(np.abs(bends), _LEAST_CURVATURE), _BLIND_CURVATURE)
     step = (columns * (slopes / bends)[:, None]).sum(axis=0)
     ratios = np.maximum(bends**-0.5, 1e-3)
-    return step, columns * ratios[:, None], (np.abs(np.log(ratios)) < 0.7).all(axis=0)
+    return step, columns * ratios[:, None], is_cap & (np.abs(np.log(ratios)) < 0.7).all(axis=0)
 
 
 def _find_peaks(
@@ -107,8 +106,10 @@ def _find_peaks(
         frames.centre[..., lanes] = np.where(rose, trial.centre, old.centre)
         frames.columns[..., lanes] = np.where(rose, columns, old.columns)
         best[:, lanes] = np.where(rose, height, best[:, lanes])
-        steps[..., lanes], radii[:, lanes], new = step, radius, frames[lanes]
-        settled = (np.abs(step) < 0.5 * new.widths).all(axis=0) & (fitted | ~rose)
+        is_near = (np.abs(step) < 0.5 * (new := frames[lanes]).widths).all(axis=0)
+        # A frame that grew along a heavy tail may now straddle the peak, so it is measured again.
+        steps[..., lanes], radii[:, lanes] = np.where(is_near & ~rose, 0, step), radius
+        settled = is_near & fitted & rose
         hopeless = (best[:, lanes] == -np.inf) | ~new.is_resolved
         if not len(lanes := lanes[~(settled | hopeless).all(axis=0)]):
             break
@@ -120,6 +121,7 @@ class SmallIntegrals:
     """``shape`` is (dimensions, groups, lanes). ``level`` is the least that the rule uses.
 
     A search starts at zero; where the density underflows there, at the peak of the prior.
+    Once masses are worked out, ``unresolved`` has the lanes that even the finest rule left rough.
     """
 
     def __init__(
@@ -128,7 +130,13 @@ class SmallIntegrals:
         log_priors: LogDensities,
         shape: tuple[int, int, int],
         level: int,
+        *,
+        may_have_heavy_tails: bool = False,
     ) -> None:
+        self._rule, self._is_long = (
+            partial(sinh_rule, is_long=may_have_heavy_tails),
+            may_have_heavy_tails,
+        )
         self._log_densities, self._size, self._level = log_densities, shape[0], level
         self._lanes, zeros = np.arange(shape[2]), np.zeros(shape)
         self._frames, is_lost = _find_peaks(log_densities, zeros, self._lanes)
@@ -145,7 +153,7 @@ class SmallIntegrals:
 
     def _weights(self, lanes: Indices, levels: Sequence[float]) -> tuple[list[Floats], LogValues]:
         """The relative weights along each axis, and the log masses."""
-        (_, scores, log_steps), frames = zip(*map(sinh_rule, levels)), self._frames[lanes]
+        (_, scores, log_steps), frames = zip(*map(self._rule, levels)), self._frames[lanes]
         logs = self._log_densities(lanes, frames.points(_product(scores)))
         logs += _product(log_steps).sum(axis=0)
         top = np.maximum(logs.max(axis=-1), -1e300)
@@ -154,13 +162,20 @@ class SmallIntegrals:
         masses = top + np.log(margins[0].sum(axis=-1) * frames.widths.prod(axis=0))
         return margins, np.where(frames.is_resolved, masses, np.nan)
 
-    def _refinements(self) -> Iterator[tuple[int, Indices, Floats, LogValues]]:
+    def _refinements(
+        self, *, for_variances: bool = False
+    ) -> Iterator[tuple[int, Indices, Floats, LogValues]]:
         """Each level, the lanes that need it, the last axis's relative weights, and the log masses."""
         lanes = self._lanes
         for level in range(self._level, self._level + _EXTRA_LEVELS + 1):
             margins, masses = self._weights(lanes, self._levels(level))
             yield level, lanes, margins[-1], masses
-            if not len(lanes := lanes[_need_finer_rule(margins)]):
+            is_rough, edges = _are_rough(margins), _edge_shares(margins)
+            if for_variances:
+                squares = _edge_shares([margins[0] * self._rule(level)[1] ** 2])
+                is_rough |= squares > _TOLERATED_EDGE_SHARE
+            self.unresolved = lanes[is_rough | (edges > _TOLERATED_EDGE_SHARE)]
+            if not len(lanes := lanes[is_rough | (edges > _EDGE_SHARE)]):
                 break
 
     def _integrate(self) -> tuple[LogValues, int]:
@@ -179,22 +194,23 @@ class SmallIntegrals:
         finer = self._weights(self._lanes, self._levels(max(level + 1, self._level + 3)))[1]
         return np.where(masses == -np.inf, 0, np.abs(finer - masses))
 
-    def common_level(self) -> int:
-        """One that is fine enough for nearly all lanes."""
-        counts = {level: len(lanes) for level, lanes, _, _ in self._refinements()}
-        return max(x for x, count in counts.items() if count > _ROUGH_LANES * len(self._lanes))
+    def last_marginals(self) -> Iterator[tuple[Indices, Callable[[float], Floats], Probabilities]]:
+        """For the lanes that end at each level: their numbers, their points at each node plus some
+        share of a step, and the nodes' weights."""
+        steps = list(self._refinements(for_variances=self._is_long))
+        later_lanes = [*(step[1] for step in steps[1:]), np.zeros(0, int)]
+        for (level, lanes, weights, _), later in zip(steps, later_lanes):
+            if not (ends := ~np.isin(lanes, later)).any():
+                continue
+            (*others, last), lanes, weights = self._levels(level), lanes[ends], weights[:, ends]
+            if last < 1:  # a CDF converges more slowly than a mass
+                weights = self._weights(lanes, [*others, last := 1])[0][-1]
+            points = partial(self._along_last, self._frames[lanes], self._rule(last)[0])
+            yield lanes, points, weights / weights.sum(axis=-1, keepdims=True)
 
-    def last_marginal(self, level: int) -> tuple[Callable[[float], Floats], Probabilities]:
-        """The points at each node plus some share of a step, and the nodes' weights."""
-        *others, last = self._levels(level)
-        last = max(last, 1)  # a CDF converges more slowly than a mass
-        weights, t = self._weights(self._lanes, [*others, last])[0][-1], sinh_rule(last)[0]
-
-        def points(share: float) -> Floats:
-            scores = sinh_scores(t + share * (t[1] - t[0]))
-            return self._frames.points(np.outer(np.eye(self._size)[-1], scores))
-
-        return points, weights / weights.sum(axis=-1, keepdims=True)
+    def _along_last(self, frames: _Frames, t: Floats, share: float) -> Floats:
+        scores = sinh_scores(t + share * (t[1] - t[0]))
+        return frames.points(np.outer(np.eye(self._size)[-1], scores))
 
     def sample(self, rng: np.random.Generator) -> tuple[Floats, LogValues]:
         """A point for each integral, the last coordinate first, and the log masses."""
@@ -203,7 +219,7 @@ class SmallIntegrals:
             np.empty(self._frames.centre.shape[1:]),
         )
         for level, lanes, weights, found in self._refinements():
-            (t, scores, log_steps), frames = sinh_rule(level / self._size), self._frames[lanes]
+            (t, scores, log_steps), frames = self._rule(level / self._size), self._frames[lanes]
             drawn = frames.centre + frames.columns[-1] * _draw(t, weights, rng)
             if self._size == 2:
                 line = drawn[..., None] + frames.columns[0][..., None] * scores
@@ -213,15 +229,16 @@ class SmallIntegrals:
         return points, masses
 
 
-def _need_finer_rule(margins: list[Floats]) -> Mask:
-    """For each lane, whether some group's even and odd nodes differ, or its end nodes matter."""
-    found = []
-    for weights in margins:
-        even, odd = weights[..., ::2].sum(axis=-1), weights[..., 1::2].sum(axis=-1)
-        is_rough = np.abs(even - odd) > _HALF_STEP_GAP * (even + odd)
-        is_cut = weights[..., 0] + weights[..., -1] > _EDGE_SHARE * weights.max(axis=-1)
-        found.append(is_rough | is_cut)
-    return np.any(found, axis=(0, 1))
+def _are_rough(margins: list[Floats]) -> Mask:
+    """For each lane, whether some group's even and odd nodes differ."""
+    even, odd = (np.array([x[..., k::2].sum(axis=-1) for x in margins]) for k in (0, 1))
+    return (np.abs(even - odd) > _HALF_STEP_GAP * (even + odd)).any(axis=(0, 1))
+
+
+def _edge_shares(margins: list[Floats]) -> Floats:
+    """For each lane, the most that some group's end nodes weigh beside its heaviest."""
+    shares = [(x[..., 0] + x[..., -1]) / x.max(axis=-1) for x in margins]
+    return np.fmax.reduce(shares, axis=(0, 1))
 
 
 def _draw(t: Floats, weights: Floats, rng: np.random.Generator) -> Floats:

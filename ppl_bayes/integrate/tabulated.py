@@ -4,6 +4,7 @@ The CDF at a node is the trapezoid sum with Gregory's end correction. Between no
 scalar are cubic Hermite splines in the node's number. Nodes run along the last axis.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,6 +56,26 @@ class Tabulated(ScalarLaws):
         return self.values[..., ::every], weights / weights.sum(axis=-1, keepdims=True)
 
 
+def pieced(
+    tables: Sequence[tuple[tuple[Indices, ...], Tabulated]], shape: tuple[int, ...]
+) -> Tabulated:
+    """One table from those of some scalars in some lanes, where a later one replaces an earlier.
+
+    A shorter one repeats its last node but one, with no weight.
+    """
+    if len(tables) == 1:
+        return tables[0][1]
+    found = np.empty((5, *shape, max(table.values.shape[-1] for _, table in tables)))
+    for place, x in tables:
+        own = x.values.shape[-1] - 1
+        for whole, each in zip(found, (x.values, x.slopes, x.weights, x.below, x.rises)):
+            whole[*place, :own], whole[*place, -1] = each[..., :-1], each[..., -1]
+            whole[*place, own:-1] = each[..., -2:-1]
+        found[2][*place, own:-1] = 0
+    values, slopes, weights, below, rises = found
+    return Tabulated(values, slopes, weights, below, rises, all(x.is_trapezoid for _, x in tables))
+
+
 def cumulative(weights: Probabilities) -> Probabilities:
     """The CDF at each node, by the trapezoid rule with Gregory's correction of its end."""
     padded = np.pad(weights, [(0, 0), (0, 0), (2, 2)])
@@ -63,9 +84,13 @@ def cumulative(weights: Probabilities) -> Probabilities:
     return np.maximum.accumulate(np.clip(found, 0, 1), axis=-1)
 
 
-def _at_both_ends(table: Floats, cell: Indices) -> list[Floats]:
-    table = table[(None,) * (cell.ndim + 1 - table.ndim)]
-    return [np.take_along_axis(table, cell[..., None] + side, -1)[..., 0] for side in (0, 1)]
+def _at(table: Floats, node: Indices) -> Floats:
+    table = table[(None,) * (node.ndim + 1 - table.ndim)]
+    return np.take_along_axis(table, node[..., None], -1)[..., 0]
+
+
+def _at_both_ends(table: Floats, cell: Indices) -> tuple[Floats, Floats]:
+    return _at(table, cell), _at(table, cell + 1)
 
 
 def _hermite(ends: Floats, slopes: Floats, cell: Indices, share: Floats) -> Floats:
@@ -82,7 +107,13 @@ def _cubic(low: Floats, high: Floats, first: Floats, last: Floats, share: Floats
 
 def reaching(ends: Floats, slopes: Floats, target: Floats) -> tuple[Indices, Floats]:
     """The cell, and the place in it, at which a rising spline reaches the target."""
-    cell = np.clip((ends <= target[..., None]).sum(axis=-1) - 1, 0, ends.shape[-1] - 2)
+    cell, last_cell = (
+        np.zeros(np.broadcast_shapes(ends.shape[:-1], target.shape), int),
+        ends.shape[-1] - 2,
+    )
+    for power in reversed(range(last_cell.bit_length())):  # bisection, in every lane at once
+        further = np.minimum(cell + 2**power, last_cell)
+        cell = np.where(_at(ends, further) <= target, further, cell)
     (low, high), (first, last) = _at_both_ends(ends, cell), _at_both_ends(slopes, cell)
     share, rise = np.full(cell.shape, 0.5), np.maximum(high - low, 1e-300)
     for _ in range(6):

@@ -28,12 +28,14 @@ from ppl_bayes.collapse.split import TYPICAL_COUNT, split_at, typical_sizes
 from ppl_bayes.graph.factors import Domains, group_by_scope
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
+from ppl_bayes.graph.pymc.verify import verify_terms
 from ppl_bayes.integrate.nodes import Accuracy, PointMass
 from ppl_bayes.integrate.quadrature import MAX_DIMENSIONS
 from ppl_bayes.posterior.solution import Solution, part_table
 
 _MAX_WORK = 3e10  # nodes, for one part: about a minute
 _SLOW_WORK = 1.5e9
+_VERIFIED_STATES = 5
 _MANY_STATES = 2**17  # of one part's scope: every quantile then searches a mixture of so many
 
 
@@ -94,6 +96,9 @@ def solve_directly(plan: Collapser | IntractableModelError, method: str) -> Solu
         else:
             cuts = Cuts(Domains.between(density.low, density.high, density.discrete))
         found = refine(own, cuts, partial(_sum, method), 0, 0)[0]
+        if found.accuracy.estimated and found.log_mass > -np.inf:
+            # A peak counts only if PyMC's own density is as high there.
+            verify_terms(density, found.sample(_VERIFIED_STATES, np.random.default_rng(0)))
         return replace(found, log_neglected=cuts.log_neglected)
 
     endless = density.discrete & np.isinf(density.high - density.low)

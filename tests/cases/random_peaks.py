@@ -154,3 +154,27 @@ def clustered_effects(rng):
     nodes, weights = special.roots_sh_legendre(12)
     mixed = (np.column_stack([nodes, 1 - nodes]) @ fits).prod(axis=1)
     return np.log(weights @ (mixed * stats.beta.pdf(nodes, 2, 2))) - groups * np.log(unit)
+
+
+@kind
+def heavy_tailed_effects(rng):
+    """Student effects of unknown scale. One that is read far out has a second peak there."""
+    (place, unit), groups = place_and_unit(rng), int(rng.integers(4, 7))
+    freedom, noise = rng.choice([1, 2, 4]), 10 ** rng.uniform(-0.7, 0.5)
+    y = rng.normal(0, noise, groups) + (rng.random(groups) < 0.3) * rng.normal(0, 8, groups)
+    scale = pm.HalfNormal("scale", unit)
+    if rng.random() < 0.5:
+        x = pm.StudentT("x", freedom, mu=place, sigma=scale, shape=groups)
+    else:
+        x = place + scale * pm.StudentT("x", freedom, mu=0, sigma=1, shape=groups)
+    pm.Normal("y", x, unit * noise, observed=place + unit * y)
+    # A Student's t is a Normal whose precision is a Gamma variable.
+    precisions = np.exp(np.arange(-90, 5, 0.25))
+    weights = 0.25 * precisions * stats.gamma.pdf(precisions, freedom / 2, scale=2 / freedom)
+
+    def log_density(logs):
+        sds = np.hypot(noise, np.exp(logs)[:, None] / np.sqrt(precisions))
+        fits = sum(np.log(stats.norm.pdf(each, 0, sds) @ weights) for each in y)
+        return fits + stats.halfnorm.logpdf(np.exp(logs)) + logs
+
+    return on_a_line(log_density, -22, 3, 501) - groups * np.log(unit)

@@ -9,7 +9,7 @@ import pytest
 from cases import random_peaks
 from cases.kinds import KINDS
 from cases.sweeps import trials
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 import ppl_bayes as pb
 
@@ -54,7 +54,9 @@ def test_random_models_with_several_peaks(seed):
 def test_coverage_says_what_is_known(name, coverage):
     exact = pb.exact_posterior(KINDS[name].model())
     assert exact.coverage == coverage
-    assert ("a search" in exact.explain()) == (coverage == "searched")
+    report = pb.check_draws(exact.sample(200, random_seed=1), exact) if "Beta" in name else None
+    for text in [exact.explain(), *([str(report), report._repr_html_()] if report else [])]:
+        assert ("by a search" in text) == (coverage == "searched")
 
 
 def test_cancelling_terms_make_no_peak():
@@ -97,3 +99,30 @@ def test_a_narrow_slanting_window():
         a, b = pm.Normal("a", 1), pm.Normal("b", -1, 2)
         found = pb.exact_posterior().probability(abs(a + b - 0.4) < 0.004)
     assert found == pytest.approx(np.ptp(stats.norm.cdf([0.396, 0.404], 0, 5**0.5)), abs=2e-4)
+
+
+@pytest.mark.parametrize("freedom", [1, 3])
+def test_heavy_tailed_effects_in_the_neck_of_a_funnel(freedom):
+    y, errors = np.array([21.0, 9, -4, 6, 0]), np.array([14.0, 10, 12, 9, 11])
+    with pm.Model():
+        effects = pm.StudentT("effects", freedom, mu=4, sigma=pm.HalfNormal("scale", 10), shape=5)
+        pm.Normal("y", effects, errors, observed=y)
+        exact = pb.exact_posterior()
+    # A Student's t is a Normal whose precision is a Gamma variable.
+    scales, precisions = np.linspace(0, 70, 7001), np.exp(np.arange(-60, 5, 0.25))
+    weights = 0.25 * precisions * stats.gamma.pdf(precisions, freedom / 2, scale=2 / freedom)
+    spreads = scales[:, None] ** 2 / precisions
+    fits = np.array(
+        [weights * stats.norm.pdf(x, 4, np.sqrt(spreads + sd**2)) for x, sd in zip(y, errors)]
+    )
+    others = fits[1:].sum(axis=2).prod(axis=0) * stats.halfnorm.pdf(scales, 0, 10)
+    pull = spreads / (spreads + errors[0] ** 2)
+    mass, first, second = (
+        integrate.cumulative_trapezoid((fits[0] * x).sum(axis=1) * others, scales)
+        for x in (1, 17 * pull, (17 * pull) ** 2 + pull * errors[0] ** 2)
+    )
+    assert exact.log_evidence == pytest.approx(np.log(mass[-1]), abs=1e-5)
+    assert exact.cdf("scale", 0.01).item() == pytest.approx(mass[0] / mass[-1], abs=1e-5)
+    mean, table = first[-1] / mass[-1], exact.summary(var_names="effects").iloc[0]
+    assert table["mean"] == pytest.approx(4 + mean, abs=1e-4)
+    assert table["sd"] == pytest.approx(np.sqrt(second[-1] / mass[-1] - mean**2), abs=1e-4)

@@ -2,11 +2,12 @@
 
 Each is integrated in its unconstrained coordinates in every lane, at first by a quick rule around
 one peak. Unless the tape proves that there is only one, an audit looks for others. Where it finds
-any, the rule is refined, or applied to each component of a mixture; and last of all single effects
-go to adaptive cells, which find every peak but take fifty times as long.
+any, the rule is refined, or applied to each component of a mixture. Last of all, and in any lane
+that the quick rule leaves rough, single effects go to adaptive cells. These find every peak, but
+take fifty times as long.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -24,17 +25,16 @@ from ppl_bayes.graph.expressions.range_check import check_ranges, extremes
 from ppl_bayes.integrate.adaptive_lines import NOISE, AdaptiveLines
 from ppl_bayes.integrate.landscape import defined
 from ppl_bayes.integrate.nodes import Accuracy
-from ppl_bayes.integrate.scalar_laws import ScalarLaws, joined, rescaled
+from ppl_bayes.integrate.scalar_laws import ScalarLaws, rescaled
 from ppl_bayes.integrate.scalar_sums import Blend
 from ppl_bayes.integrate.small_integrals import SmallIntegrals
-from ppl_bayes.integrate.tabulated import Tabulated, cumulative
+from ppl_bayes.integrate.tabulated import Tabulated, cumulative, pieced
 
 _EVALUATIONS = {1: 80, 2: 1500}  # of each group's terms in one lane, typically
 _ADAPTIVE, _ADAPTIVE_LEVEL = 4000, 4
 _AUDITED_PAIRS = 3  # lanes, in each of which every pair takes a search of its own
 _VALUES = 2**18  # terms times nodes in one pass
 _HELD_EVALUATIONS = 2**23
-_PILOT_LANES = 32
 _NUDGE = 1e-4  # of a step, for a slope
 
 
@@ -109,11 +109,12 @@ class Effects(Part):
         shaping = coordinates.rewrite(setting.density.terms[own[~setting.density.is_check[own]]])
         shape = Program(tape, np.append(shaping, jacobians))
         self._has_one_peak = bool(are_concave(shape, self._slots.ravel()).all())
-        self._is_adaptive = len(self._slots) == 1 and self._level >= _ADAPTIVE_LEVEL
-        self.noise = NOISE * len(groups) * self._is_adaptive
-        self.accuracy = Accuracy(is_proved=self._has_one_peak or self._is_adaptive)
+        self.is_adaptive = len(self._slots) == 1 and self._level >= _ADAPTIVE_LEVEL
+        self._may_use_cells = len(self._slots) == 1 and not self._has_one_peak
+        self.noise = NOISE * len(groups) * (self.is_adaptive or self._may_use_cells)
+        self.accuracy = Accuracy(is_proved=self._has_one_peak or self.is_adaptive)
         evaluations = (
-            _ADAPTIVE if self._is_adaptive else _EVALUATIONS[len(self._slots)] * 2**self._level
+            _ADAPTIVE if self.is_adaptive else _EVALUATIONS[len(self._slots)] * 2**self._level
         )
         self.cost = evaluations * self.terms.cost
 
@@ -141,6 +142,7 @@ class Effects(Part):
             lambda lanes, points: self._logs(given[lanes], points[::order], of_priors=True),
             (len(self._slots), len(self.groups), given.n_lanes),
             self._level,
+            may_have_heavy_tails=self._may_use_cells,
         )
 
     def _ranged_logs(self, given: Given, points: Floats) -> tuple[LogValues, Floats, LogValues]:
@@ -175,24 +177,46 @@ class Effects(Part):
         width = max(1, _HELD_EVALUATIONS // held)
         return (given[start : start + width] for start in range(0, given.n_lanes, width))
 
+    def _left_to_cells(
+        self, given: Given, quick: SmallIntegrals | None
+    ) -> Iterator[tuple[Indices, AdaptiveLines]]:
+        """The lanes that the quick rule, which has been used, left rough; with no such rule, all."""
+        lanes = np.arange(given.n_lanes) if quick is None else quick.unresolved
+        if quick is None or self._may_use_cells:
+            width = max(1, _HELD_EVALUATIONS // (_ADAPTIVE * len(self.groups)))
+            for start in range(0, len(lanes), width):
+                yield (some := lanes[start : start + width]), self._lines(given[some])
+
+    def _quick(self, given: Given, order: int = 1) -> SmallIntegrals | None:
+        return None if self.is_adaptive else self._integrals(given, order)
+
+    def _log_masses(self, given: Given) -> LogValues:
+        quick = self._quick(given)
+        masses = quick.log_masses() if quick else np.empty((len(self.groups), given.n_lanes))
+        for lanes, lines in self._left_to_cells(given, quick):
+            masses[:, lanes] = lines.log_masses
+        return masses
+
     def log_masses(self, given: Given) -> LogValues:
-        if self._is_adaptive:
-            return np.hstack([self._lines(x).log_masses for x in self._batches(given)])
-        return np.hstack([self._integrals(x).log_masses() for x in self._batches(given)])
+        return np.hstack([self._log_masses(x) for x in self._batches(given)])
 
     def _audit(self, given: Given, is_early: bool) -> tuple[LogValues, Floats]:
-        return self.audited(self.log_masses(given), given, is_early)
+        if not self.is_adaptive:
+            return self.audited(self.log_masses(given), given, is_early)
+        masses, errors = self._by_cells(given)
+        return masses.sum(axis=0), errors.sum(axis=0)
+
+    def _by_cells(self, given: Given) -> tuple[LogValues, Floats]:
+        found = [(x.log_masses, x.errors) for _, x in self._left_to_cells(given, None)]
+        return np.hstack([x for x, _ in found]), np.hstack([x for _, x in found])
 
     def audited(self, masses: LogValues, given: Given, is_early: bool) -> tuple[LogValues, Floats]:
         gaps = np.zeros(masses.shape)
-        is_trusted = self._has_one_peak and np.isfinite(masses).all() and not self._is_adaptive
+        is_trusted = self._has_one_peak and np.isfinite(masses).all()
         if len(self._slots) == 1 and not is_trusted:
-            lines = [self._lines(x) for x in self._batches(given, max(3 - self._level, 0))]
-            quick, masses = masses, np.hstack([x.log_masses for x in lines])
-            own = np.hstack([x.errors for x in lines])
-            gaps = (
-                own if self._is_adaptive else np.where(quick == masses, 0, np.abs(quick - masses))
-            )
+            quick, (masses, errors) = masses, self._by_cells(given)
+            # Where the two are the same, cells gave both.
+            gaps = np.where(quick == masses, errors, np.abs(quick - masses))
         elif not is_early:
             gaps = np.hstack([self._integrals(x).errors() for x in self._batches(given, 3)])
             if not is_trusted:
@@ -208,29 +232,48 @@ class Effects(Part):
             found.append(np.abs(searched.log_masses(given[lanes]) - own).max())
         return np.array(found)
 
-    def laws(self, given: Given, places: Indices) -> ScalarLaws:
-        pilot, axes = given[:: 1 + given.n_lanes // _PILOT_LANES], places // len(self.groups)
-        level = 0 if self._is_adaptive else self._integrals(pilot).common_level()
+    def _tables(
+        self, given: Given, places: Indices, order: int
+    ) -> Iterator[tuple[Indices, Tabulated, Floats]]:
+        """Of sites along the axis that this ``order`` puts last: some lanes, the laws there of the
+        sites times the signs that make them rise, and those signs."""
 
-        def along(axis: int, lanes: Given) -> ScalarLaws:
-            order, own = (1 if axis == len(self._slots) - 1 else -1), places[axes == axis]
-            if self._is_adaptive:
-                lines = self._lines(lanes)
-                ends = [lines.points(share)[None] for share in (0, _NUDGE)]
-            else:
-                points, weights = self._integrals(lanes, order).last_marginal(level)
-                ends = [points(share)[::order] for share in (0, _NUDGE)]
-            values, nudged = (self._values(self._natural, lanes, x)[own] for x in ends)
+        def rising(
+            lanes: Given, points: Callable[[float], Floats]
+        ) -> tuple[Floats, Floats, Floats]:
+            values, nudged = (
+                self._values(self._natural, lanes, points(x)[::order])[places] for x in (0, _NUDGE)
+            )
             signs = np.where(values[..., -1:] < values[..., :1], -1.0, 1.0)
-            values, slopes = signs * values, signs * np.nan_to_num(nudged - values) / _NUDGE
-            if self._is_adaptive:
-                return rescaled(lines.tabulated(values, slopes, own), signs[..., 0])
-            weights = weights[own % len(weights)]
-            rising = Tabulated(values, slopes, weights, cumulative(weights), weights, True)
-            return rescaled(rising, signs[..., 0])
+            return signs * values, signs * np.nan_to_num(nudged - values) / _NUDGE, signs[..., 0]
 
-        found = [joined([along(x, y) for y in self._batches(given, 1)], 1) for x in np.unique(axes)]
-        return joined(found, 0)[np.argsort(np.argsort(axes, kind="stable"))]
+        start = 0
+        for batch in self._batches(given, 1):
+            quick = self._quick(batch, order)
+            for lanes, points, weights in quick.last_marginals() if quick else ():
+                own, (values, slopes, signs) = (
+                    weights[places % len(weights)],
+                    rising(batch[lanes], points),
+                )
+                yield (
+                    start + lanes,
+                    Tabulated(values, slopes, own, cumulative(own), own, True),
+                    signs,
+                )
+            for lanes, lines in self._left_to_cells(batch, quick):
+                values, slopes, signs = rising(batch[lanes], lines.points)
+                yield start + lanes, lines.tabulated(values, slopes, places), signs
+            start += batch.n_lanes
+
+    def laws(self, given: Given, places: Indices) -> ScalarLaws:
+        axes, last = places // len(self.groups), len(self._slots) - 1
+        tables, signs = [], np.empty((len(places), given.n_lanes))
+        for axis in np.unique(axes):
+            rows = np.flatnonzero(axes == axis)
+            for lanes, table, sign in self._tables(given, places[rows], 1 if axis == last else -1):
+                tables.append((np.ix_(rows, lanes), table))
+                signs[tables[-1][0]] = sign
+        return rescaled(pieced(tables, signs.shape), signs)
 
     def _are_independent(self, sums: Sums) -> bool:
         return not sums.share_a(np.arange(len(self.sites)) % len(self.groups))
@@ -243,12 +286,15 @@ class Effects(Part):
         return sums.summands(self.laws(given, sums.places)) if self._are_independent(sums) else None
 
     def _draw(self, given: Given, rng: np.random.Generator) -> tuple[Floats, LogValues]:
-        if not self._is_adaptive:
-            return self._integrals(given).sample(rng)
-        lines = self._lines(given)
-        points, groups = lines.points(0), np.arange(len(self.groups))
-        law = lines.tabulated(points, (lines.points(_NUDGE) - points) / _NUDGE, groups)
-        return law.at_scores(rng.standard_normal(points.shape[:2]))[None], lines.log_masses
+        quick, groups = self._quick(given), np.arange(len(self.groups))
+        shape = (len(groups), given.n_lanes)
+        points, masses = quick.sample(rng) if quick else (np.empty((1, *shape)), np.empty(shape))
+        for lanes, lines in self._left_to_cells(given, quick):
+            nodes = lines.points(0)[0]
+            law = lines.tabulated(nodes, (lines.points(_NUDGE)[0] - nodes) / _NUDGE, groups)
+            points[0][:, lanes] = law.at_scores(rng.standard_normal(nodes.shape[:2]))
+            masses[:, lanes] = lines.log_masses
+        return points, masses
 
     def draw(self, given: Given, rng: np.random.Generator) -> tuple[Floats, LogValues]:
         """In the unconstrained coordinates, ``(dimensions, groups, lanes)``; and the log masses."""
@@ -278,6 +324,7 @@ class Components(Part):
 
     def __init__(self, whole: Effects, parts: list[Effects]) -> None:
         self._parts, self.groups, self.sites = parts, whole.groups, whole.sites
+        self.noise = max(part.noise for part in parts)
         self._whole, self.accuracy, self.cost = whole, whole.accuracy, sum(x.cost for x in parts)
         self.audit = lambda given, is_early: whole.audited(self.log_masses(given), given, is_early)
 

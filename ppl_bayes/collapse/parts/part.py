@@ -122,6 +122,7 @@ class Part(ABC):
     cost : of one lane, in nodes
     has_laws : whether it gives ``moments`` and ``summands``
     noise : of its log masses from one lane to the next, which no outer rule can get below
+    is_adaptive : whether it integrates by adaptive cells in every lane, which is slow
     accuracy : of the masses that have been asked for
     audit : if a higher level would do better, each lane's log mass by a finer method, and the error
         of the part's own. It may be a first look, for faults that would mislead the outer search
@@ -132,7 +133,7 @@ class Part(ABC):
     sites: Indices
     cost: float
     free_terms: NodeIds = np.zeros(0, int)
-    has_laws, noise = True, 0.0
+    has_laws, noise, is_adaptive = True, 0.0, False
     accuracy = Accuracy()
     audit: Callable[[Given, bool], tuple[LogValues, Floats]] | None = None
 

@@ -95,7 +95,8 @@ class AffineLaw:
                 return moments, np.ones((2, 1), bool)
             found = _mean_and_sd(*moments)
             if earlier is not None:
-                scale = np.fmax(found[1], 1e-6 * np.abs(found[0])) + 1e-300
+                spread = np.abs(moments[0] - found[0][:, None]) @ lanes.weights  # if there is no SD
+                scale = np.fmax.reduce([found[1], spread, 1e-6 * np.abs(found[0])]) + 1e-300
                 gap = np.fmax.reduce(np.abs(found - earlier) / scale, None, initial=0)
                 if gap <= max(30 * outer.target, 10 * outer.error):
                     break

@@ -104,9 +104,9 @@ class CollapsedSampler:
             if (
                 self.may_decline
                 and collapsed.cost > _MAX_COST
-                and any(x.noise for x in collapsed.parts)
+                and any(x.is_adaptive for x in collapsed.parts)
             ):
-                raise NoProposalError("its effects have too many peaks to integrate out in time")
+                raise NoProposalError("its effects are too slow to integrate out")
             with progress("Sampling", 1, show=self.collapser.limits.progressbar) as advance:
                 outer = self._outer_draws(collapsed, advance)
         except NoProposalError as cause:
