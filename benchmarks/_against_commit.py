@@ -60,7 +60,7 @@ def fitted(name: str, rows: int, **options: object) -> float:
     return timed(lambda: (learner.fit(X, y), predict(X[:2000])))[0]
 
 
-SAMPLED = ("schools_centred", "tumour_rates", "hospital_logits", "repeated_counts", "raters")
+SAMPLED = ("schools_centred", "tumour_rates", "hospital_logits", *latent.BUGS)
 ARMS = [f"{x}{form}" for x in ("Beta", "Gamma", "Normal") for form in ("", ", hyperprior")]
 WORK = {
     **{f"summary of {x}": partial(applied.exact, x) for x in applied_cases.CASES},

@@ -5,9 +5,11 @@ Otherwise a cut must lie beyond the count's conditional prior at every likely ou
 beyond its posterior. The peaks give a cheap first guess.
 """
 
+from typing import Protocol
+
 import numpy as np
 
-from ppl_bayes.base.arrays import Floats, Mask, Points
+from ppl_bayes.base.arrays import Floats, Indices, Mask, Points, Probabilities
 from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.collapser import Collapser
@@ -26,6 +28,14 @@ _EDGE_MASS = 1e-9  # of the posterior, that the last value before a cut may hold
 _NEGLIGIBLE = 32.0  # a bounded cut aims to neglect less than exp(-this) of the posterior
 _FIRST_DEPTH = _NEGLIGIBLE + 8  # enough at once, unless the evidence is below exp(-8)
 _MAX_DEEPENINGS = 6
+
+
+class ExploredCounts(Explored, Protocol):
+    def likely_points(self) -> Points:
+        """Outer values that span all but a negligible share of the mass."""
+
+    def last_chances(self, sites: Indices) -> Probabilities:
+        """Of each of these counts being at its last value before the cut."""
 
 
 class BoundedCuts(Cuts):
@@ -70,7 +80,7 @@ class NestedCuts(Cuts):
             if not self._move_to(self._wanted(_around_peaks(collapser.collapse(self.domains)))):
                 break
 
-    def widen(self, found: Explored) -> bool:
+    def widen(self, found: ExploredCounts) -> bool:
         sites = np.flatnonzero(self._counts & (self._high < self._density.high))
         if not len(sites) or found.log_mass == -np.inf:
             return False

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ppl_bayes.base.arrays import Indices, Points, Probabilities
+from ppl_bayes.base.arrays import Points
 from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.collapser import Collapser
@@ -26,27 +26,21 @@ class Explored(Protocol):
 
     def typical_points(self, count: int) -> Points: ...
 
-    def likely_points(self) -> Points:
-        """Outer values that span all but a negligible share of the mass."""
 
-    def last_chances(self, sites: Indices) -> Probabilities:
-        """Of each of these counts being at its last value before the cut."""
-
-
-class Cuts:
+class Cuts[T: Explored]:
     """Where the discrete sites end. These stay; those of unbounded counts move."""
 
     def __init__(self, domains: Domains) -> None:
         self.domains, self.log_neglected = domains, -np.inf
 
-    def widen(self, found: Explored) -> bool:
+    def widen(self, found: T) -> bool:
         """Whether they had to move. If not, ``log_neglected`` is the evidence that they leave out."""
         return False
 
 
 def refine[T: Explored](
     collapser: Collapser,
-    cuts: Cuts,
+    cuts: Cuts[T],
     explore: Callable[[Collapsed], T],
     target: float,
     most: float,

@@ -7,11 +7,11 @@ from pymc.distributions.moments.means import mean
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.exceptions import UndefinedMomentException
 from pytensor.graph.basic import Variable
-from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
 from ppl_bayes.base.arrays import NodeIds
+from ppl_bayes.graph.pymc.distributions import log_density
 from ppl_bayes.graph.pymc.interpreter import evaluate
 from ppl_bayes.graph.pymc.reader import Reader
 
@@ -28,20 +28,12 @@ def is_univariate(rv: Variable) -> bool:
     return getattr(rv.owner.op, "ndim_supp", None) == 0
 
 
-def log_density(reader: Reader, rv: Variable, value: Variable) -> Variable:
-    """PyMC's. Placeholders keep it from rewriting the parents, which would then be strangers."""
-    named = reader.snapshot.values
-    holders = {x: x.type() for x in ancestors(rv.owner.inputs, named) if x in named}
-    graph = pm.logp(graph_replace(rv, holders, strict=False), value)
-    return graph_replace(graph, {holder: x for x, holder in holders.items()}, strict=False)
-
-
 def identities(reader: Reader, rv: Variable, shape: tuple[int, ...], free_slot: int) -> NodeIds:
     """Each element's log density at an unknown value: the same node for those with the same law."""
     value = pt.tensor(dtype=rv.dtype, shape=(None,) * len(shape))
     unknown = reader.tape.inputs(np.array([free_slot]), -np.inf, np.inf)
     reader.bind(value, np.full(shape, unknown[0]))
-    return reader.nodes(log_density(reader, rv, value))
+    return reader.nodes(log_density(reader.snapshot, rv, value))
 
 
 def plain_shape(reader: Reader, rv: Variable, batch: tuple[int, ...]) -> tuple[int, ...]:

@@ -20,6 +20,7 @@ from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import scopes
 from ppl_bayes.graph.pymc.density import Density
+from ppl_bayes.graph.pymc.distributions import log_density
 from ppl_bayes.graph.pymc.reader import Reader
 from ppl_bayes.graph.pymc.sites import FreeVariable
 from ppl_bayes.graph.pymc.verify import agrees, lanes_of, mismatch
@@ -56,7 +57,7 @@ def _log_density(reader: Reader, rv: Variable) -> Variable:
     """At the value that the reader holds for it."""
     value, held = pt.tensor(dtype=rv.dtype, shape=(None,) * rv.ndim), reader.constants[rv]
     reader.fix(value, held)
-    return fresh_laws.log_density(reader, fresh_laws.resized(reader, rv, np.shape(held)), value)
+    return log_density(reader.snapshot, fresh_laws.resized(reader, rv, np.shape(held)), value)
 
 
 def _children(density: Density, latent: FreeVariable) -> list[Variable]:

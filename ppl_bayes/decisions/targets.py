@@ -177,7 +177,7 @@ class Target:
             return events.indicators(tape, self.used, values)
         sized = fresh_laws.resized(self._reader, self._variable, self.shape)
         column = pt.as_tensor(values.reshape(-1, *[1] * len(self.shape)))
-        logs = self._reader.nodes(fresh_laws.log_density(self._reader, sized, column))
+        logs = self._reader.nodes(distributions.log_density(self.density.snapshot, sized, column))
         logs = np.where(tape.op[logs] == Op.CHECK, tape.a[logs], logs)
         logs = np.broadcast_to(logs, (len(values), *self.shape)).reshape(len(values), -1)
         return tape.apply(Op.EXP, logs.T)

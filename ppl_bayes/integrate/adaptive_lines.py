@@ -9,8 +9,12 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.range_check import check_ranges, extremes
+from ppl_bayes.integrate.landscape import defined
 from ppl_bayes.integrate.tabulated import Tabulated
 
 # From the numbers of some lanes and the nodes of their cells: the log density at each node, how far
@@ -23,6 +27,20 @@ _TARGET = 2e-6  # of the rule with twice the step
 NOISE = 1e-7  # of a log mass from one lane to the next, since their cells differ
 _REACH, _WARPED_REACH = 1e12, 60.0
 _HIDDEN, _BEND = 0.02, 1.0  # nats; and a second difference from which a cell is too wide to judge
+
+
+def ranged_sums(
+    program: Program, to_groups: csr_array, inputs: Floats
+) -> tuple[LogValues, Floats, LogValues]:
+    """``RangedLogs`` of sums of a program's outputs, at ``(slots, lanes, cells, nodes)``."""
+    states = inputs.reshape(len(inputs), -1, inputs.shape[-1])
+    terms, _, most = check_ranges(program, states)
+    bottom, top = extremes(terms := defined(terms))
+    above = np.fmax(most - top - np.fmin(top - bottom, 1), 0)
+    ceilings = program.bounds(states[..., 0], states[..., -1])[1]
+    rows = np.dstack([terms, above, ceilings]).reshape(len(terms), -1)
+    found = (to_groups @ rows).reshape(-1, *inputs.shape[1:3], inputs.shape[-1] + 2)
+    return found[..., :-2], found[..., -2], found[..., -1]
 
 
 def _log_sum(logs: LogValues) -> LogValues:

@@ -22,6 +22,7 @@ from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import scopes, summands
 from ppl_bayes.graph.factors import Domains, group_by_scope
 from ppl_bayes.graph.pymc.density import Density
+from ppl_bayes.graph.pymc.missing import refuse_computed_nans
 
 _SECONDS = 5  # the search only improves an error message, so it must not hold that up for long
 
@@ -30,6 +31,7 @@ def impossible_data(
     density: Density, domains: Domains | None, limits: Limits
 ) -> ImpossibleDataError:
     """The error to raise: it names a bad prior, the observations at fault, or else all data."""
+    refuse_computed_nans(density.snapshot)
     opening = "The data have probability zero under this model"
     owners = density.owner_list[len(density.variables) :]
     for variable in density.variables.values():

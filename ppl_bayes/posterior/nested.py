@@ -9,21 +9,16 @@ Gaussian models by using integrated nested Laplace approximations", with no Lapl
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from ppl_bayes.base.arrays import Points
-from ppl_bayes.base.workers import progress
 from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.collapse.count_cuts import NestedCuts
+from ppl_bayes.collapse.integrators import Integrator
 from ppl_bayes.collapse.refining import AUDITED_POINTS, Cuts, refine
 from ppl_bayes.integrate.cubature import GOOD_ENOUGH, MAX_ERROR
-from ppl_bayes.integrate.nodes import Accuracy, PointMass, WeightedNodes
+from ppl_bayes.integrate.nodes import Accuracy
 from ppl_bayes.posterior.averaged import AveragedSolver
-from ppl_bayes.posterior.integrators import Integrator
 from ppl_bayes.posterior.solution import Solution
-
-_LONG_WORK = 2e9  # from which progress is shown
 
 
 def solve_nested(
@@ -36,11 +31,10 @@ def solve_nested(
 
     If the density is zero at all of the points ``tried``, it counts as zero everywhere.
     """
-    integrator.require_dimensions(collapser.split.n_dimensions, collapser.names)
-    collapser = replace(collapser, require=integrator.require_feasible)
+    collapser = integrator.guarding(collapser)
 
     def explore(collapsed: Collapsed) -> Solution:
-        outer, domains = _outer_nodes(integrator, collapsed, tried), collapsed.domains
+        outer, domains = integrator.nodes(collapsed, tried), collapsed.domains
         solver = AveragedSolver(collapsed, outer)
         return Solution(collapsed.coordinates, collapsed, outer, solver, domains, domains)
 
@@ -52,6 +46,7 @@ def solve_nested(
         log_neglected=(like or cuts).log_neglected,
         first_domains=(like or found).first_domains,
         given_sites=(like or found).given_sites,
+        given_values=(like or found).given_values,
         learned=learned,
         solve_again=partial(_solve_again, integrator, collapser),
     )
@@ -61,17 +56,3 @@ def _solve_again(integrator: Integrator, collapser: Collapser, learned: Solution
     """What has been learned may move the outer variables far, so it integrates anew."""
     collapser = replace(collapser, coordinates=learned.coordinates.branch())
     return solve_nested(integrator, collapser, learned, learned.typical_points(AUDITED_POINTS))
-
-
-def _outer_nodes(
-    integrator: Integrator, collapsed: Collapsed, tried: Points | None
-) -> WeightedNodes:
-    if not len(collapsed.slots):
-        return PointMass(float(collapsed.log_density(np.zeros((0, 1)))[0]))
-    if tried is not None and not (collapsed.log_density(tried) > -np.inf).any():
-        return PointMass(-np.inf)
-    work = integrator.work(collapsed)
-    with progress(
-        "Integrating", work, show=collapsed.limits.progressbar and work > _LONG_WORK
-    ) as bar:
-        return integrator.integrate(collapsed, bar)

@@ -18,9 +18,11 @@ from ppl_bayes.base.arguments import require_count, require_probability
 from ppl_bayes.base.arrays import Array, RandomSeed
 from ppl_bayes.base.errors import ImpossibleDataError, IntractableModelError
 from ppl_bayes.base.words import listing
+from ppl_bayes.collapse.normalisation import normalisation_of
 from ppl_bayes.collapse.parts.quadrature import Quadrature
 from ppl_bayes.graph.draws import add_log_likelihood, posterior_group, require_room, to_datatree
 from ppl_bayes.graph.pymc.quantities import Name, Names, Quantity
+from ppl_bayes.integrate.nodes import Accuracy
 from ppl_bayes.posterior.hypothesis import Hypothesis
 from ppl_bayes.posterior.joint_table import joint_table
 from ppl_bayes.posterior.maxima.best import best_states
@@ -98,8 +100,15 @@ class Posterior:
 
     @property
     def log_evidence(self) -> float | None:
-        """log P(D), Potentials included; None under an improper prior."""
-        return self.solution.log_mass if self._density.has_evidence else None
+        """log P(D), where D includes any Potentials and given values.
+
+        It is None unless the prior and likelihood can be shown, or made, to add up to one.
+        """
+        return normalisation_of(self.solution.coordinates).log_evidence(self.solution.log_mass)
+
+    @property
+    def _accuracy(self) -> Accuracy:
+        return self.solution.accuracy + normalisation_of(self.solution.coordinates).accuracy
 
     @property
     def error(self) -> float:
@@ -107,12 +116,12 @@ class Posterior:
 
         For an estimate, the largest standard error of ``log_evidence`` and of an outer mean in SDs.
         """
-        return self.solution.accuracy.error
+        return self._accuracy.error
 
     @property
     def error_kind(self) -> str:
         """Whether ``error`` is "zero", a proven "bound", a cautious "estimate" or a "standard error"."""
-        return self.solution.accuracy.kind
+        return self._accuracy.kind
 
     @property
     def coverage(self) -> str:
@@ -124,6 +133,8 @@ class Posterior:
         lines = [str(self.solution.plan)]
         if given := sorted(self.solution.given_sites):
             lines.append(f"{self._density.names(given)}: then fixed at the given values.")
+        if fault := normalisation_of(self.solution.coordinates).fault:
+            lines.append(f"There is no evidence, since {fault}.")
         errors = {
             "zero": "There is no error but rounding.",
             "bound": f"The error is at most {self.error:.1g}.",

@@ -11,14 +11,16 @@ from ppl_bayes.base.arrays import RandomSeed, States
 from ppl_bayes.base.errors import IntractableModelError, outcome
 from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.collapse.funnels import with_split_for_sampling
+from ppl_bayes.collapse.integrators import importance_sampling
 from ppl_bayes.graph.draws import posterior_group, read_states
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.reading import read_model
-from ppl_bayes.posterior.integrators import importance_sampling
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.posterior.nested import solve_nested
 from ppl_bayes.posterior.posterior import Posterior
 from ppl_bayes.posterior.solve import MAX_STATES, solve_exactly
 
+_DEFAULT_LIMITS = Limits(MAX_STATES, -1, True)
 _HINTS = 256  # of the draws, enough to meet every chain in every mode that it stays in
 _FOUND_MORE = 6.0  # standard errors, by which a second opinion must exceed the first
 
@@ -63,15 +65,20 @@ def reference_posterior(
     ('importance', True)
     """
     require_jobs(n_jobs)
-    limits, posterior = (
-        Limits(MAX_STATES, n_jobs, progressbar),
-        None if draws is None else posterior_group(draws),
-    )
-    density, coordinates = read_model(model)
-    seed, hints = (
-        int(np.random.default_rng(random_seed).integers(2**31)),
-        hints_from(density, posterior),
-    )
+    posterior = None if draws is None else posterior_group(draws)
+    rng, limits = np.random.default_rng(random_seed), Limits(MAX_STATES, n_jobs, progressbar)
+    return best_reference(read_model(model)[1], rng, limits, posterior)
+
+
+def best_reference(
+    coordinates: Unconstrained,
+    rng: np.random.Generator,
+    limits: Limits = _DEFAULT_LIMITS,
+    draws: xr.Dataset | None = None,
+) -> Posterior:
+    """The same, for a model that has been read."""
+    density = coordinates.density
+    seed, hints = int(rng.integers(2**31)), hints_from(density, draws)
     exact = outcome(lambda: solve_exactly(coordinates, limits, "auto"))
     if isinstance(exact, Posterior):
         return second_opinion(exact, hints, seed) or exact

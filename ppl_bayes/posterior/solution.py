@@ -4,7 +4,7 @@ With no outer variable there is one node. Every law is a mixture over the nodes 
 some discrete sites, of what the parts give in each such *lane*.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -43,6 +43,8 @@ from ppl_bayes.graph.factors import Domains, Factor, PendingFactor, digits, grou
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.integrate.nodes import Accuracy, Rule, WeightedNodes
+
+type NamedValue = tuple[str, tuple[str, ...]]  # a quantity, and the state of each element
 
 _VANISHING = 1e-12
 _QUESTION_WORK = 3e9  # nodes: about six seconds
@@ -97,6 +99,7 @@ class Solution:
     domains, first_domains : their values now, and before anything was given
     inner_accuracy, log_neglected : of the parts' integrals; and the evidence that cuts leave out
     learned : terms that hold given Deterministics at their values
+    given_values : all that was given, in the user's names of quantities and of states
     masses : unless it is nested, each part's integral as a factor
     solve_again : if it is nested, solves a copy whose ``domains`` and ``learned`` have changed
     """
@@ -111,6 +114,7 @@ class Solution:
     log_neglected: float = -np.inf
     learned: tuple[int, ...] = ()
     given_sites: frozenset[int] = frozenset()
+    given_values: frozenset[NamedValue] = frozenset()
     masses: Mapping[Part, Factor] = field(default_factory=dict)
     solve_again: Callable[["Solution"], "Solution"] | None = None
     allowance: Allowance = field(default_factory=Allowance)
@@ -198,7 +202,12 @@ class Solution:
         terms = group_by_scope(nodes, scopes(Program(tape, nodes)), self.domains)
         return solve_product(tape, self.domains, terms, tables, self.limits)
 
-    def given(self, indices: Mapping[int, int], terms: Sequence[int]) -> "Solution":
+    def given(
+        self,
+        indices: Mapping[int, int],
+        terms: Sequence[int],
+        named: Iterable[NamedValue] = (),
+    ) -> "Solution":
         """After learning some sites' value indices, and that some terms are not minus infinity."""
         sizes = self.domains.sizes
         evidence = {site: index for site, index in indices.items() if sizes[site] > 1}
@@ -207,6 +216,7 @@ class Solution:
             domains=self.domains.fixed(evidence),
             learned=(*self.learned, *terms),
             given_sites=self.given_sites.union(indices),
+            given_values=self.given_values.union(named),
             masses={x: cast(Factor, restrict(each, evidence)) for x, each in self.masses.items()},
         )
         if self.solve_again:

@@ -10,6 +10,7 @@ from ppl_bayes.base.errors import IntractableModelError, outcome
 from ppl_bayes.collapse.collapser import with_best_split
 from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.collapse.failures import TooMuchWorkError
+from ppl_bayes.collapse.integrators import QUADRATURE
 from ppl_bayes.collapse.split import fewest_dimensions
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.reading import read_model
@@ -17,7 +18,6 @@ from ppl_bayes.graph.pymc.tracer import MAX_ROWS
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.posterior.direct import is_slow, plan_directly, solve_directly
 from ppl_bayes.posterior.impossible import impossible_data
-from ppl_bayes.posterior.integrators import QUADRATURE
 from ppl_bayes.posterior.nested import solve_nested
 from ppl_bayes.posterior.posterior import Posterior
 from ppl_bayes.posterior.solution import Solution

@@ -21,8 +21,7 @@ from ppl_bayes.collapse.parts.quadrature import Quadrature
 from ppl_bayes.graph.expressions.curvature import are_concave
 from ppl_bayes.graph.expressions.features import mixtures, replace_nodes
 from ppl_bayes.graph.expressions.program import Program
-from ppl_bayes.graph.expressions.range_check import check_ranges, extremes
-from ppl_bayes.integrate.adaptive_lines import NOISE, AdaptiveLines
+from ppl_bayes.integrate.adaptive_lines import NOISE, AdaptiveLines, ranged_sums
 from ppl_bayes.integrate.landscape import defined
 from ppl_bayes.integrate.nodes import Accuracy
 from ppl_bayes.integrate.scalar_laws import ScalarLaws, rescaled
@@ -153,15 +152,10 @@ class Effects(Part):
             some = points[:, start : start + width]
             lanes = given[np.repeat(np.arange(start, start + some.shape[1]), n_cells * n_nodes)]
             states = lanes.plus(self._slots, some.reshape(n_groups, -1)).rows(self.terms.slots)
-            states = states.reshape(len(states), -1, n_nodes)
-            terms, _, most = check_ranges(self.terms, states)
-            bottom, top = extremes(terms := defined(terms))
-            above = np.fmax(most - top - np.fmin(top - bottom, 1), 0)
-            ceilings = self.terms.bounds(states[..., 0], states[..., -1])[1]
-            rows = np.dstack([terms, above, ceilings]).reshape(len(terms), -1)
-            found.append((self._to_groups @ rows).reshape(*some.shape[:3], -1))
-        whole = np.concatenate(found, axis=1)
-        return whole[..., :-2], whole[..., -2], whole[..., -1]
+            inputs = states.reshape(len(states), *some.shape[1:])
+            found.append(ranged_sums(self.terms, self._to_groups, inputs))
+        logs, above, ceilings = (np.concatenate(each, axis=1) for each in zip(*found))
+        return logs, above, ceilings
 
     def _lines(self, given: Given) -> AdaptiveLines:
         return AdaptiveLines(

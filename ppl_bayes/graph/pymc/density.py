@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pymc as pm
 from pytensor.graph.basic import Variable
 
 from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds
@@ -49,8 +48,8 @@ class Density(Sites):
 
     probes: Floats
 
-    def __init__(self, model: pm.Model | None) -> None:
-        self.snapshot = snapshot = Snapshot(model)
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
         if not snapshot.log_densities:
             raise ValueError("The model has no random variable, so there is nothing to infer.")
         self.tape = Tape()
@@ -159,11 +158,6 @@ class Density(Sites):
             for site in scope:
                 found[site].append(term)
         return found
-
-    @property
-    def has_evidence(self) -> bool:
-        """Whether the density's integral is the probability of the data."""
-        return not any(map(distributions.lacks_its_constant, self.snapshot.values))
 
     @property
     def is_count(self) -> Mask:

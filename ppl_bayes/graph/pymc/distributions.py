@@ -1,11 +1,15 @@
 """Which of PyMC's distributions a random variable has, and the nodes of its parameters."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.mixture import _BaseMixtureRV
 from pymc.distributions.truncated import TruncatedRV
-from pytensor.graph.basic import Constant, Variable
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.replace import graph_replace
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import BaseSubtensor
@@ -15,6 +19,7 @@ from ppl_bayes.graph.expressions.gaussian_density import gaussian_log_density
 from ppl_bayes.graph.expressions.linear_algebra import MAX_ORDER
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.pymc.reader import Reader
+from ppl_bayes.graph.pymc.snapshot import Snapshot
 
 _SMALL_ORDER = 12  # of a matrix that is quicker to factorise on the tape
 _OTHERS = (
@@ -28,11 +33,6 @@ _FAMILIES = {
 }
 
 
-def lacks_its_constant(rv: Variable) -> bool:
-    """Whether PyMC's density of it does not add up to one."""
-    return family(rv) in ("Flat", "HalfFlat", "CAR", "ICAR")
-
-
 def family(rv: Variable) -> str | None:
     """The distribution's name in PyMC, unless it is built from others or is a rare multivariate one."""
     return _FAMILIES.get(type(rv.owner.op)) if rv.owner else None
@@ -41,6 +41,28 @@ def family(rv: Variable) -> str | None:
 def parameters(reader: Reader, rv: Variable) -> list[NodeIds]:
     """In PyTensor's order and form: a Gamma has (shape, scale), an Exponential its scale."""
     return [reader.nodes(param) for param in rv.owner.op.dist_params(rv.owner)]
+
+
+def log_density(snapshot: Snapshot, rv: Variable, value: Variable) -> Variable:
+    """PyMC's. Placeholders keep it from rewriting the parents, which would then be strangers."""
+    named = snapshot.values
+    holders = {x: x.type() for x in ancestors(rv.owner.inputs, named) if x in named}
+    graph = pm.logp(graph_replace(rv, holders, strict=False), value)
+    return graph_replace(graph, {holder: x for x, holder in holders.items()}, strict=False)
+
+
+def random_parts(snapshot: Snapshot, rv: Variable) -> Iterator[Apply]:
+    """All the random operations by which it is drawn, given the model's other variables."""
+    others = snapshot.values.keys() - {rv}
+
+    def within(outputs: list[Variable]) -> Iterator[Apply]:
+        for node in dict.fromkeys(x.owner for x in ancestors(outputs, others) if x not in others):
+            if node and isinstance(node.op, MeasurableOp):
+                yield node
+            if node and hasattr(node.op, "inner_outputs"):
+                yield from within(node.op.inner_outputs)
+
+    return within([rv])
 
 
 def mixture_components(rv: Variable) -> list[Variable]:
@@ -115,7 +137,7 @@ def dense_gaussian(reader: Reader, rv: Variable) -> NodeIds | None:
 def support(reader: Reader, rv: Variable) -> tuple[Floats | float, Floats | float]:
     """Bounds that hold a discrete variable's values, whatever its parents' values are."""
     name, tape = family(rv), reader.tape
-    if name in ("Poisson", "NegativeBinomial", "Geometric", "Bernoulli"):
+    if name in ("Poisson", "NegativeBinomial", "Geometric", "DiscreteWeibull", "Bernoulli"):
         return float(name == "Geometric"), 1.0 if name == "Bernoulli" else np.inf
     if name in (None, "DiracDelta"):
         return -np.inf, np.inf

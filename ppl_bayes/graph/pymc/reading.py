@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 import pymc as pm
-from pytensor.graph.traversal import ancestors
 
 from ppl_bayes.base.arrays import Floats, Points
 from ppl_bayes.graph.pymc.density import Density
+from ppl_bayes.graph.pymc.missing import refuse_missing_numbers
+from ppl_bayes.graph.pymc.snapshot import Snapshot
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.graph.pymc.verify import verify_supports, verify_terms
 
@@ -20,8 +21,12 @@ _MAX_SAMPLED = 32
 
 def read_model(model: pm.Model | None) -> tuple[Density, Unconstrained]:
     """Read a model, and raise if the reading differs from PyMC's."""
-    density = Density(model)
-    _refuse_missing_numbers(density)
+    return read_snapshot(Snapshot(model))
+
+
+def read_snapshot(snapshot: Snapshot) -> tuple[Density, Unconstrained]:
+    refuse_missing_numbers(snapshot)
+    density = Density(snapshot)
     coordinates = Unconstrained(density)
     rng = np.random.default_rng(0)
     points = _probe_points(coordinates, rng)
@@ -55,17 +60,3 @@ def _probe_points(coordinates: Unconstrained, rng: np.random.Generator) -> Point
     # Tiny coefficients keep a likelihood from saturating, whatever the scale of its predictors.
     spreads = np.resize([1.0, 0.003, 2.5, 0.3], n_lanes)
     return np.vstack([whole, spreads * rng.standard_normal((n_real, n_lanes))])
-
-
-def _refuse_missing_numbers(density: Density) -> None:
-    snapshot, seen = density.snapshot, set(density.snapshot.values)
-    for owner in density.owner_list:
-        inputs = owner.owner.inputs if owner.owner else [owner]
-        for source in ancestors(inputs, blockers=seen):
-            value = np.asarray(snapshot.data.get(source, getattr(source, "data", 0)))
-            if value.dtype.kind == "f" and value.size > 1 and np.isnan(value).any():
-                where = np.argwhere(np.isnan(value))[0].tolist()
-                raise ValueError(
-                    f"An array that `{owner.name}` depends on has a missing value (NaN) at {where}. "
-                    "Drop or fill it, or model it as a variable with missing observations."
-                )

@@ -1,8 +1,9 @@
 """A model's variables, data and labels as they were when it was read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
+from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
@@ -18,6 +19,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomGeneratorType
 
 from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.streams import stream
 from ppl_bayes.base.words import listing, plural
 from ppl_bayes.graph.pymc.interpreter import evaluate
 from ppl_bayes.graph.pymc.lowering import lowered
@@ -89,6 +91,17 @@ class Snapshot:
             densities.append(templates[key](*args))
         return densities
 
+    def of_only(self, variables: Set[Variable]) -> Self:
+        """The prior of some free variables, which must include their own ancestors."""
+        other = copy(self)
+        for cached in ("quantities", "discrete_names", "typical_point"):
+            vars(other).pop(cached, None)
+        other.free = [rv for rv in self.free if rv in variables]
+        other.observed, other.potentials, other.deterministics = [], [], []
+        other.values = {rv: self.values[rv] for rv in other.free}
+        other.log_densities = {rv: self.log_densities[rv] for rv in other.free}
+        return other
+
     def measure(self, rv: Variable) -> Measure:
         """Whether a free or observed variable takes whole numbers or has a density."""
         return measure_of(rv, self.values)
@@ -133,10 +146,14 @@ class Snapshot:
 
     @cached_property
     def typical_point(self) -> dict[Variable, Array]:
-        """PyMC's support point of each free variable."""
+        """PyMC's support point of each free variable, or a draw where it has none."""
         known = self.constants()
         for rv in self.free:
-            known[rv] = np.asarray(evaluate([support_point(rv)], known)[0], rv.dtype)
+            try:
+                value = evaluate([support_point(rv)], known)[0]
+            except NotImplementedError:
+                value = evaluate([rv], known, stream("support point"))[0]
+            known[rv] = np.asarray(value, rv.dtype)
         return {rv: known[rv] for rv in self.free}
 
     def shape(self, rv: Variable) -> tuple[int, ...]:

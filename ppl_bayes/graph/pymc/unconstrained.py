@@ -40,6 +40,12 @@ class _Map:
     jacobian_nodes: NodeIds
 
 
+def is_same_transform(first: Any, second: Any) -> bool:
+    """Each interval has a function of its own for its ends."""
+    ends = [getattr(getattr(x, "args_fn", None), "__code__", None) for x in (first, second)]
+    return type(first) is type(second) and ends[0] == ends[1]
+
+
 class Unconstrained:
     """Each continuous site as a function of new inputs, numbered after the sites.
 
@@ -113,11 +119,7 @@ class Unconstrained:
         rv = variable.rv
         chosen = self.density.snapshot.transforms[rv]
         default = _default_transform(rv.owner.op, rv)
-
-        def kind(transform: Any) -> tuple[type, Any]:
-            return type(transform), getattr(getattr(transform, "args_fn", None), "__code__", None)
-
-        if chosen is not None and kind(chosen) != kind(default):
+        if chosen is not None and not is_same_transform(chosen, default):
             self.restricted.add(variable.name)
         transform = chosen or default
         if isinstance(transform, CircularTransform):

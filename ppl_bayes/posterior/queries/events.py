@@ -144,8 +144,11 @@ def wanted_values(solution: Solution, values: Mapping[Any, Any]) -> list[tuple[Q
 def conditioned(solution: Solution, values: Mapping[Any, Any]) -> Solution | None:
     """The solution given these values, or None if some value is outside its variable's range."""
     density, tape, domains = solution.density, solution.density.tape, solution.domains
-    indices, terms, outside = {}, [], False
+    indices, terms, outside, named = {}, [], False, set()
     for quantity, value in wanted_values(solution, values):
+        named.add(
+            (quantity.name, tuple(quantity.labels.state(quantity.name, x) for x in value.flat))
+        )
         variable = density.variables.get(quantity.name)
         if variable is not None and variable.discrete:
             for site, each in zip(variable.sites.ravel().tolist(), value.ravel().tolist()):
@@ -162,7 +165,7 @@ def conditioned(solution: Solution, values: Mapping[Any, Any]) -> Solution | Non
             )
         holds = equal(tape, quantity.nodes, value)
         terms += tape.apply(Op.SWITCH, holds, tape.zero, tape.const(-np.inf)).ravel().tolist()
-    return None if outside else solution.given(indices, terms)
+    return None if outside else solution.given(indices, terms, named)
 
 
 def probability(solution: Solution, values: Mapping[Any, Any]) -> float:

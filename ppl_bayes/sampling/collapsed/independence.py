@@ -87,8 +87,8 @@ def independence_chains(
     attrs = {
         "steps_per_draw": thin,
         "peaks": len(proposal.peaks),
-        "log_evidence": float(special.logsumexp(fresh) - np.log(len(fresh))),
-        "log_evidence_se": math.sqrt(max(1 / efficiency(fresh) - 1, 0) / len(fresh)),
+        "log_mass": float(special.logsumexp(fresh) - np.log(len(fresh))),
+        "log_mass_se": math.sqrt(max(1 / efficiency(fresh) - 1, 0) / len(fresh)),
     }
     return OuterDraws(points[:, kept[..., -1]], {"acceptance_rate": accepted}, attrs)
 

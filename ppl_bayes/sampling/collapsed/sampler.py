@@ -17,6 +17,7 @@ from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.collapse.count_cuts import NestedCuts
 from ppl_bayes.collapse.funnels import open_neck
+from ppl_bayes.collapse.normalisation import normalisation_of
 from ppl_bayes.collapse.refining import refine
 from ppl_bayes.graph.draws import add_log_likelihood, to_datatree
 from ppl_bayes.graph.expressions.features import Roughness
@@ -86,11 +87,10 @@ class CollapsedSampler:
         tree = to_datatree(
             density, states, {"sampling_method": "collapsed", "tuning_steps": self.tune}, stats
         )
-        attrs = {
-            x: value
-            for x, value in outer.attrs.items()
-            if density.has_evidence or "evidence" not in x
-        }
+        attrs = dict(outer.attrs)
+        if "log_mass" in attrs:
+            estimate = attrs.pop("log_mass"), attrs.pop("log_mass_se")
+            attrs |= normalisation_of(collapsed.coordinates).attrs(*estimate)
         tree["sample_stats"].attrs.update(attrs)
         add_log_likelihood(tree, density, states)
         warnings = [
@@ -122,7 +122,7 @@ class CollapsedSampler:
         if not size:
             if not (total := float(collapsed.log_density(np.zeros((0, 1)))[0])) > -np.inf:
                 raise NoProposalError(NOTHING_POSSIBLE)
-            attrs = {"log_evidence": total, "log_evidence_se": 0.0}
+            attrs = {"log_mass": total, "log_mass_se": 0.0}
             return OuterDraws(np.zeros((0, self.chains, self.draws)), {}, attrs)
         doubts = self._doubted(_WINDOWS if collapsed.roughness == Roughness.WINDOWS else None)
         wanted = 2 * self.chains * self.draws

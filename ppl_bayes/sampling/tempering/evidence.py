@@ -14,23 +14,22 @@ import math
 import numpy as np
 from scipy.special import logsumexp
 
+from ppl_bayes.collapse.normalisation import normalisation_of
 from ppl_bayes.sampling.tempering.ensemble import Ensemble
 
 
 def stepping_stone_estimate(ensemble: Ensemble) -> dict[str, float]:
     """``log_evidence``, and ``log_evidence_se`` from the spread of the chains' own estimates.
 
-    An improper prior has no evidence, and a single chain no standard error.
+    A single chain has no standard error.
     """
     prepared, n_chains = ensemble.prepared, len(ensemble.chains)
-    if not prepared.coordinates.density.has_evidence:
+    if (normalisation := normalisation_of(prepared.coordinates)).fault:
         return {}
     # (chains, rungs - 1): the log of each chain's contribution to each mean
     log_shares = np.array([each.log_ratio_sums for each in ensemble.tallies])
     log_shares -= math.log(ensemble.n_scans)
     log_ratio = logsumexp(log_shares, axis=0).sum()
-    log_evidence = log_ratio + prepared.hottest.log_normaliser + prepared.flat.log_constant
-    found = {"log_evidence": float(log_evidence)}
-    if n_chains > 1:
-        found["log_evidence_se"] = float(log_shares.sum(axis=1).std(ddof=1) / math.sqrt(n_chains))
-    return found
+    log_mass = log_ratio + prepared.hottest.log_normaliser + prepared.flat.log_constant
+    error = log_shares.sum(axis=1).std(ddof=1) / math.sqrt(n_chains) if n_chains > 1 else None
+    return normalisation.attrs(log_mass, error)

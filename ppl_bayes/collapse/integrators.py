@@ -1,20 +1,23 @@
 """The ways to integrate a collapsed model over its outer variables, and their limits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, Points, States
 from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.workers import progress
 from ppl_bayes.collapse.collapsed import Collapsed
+from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.collapse.funnels import open_neck
 from ppl_bayes.graph.expressions.features import Roughness
 from ppl_bayes.integrate import importance, quadrature
 from ppl_bayes.integrate.landscape import RowFits
-from ppl_bayes.integrate.nodes import WeightedNodes
+from ppl_bayes.integrate.nodes import PointMass, WeightedNodes
 
 _NECK_POINTS = 256
+_LONG_WORK = 2e9  # from which progress is shown
 
 type Advance = Callable[[float], None]  # a progress bar, by so many nodes of work
 
@@ -33,14 +36,28 @@ class Integrator:
     def work(self, collapsed: Collapsed) -> float:
         return collapsed.cost * self.evaluations(len(collapsed.slots))
 
-    def require_dimensions(self, size: int, names: str) -> None:
+    def nodes(self, collapsed: Collapsed, tried: Points | None = None) -> WeightedNodes:
+        """If the density is zero at all of the points ``tried``, it counts as zero everywhere."""
+        if not len(collapsed.slots):
+            return PointMass(float(collapsed.log_density(np.zeros((0, 1)))[0]))
+        if tried is not None and not (collapsed.log_density(tried) > -np.inf).any():
+            return PointMass(-np.inf)
+        work = self.work(collapsed)
+        is_shown = collapsed.limits.progressbar and work > _LONG_WORK
+        with progress("Integrating", work, show=is_shown) as bar:
+            return self.integrate(collapsed, bar)
+
+    def guarding(self, collapser: Collapser) -> Collapser:
+        """The same collapser, which now refuses what is beyond this method."""
+        size, names = collapser.split.n_dimensions, collapser.names
         if size > self.max_dimensions:
             raise IntractableModelError(
                 f"With all else summed or integrated out, {names} remain: {size:,} linked continuous "
                 f"dimensions, above the limit of {self.max_dimensions} for {self.name}. {self.way_out}"
             )
+        return replace(collapser, require=self._require_feasible)
 
-    def require_feasible(self, collapsed: Collapsed) -> None:
+    def _require_feasible(self, collapsed: Collapsed) -> None:
         if collapsed.roughness == Roughness.WINDOWS:
             raise IntractableModelError(
                 f"The density rounds {collapsed.names}, or tests for a narrow range of values, which "
