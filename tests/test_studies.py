@@ -15,6 +15,9 @@ import pandas as pd
 import pytest
 from _study import Finding, launch
 from numpy.testing import assert_allclose
+from scipy import stats
+
+import ppl_bayes as pb
 
 
 @pytest.fixture
@@ -132,6 +135,23 @@ def test_a_study_names_the_file_that_it_cannot_get(server, run, capsys, tmp_path
 def test_the_checksums_are_those_of_the_public_files(shared):
     for name, source in _data.SOURCES.items():
         assert _data.checksum(next((shared / "data").rglob(name))) == source.sha256, name
+
+
+def test_the_turtles_bayes_factor_reproduces(run, shared):
+    assert run("turtles", "--data", shared / "data")["outcome"].iloc[0] == "reproduces"
+
+
+def test_without_clutch_effects_the_turtles_evidence_is_a_double_integral():
+    from turtles import models
+
+    table = pd.DataFrame(
+        {"y": [0, 1, 1, 0, 1], "x": [-1, 0.5, 2, 0, -0.3], "clutch": [1, 1, 2, 2, 3]}
+    )
+    a, b = np.meshgrid(*[np.arange(-20, 20, 0.05)] * 2)
+    fits = [stats.norm.cdf((2 * y - 1) * (a + b * x)) for y, x in zip(table["y"], table["x"])]
+    total = (np.prod(fits, 0) * stats.norm.pdf([a, b], 0, 10**0.5).prod(0)).sum() * 0.05**2
+    found = pb.compare({"plain": models(table)["weight alone"]})["log_evidence"].item()
+    assert found == pytest.approx(np.log(total), abs=1e-6)
 
 
 def test_posteriordb_reproduces(run, shared):

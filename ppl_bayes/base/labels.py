@@ -1,7 +1,6 @@
 """The names that a model gives to its dimensions, elements and states."""
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from ppl_bayes.base.words import listing
 
 STATES_SUFFIX = "_states"
+
+
+def unused(word: str, taken: Container[Any]) -> str:
+    """A name for a dimension of ours, with underscores added while the user's has that name."""
+    return unused(f"{word}_", taken) if word in taken else word
 
 
 class Labels:
@@ -45,6 +49,16 @@ class Labels:
         coords |= self.coords(name, shape)
         return xr.DataArray(values, coords, [*before, *self.dims(name, shape)], name=name)
 
+    def table(self, name: str, values: ArrayLike, chances: NDArray[Any]) -> xr.DataArray:
+        """Label the chances of some values, which run along the last axis."""
+        coords = self.coords(name, chances.shape[:-1])
+        dims = [*self.dims(name, chances.shape[:-1]), unused("value", coords)]
+        coords[dims[-1]] = values
+        if len(self.states(name)):
+            states = [self.state(name, value) for value in np.ravel(values)]
+            coords[unused("state", coords)] = (dims[-1], states)
+        return xr.DataArray(chances, coords, dims, name=name)
+
     def element(self, name: str, shape: Sequence[int], position: Sequence[Any]) -> str:
         """Name one element as ArviZ does."""
         parts = []
@@ -72,7 +86,7 @@ class Labels:
             words = [spelling.get(str(each).lower(), str(each)) for each in array.flat]
             array = np.reshape(words, array.shape)
         if array.dtype.kind in "biuf":
-            self._warn_of_clash(name, array, states)
+            self._refuse_clash(name, array, states)
             return array.astype(float)
         for word in array.flat:
             if word not in states:
@@ -80,15 +94,13 @@ class Labels:
                 raise ValueError(f"`{name}` has no state {str(word)!r}. {valid}.")
         return np.array([states.index(word) for word in array.flat], float).reshape(array.shape)
 
-    def _warn_of_clash(self, name: str, numbers: NDArray[Any], states: list[str]) -> None:
-        """A number is a position, though a state elsewhere may have it as its name."""
+    def _refuse_clash(self, name: str, numbers: NDArray[Any], states: list[str]) -> None:
+        """A number is a position, unless a state elsewhere has it as its name."""
         for number in np.unique(numbers).tolist() if states else ():
             if (text := f"{number:.15g}") in states and states.index(text) != number:
-                meant = repr(states[int(number)]) if number in range(len(states)) else "no state"
-                warnings.warn(
-                    f"For `{name}`, the number {text} is a position from 0, which is {meant}. "
-                    f"For the state named {text}, give the text {text!r}.",
-                    UserWarning,
-                    stacklevel=5,
+                has_place = number in range(len(states))
+                other = f", or {states[int(number)]!r} for that position" if has_place else ""
+                raise ValueError(
+                    f"For `{name}`, the number {text} could be a position from 0, or the state of that "
+                    f"name. Give the text {text!r} for that state{other}."
                 )
-                return

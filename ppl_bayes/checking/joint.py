@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import hadamard
 
 from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.streams import stream
 from ppl_bayes.base.words import listing
 from ppl_bayes.checking.comparisons import Comparison
 from ppl_bayes.checking.marginals import Element, just_above
@@ -110,7 +111,7 @@ def _common_states(elements: list[Element]) -> Iterator[Comparison]:
     if len(discrete) < 2:
         return
     # Small whole weights keep the keys exact, so that equal states get equal keys.
-    weights = np.random.default_rng(0).integers(1, 2**30, len(discrete)).astype(float)
+    weights = stream("state keys").integers(1, 2**30, len(discrete)).astype(float)
     ours = sum(w * each.draws for w, each in zip(weights, discrete))
     theirs = np.asarray(sum(w * each.exact_draws for w, each in zip(weights, discrete)))
     # States are chosen on one part of the reference and measured on the rest, to avoid bias.

@@ -58,7 +58,7 @@ def verdict_panels(
 def _elements(
     name: str, draws: xr.DataArray, exact: xr.Dataset
 ) -> dict[str, tuple[Array, xr.Dataset]]:
-    template = exact["probability"].isel(value=0) if "probability" in exact else exact["mean"]
+    template = exact["probability"][..., 0] if "probability" in exact else exact["mean"]
     draws = aligned(draws, {dim: template.indexes[dim] for dim in template.dims})
     found = {}
     for position in np.ndindex(template.shape):
@@ -70,7 +70,9 @@ def _elements(
 
 def _bars(axes: Axes, draws: Array, truth: xr.Dataset, kind: str) -> None:
     exact = truth["probability"].to_series()
-    states = dict(zip(exact.index, truth["state"].values)) if "state" in truth.coords else {}
+    # Once an element is chosen, the names of its states are the only other labels along the values.
+    names = [x.values for key, x in truth.coords.items() if x.ndim and key not in truth.dims]
+    states = dict(zip(exact.index, names[0])) if names else {}
     bars(axes, exact, draws, states, kind)
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.streams import stream
 from ppl_bayes.checking import joint
 from ppl_bayes.checking.comparisons import Comparison, evaluate
 from ppl_bayes.checking.marginals import Element, elements_of, has_atoms
@@ -18,7 +19,6 @@ from ppl_bayes.graph.draws import read_draws, read_states
 from ppl_bayes.graph.pymc.quantities import values_of
 from ppl_bayes.posterior.posterior import Posterior
 
-REFERENCE_SEED = 20_221_130
 # Shares of alpha. The marginals' is fixed, so that their power does not depend on the joint tests.
 _MARGINALS, _JOINT, _PATTERNS = 0.72, 0.24, 0.02
 
@@ -41,7 +41,7 @@ class Trial:
         self.draws = {name: read_draws(density, posterior, name) for name in names}
         self.layout = posterior.sizes["chain"], posterior.sizes["draw"]
         count = min(max(40_000, 5 * math.prod(self.layout)), max(2000, 10**7 // density.n_sites))
-        rng = np.random.default_rng(REFERENCE_SEED)
+        rng = stream("exact draws of a verdict")
         self.exact_states = remembered(exact, count, lambda: self.solution.sample(count, rng))
         self.elements: list[Element] = []
         self.stored: dict[str, xr.Dataset] = {}

@@ -14,11 +14,12 @@ import xarray as xr
 from ppl_bayes.base.arguments import as_names, require_probability
 from ppl_bayes.base.arrays import Array
 from ppl_bayes.base.errors import IntractableModelError, outcome
+from ppl_bayes.base.streams import stream
 from ppl_bayes.checking import reasons
 from ppl_bayes.checking.memory import remembered
 from ppl_bayes.checking.report import Report
 from ppl_bayes.checking.tests import TESTS
-from ppl_bayes.checking.trial import REFERENCE_SEED, Trial
+from ppl_bayes.checking.trial import Trial
 from ppl_bayes.graph.draws import posterior_group, require_same_data
 from ppl_bayes.posterior.posterior import Posterior
 from ppl_bayes.posterior.reference import (
@@ -74,7 +75,7 @@ def check_draws(
             f"`reference` must be a Posterior or a pm.Model, not {type(reference).__name__}."
         )
     if not isinstance(exact := reference, Posterior):
-        exact = reference_posterior(exact, random_seed=REFERENCE_SEED)
+        exact = reference_posterior(exact, random_seed=stream("reference"))
     tree = draws if isinstance(draws, xr.DataTree) and "posterior" in draws.children else None
     tree = tree or xr.DataTree(children={"posterior": xr.DataTree(posterior)})
     require_same_data(exact.solution.density, tree)
@@ -91,7 +92,7 @@ def check_draws(
         return report
     # Nothing vouches for itself: some draws may have found what the reference did not.
     hints = hints_from(exact.solution.density, suspects)
-    second = outcome(lambda: second_opinion(exact, hints, REFERENCE_SEED + 1))
+    second = outcome(lambda: second_opinion(exact, hints, stream("second opinion")))
     if isinstance(second, IntractableModelError):
         return replace(report, verdict="inconclusive", reasons=[reasons.withdrawn(second)])
     if second is None:
@@ -104,7 +105,7 @@ def check_draws(
 
 def _witness(exact: Posterior) -> tuple[xr.Dataset, set[str]] | None:
     """Draws that share neither the collapse nor its search, and what the tests that they fail need."""
-    if (draws := witness_draws(exact.solution.coordinates, REFERENCE_SEED)) is None:
+    if (draws := witness_draws(exact.solution.coordinates, stream("witness"))) is None:
         return None
     posterior, names = posterior_group(draws), list(exact.solution.density.variables)
     return posterior, _judge(Trial(exact, posterior, names, 0.1), draws, 0.01)[1]

@@ -12,7 +12,9 @@ from ppl_bayes.files.model_files import load_python_model
 
 def is_network(target: str) -> bool:
     return (
-        target.lower().removesuffix(".gz").endswith((".bif", ".xml", ".xmlbif", ".bifxml", ".xbif"))
+        target.lower()
+        .removesuffix(".gz")
+        .endswith((".bif", ".xml", ".xmlbif", ".bifxml", ".xbif", ".net", ".xdsl"))
     )
 
 

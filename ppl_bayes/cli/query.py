@@ -85,7 +85,7 @@ def _marginals(
             if name in optional:
                 continue
             raise
-        states = [labels.state(name, value) for value in marginal["value"].values]
+        states = [labels.state(name, value) for value in marginal[marginal.dims[-1]].values]
         for row, chances in zip(
             labels.elements(name, marginal.shape[:-1]), marginal.values.reshape(-1, len(states))
         ):

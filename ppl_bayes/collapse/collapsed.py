@@ -16,6 +16,7 @@ from scipy import special
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, NodeIds, Points, States
 from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.streams import stream
 from ppl_bayes.base.workers import single_threaded_blas
 from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.collapse.parts.part import Given, Part, Setting
@@ -235,7 +236,7 @@ class Collapsed:
         is_early = points is None
         if points is None:
             points = np.nan_to_num(self.prior_points) if len(self.slots) else np.zeros((0, 1))
-        states, sites = self.sample(points, np.random.default_rng(0)), list(self.domains.sizes)
+        states, sites = self.sample(points, stream("audited states")), list(self.domains.sizes)
         given, found = self.given(points, sites, states[sites]), {}
         for part, audit in audits.items():
             masses, gaps = audit(given, is_early)
@@ -250,12 +251,12 @@ class Collapsed:
         The joint density is the model's own, which is held against PyMC's at the same states.
         Returns the error that rounding causes, which shows where data lie far from zero.
         """
-        states, log_pdf = self._sample(points, np.random.default_rng(0))
+        states, log_pdf = self._sample(points, stream("verified states"))
         verify_terms(self.density, states)
         joint, ours = self.density.program.total(states), self.log_density(points)
         gaps = np.abs(joint - log_pdf() + self.log_jacobian.total(points) - ours)
         last_digits = np.where(self.density.discrete[:, None], 0, np.spacing(states))
-        signs = np.random.default_rng(0).choice([-1, 1], states.shape)
+        signs = stream("last digits").choice([-1, 1], states.shape)
         rounding = np.median(
             np.nan_to_num(
                 np.abs(self.density.program.total(states + signs * last_digits) - joint), posinf=0

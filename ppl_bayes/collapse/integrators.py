@@ -87,8 +87,9 @@ QUADRATURE = Integrator(
 )
 
 
-def importance_sampling(hints: States, seed: int) -> Integrator:
+def importance_sampling(hints: States, rng: np.random.Generator) -> Integrator:
     """``hints`` only suggest where to look."""
+    seed = int(rng.integers(2**31))  # so that solving again, as ``given`` does, is repeatable
 
     def integrate(collapsed: Collapsed, advance: Advance) -> WeightedNodes:
         starts, n_jobs = collapsed.points_of(hints), collapsed.limits.n_jobs

@@ -126,6 +126,5 @@ def _integral(snapshot: Snapshot, variables: set[Variable]) -> tuple[float, Accu
     exactly = partial(with_best_split, coordinates, _LIMITS, fewest_dimensions)
     if found := unless_refused(lambda: exactly(partial(by, QUADRATURE))):
         return found
-    seed = int(stream("prior total").integers(2**31))
-    sampling = importance_sampling(np.zeros((density.n_sites, 0)), seed)
+    sampling = importance_sampling(np.zeros((density.n_sites, 0)), stream("prior total"))
     return with_split_for_sampling(coordinates, _LIMITS, partial(by, sampling))

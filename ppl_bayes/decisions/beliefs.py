@@ -11,9 +11,11 @@ from scipy import stats
 
 from ppl_bayes.base.arrays import Array
 from ppl_bayes.base.errors import unless_refused
+from ppl_bayes.base.streams import stream
 from ppl_bayes.base.ties import ROUNDING, STANDARD_ERRORS, sampling_margin
 from ppl_bayes.decisions.targets import Target
 from ppl_bayes.posterior.laws import choice as laws
+from ppl_bayes.posterior.laws.sampled import mixture_moments
 from ppl_bayes.posterior.queries import questions
 from ppl_bayes.posterior.queries.drawn import BATCHES, warn_of_estimate
 from ppl_bayes.posterior.queries.predictive import normal_quantiles
@@ -21,13 +23,17 @@ from ppl_bayes.posterior.solution import Solution
 
 _LEAST_SIMULATED, _SIMULATED = 2000, 40_000
 _MAX_VALUES = 2**25  # held at once
-_SEED = 6  # of simulations that stand in for an integral, so that equal calls give equal results
 
 
 class Belief(Protocol):
+    """``error`` is that of a probability by ``exact_mean``, which unlike ``mean`` never samples."""
+
     approximate: bool
+    error: float
 
     def mean(self, target: Target, nodes: Array) -> Array: ...
+
+    def exact_mean(self, target: Target, nodes: Array) -> Array: ...
 
     def margin(self, target: Target, contrast: Array) -> Array | float:
         """How near zero ``(chances * contrast).sum(-1)`` may be by numerical or sampling error."""
@@ -39,13 +45,18 @@ class Belief(Protocol):
     def on(self, target: Target) -> "Belief":
         """The same belief, for a branch of the target."""
 
-    def predictive_mean(self, target: Target) -> Array: ...
+    def known_quantiles(self, target: Target, levels: Array) -> Array | None:
+        """Those that need neither the target's CDF nor new draws of it."""
 
-    def quantiles(self, target: Target, levels: Array) -> Array: ...
+    def simulated_mean(self, target: Target) -> Array: ...
+
+    def simulated_quantiles(self, target: Target, levels: Array) -> Array: ...
 
 
 class States:
     """Equally weighted ``(sites, chains, draws)``: MCMC draws, or the hypotheses that a rule chose."""
+
+    error = 0.0
 
     def __init__(self, states: Array, *, are_draws: bool, approximate: bool = True) -> None:
         self._flat, self._layout = states.reshape(len(states), -1), states.shape[1:]
@@ -58,6 +69,8 @@ class States:
     def mean(self, target: Target, nodes: Array) -> Array:
         parts = self._parts(len(nodes), nodes[:1].size or 1)
         return np.concatenate([target.evaluate(nodes[part], self._flat).mean(-1) for part in parts])
+
+    exact_mean = mean
 
     def margin(self, target: Target, contrast: Array) -> Array | float:
         if not self._are_draws:
@@ -82,25 +95,32 @@ class States:
             most = wanted if 8 * distinct.shape[1] < quick else min(wanted, quick)
             states = states[:, :: -(-states.shape[1] // most)]
         repeats = -(-wanted // states.shape[1]) if target.is_fresh else 1
-        states, rng = np.repeat(states, repeats, axis=1), np.random.default_rng(_SEED)
+        states, rng = np.repeat(states, repeats, axis=1), stream("predictive noise")
         parts = [slice(None)] if quick else self._parts(target.size, repeats)
         found = np.concatenate([ask(target.draw(part, states, rng)) for part in parts], axis=-1)
         return found[..., target.twins]
 
-    def predictive_mean(self, target: Target) -> Array:
-        if target.centre is not None:
-            return self.mean(target, target.centre)
-        self.approximate = True
-        return self.simulated(target, lambda values: values.mean(axis=1))
-
-    def quantiles(self, target: Target, levels: Array) -> Array:
+    def known_quantiles(self, target: Target, levels: Array) -> Array | None:
         if target.noise is not None and target.centre is not None and self._flat.shape[1] == 1:
             centre, noise = (self.mean(target, nodes) for nodes in (target.centre, target.noise))
             return stats.norm.ppf(levels[:, None], centre, noise)
+        return None
+
+    def simulated_mean(self, target: Target) -> Array:
+        self.approximate = True
+        return self.simulated(target, _means)
+
+    def simulated_quantiles(self, target: Target, levels: Array) -> Array:
         return self.simulated(target, lambda values: _quantiles(values, levels))
 
     def on(self, target: Target) -> "States":
         return self
+
+
+def _means(values: Array) -> Array:
+    """NaN where a few draws outweigh the rest, so that there may be none."""
+    weights, is_bounded = np.full(values.shape[1], 1 / values.shape[1]), np.zeros(len(values), bool)
+    return mixture_moments(values, np.zeros((len(values), 1)), weights, is_bounded)[0]
 
 
 def _quantiles(values: Array, levels: Array) -> Array:
@@ -113,20 +133,24 @@ class Exact:
     def __init__(self, solution: Solution) -> None:
         self._solution, self.approximate = solution, solution.accuracy.is_random
         self._standard_error = 0.0
+        self.error = 0.0 if self.approximate else solution.accuracy.estimated
 
     def on(self, target: Target) -> "Exact":
         coordinates = copy(self._solution.coordinates)
         coordinates.density, coordinates.tape = target.density, target.density.tape
         return Exact(replace(self._solution, coordinates=coordinates))
 
+    def exact_mean(self, target: Target, nodes: Array) -> Array:
+        return laws.mean(self._solution, nodes)
+
     def mean(self, target: Target, nodes: Array) -> Array:
-        if (found := unless_refused(lambda: laws.mean(self._solution, nodes))) is None:
+        if (found := unless_refused(lambda: self.exact_mean(target, nodes))) is None:
             what = f"The prediction of `{target.name}`"
             found, errors = questions.estimate(self._solution, nodes, what, lambda law: law.mean())
             self.approximate, self._standard_error = True, np.fmax.reduce(errors, None, initial=0)
         elif target.is_latent and np.isnan(found).any():  # an outlier leans on the far tails
             self.approximate = True
-            states = self.states(_LEAST_SIMULATED, np.random.default_rng(_SEED))
+            states = self.states(_LEAST_SIMULATED, stream("outlying rows"))
             drawn = States(states[:, None], are_draws=True).mean(target, nodes)
             return np.where(np.isnan(found).any(axis=1, keepdims=True), drawn, found)
         return found
@@ -144,33 +168,37 @@ class Exact:
 
     def simulated(self, target: Target, ask: Callable[[Array], Array]) -> Array:
         count = np.clip(_MAX_VALUES // (1 + target.density.n_sites), _LEAST_SIMULATED, _SIMULATED)
-        states = self.states(int(count), np.random.default_rng(_SEED))
+        states = self.states(int(count), stream("predictive states"))
         return States(states[:, None], are_draws=True).simulated(target, ask)
 
-    def predictive_mean(self, target: Target) -> Array:
-        if target.centre is not None:
-            return self.mean(target, target.centre)
-        self.approximate = True
-        return self._estimated(target, "mean", lambda values: values.mean(axis=1))
-
-    def quantiles(self, target: Target, levels: Array) -> Array:
+    def known_quantiles(self, target: Target, levels: Array) -> Array | None:
         solution, what = self._solution, f"The predictive interval of `{target.name}`"
         if not target.is_fresh:
             return questions.of_distribution(
                 solution, target.used, what, lambda law: law.quantiles(levels), len(levels)
             )
-        if target.noise is not None and target.centre is not None:
-            exact = partial(normal_quantiles, solution, target.centre, target.noise, levels)
-            if (found := unless_refused(exact)) is not None:
-                return found
+        if target.noise is None or target.centre is None:
+            return None
+        return unless_refused(
+            partial(normal_quantiles, solution, target.centre, target.noise, levels)
+        )
+
+    def simulated_mean(self, target: Target) -> Array:
+        self.approximate = True
+        return self._estimated(target, "mean", _means)
+
+    def simulated_quantiles(self, target: Target, levels: Array) -> Array:
         return self._estimated(target, "interval", lambda values: _quantiles(values, levels))
 
     def _estimated(self, target: Target, what: str, ask: Callable[[Array], Array]) -> Array:
         def with_error(values: Array) -> Array:
             batches = [ask(each) for each in np.array_split(values, BATCHES, axis=1)]
-            errors = np.std(batches, axis=0, ddof=1) / np.sqrt(BATCHES)
+            errors = np.ma.masked_invalid(batches).std(axis=0, ddof=1).filled(np.nan) / np.sqrt(
+                BATCHES
+            )
             return np.stack(np.broadcast_arrays(ask(values), errors, values.shape[1]))
 
         found, errors, count = self.simulated(target, with_error)
-        warn_of_estimate(f"The predictive {what} of `{target.name}`", int(count.max()), errors)
+        if np.isfinite(found).any():
+            warn_of_estimate(f"The predictive {what} of `{target.name}`", int(count.max()), errors)
         return found

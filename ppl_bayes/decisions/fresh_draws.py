@@ -62,7 +62,8 @@ class Simulator:
                 and isinstance(part.owner.op, MeasurableOp)
             ):
                 self._constants[x] = np.array(evaluate([support_point(part)], dict(known))[0].shape)
-        self.most_states = _MOST_STATES // (10 if _has_loop([self._repeated], known) else 1)
+        self.has_loop = _has_loop([self._repeated], known)
+        self.most_states = _MOST_STATES // (10 if self.has_loop else 1)
 
     def __call__(self, states: States, rng: np.random.Generator) -> Floats:
         """One draw in each state, as ``(elements, lanes)``."""

@@ -1,22 +1,38 @@
 """What PyMC knows of a random variable's law under new data: its shape, mean and probabilities."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import reduce
+from itertools import product
+from typing import Any
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.distribution import support_point
 from pymc.distributions.moments.means import mean
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.exceptions import UndefinedMomentException
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from ppl_bayes.base.arrays import NodeIds
-from ppl_bayes.graph.pymc.distributions import log_density
+from ppl_bayes.base.arrays import Indices, NodeIds
+from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.pymc.density import Density
+from ppl_bayes.graph.pymc.distributions import log_density, mixture_components
 from ppl_bayes.graph.pymc.interpreter import evaluate
 from ppl_bayes.graph.pymc.reader import Reader
 
 # PyMC's "mean" of these is a circular one, or a point of the support.
 _NOT_THE_MEAN = ("VonMisesRV", "_LKJCholeskyCovRV")
+# By the place of a parameter, the value that it must exceed.
+_LEAST_FOR_A_MEAN: dict[str, dict[int, float]] = {
+    "StudentTRV": {0: 1},
+    "MvStudentTRV": {0: 1},
+    "SkewStudentTRV": {0: 0.5, 1: 0.5},
+}
 
 
 def is_plain(rv: Variable) -> bool:
@@ -36,6 +52,19 @@ def identities(reader: Reader, rv: Variable, shape: tuple[int, ...], free_slot: 
     return reader.nodes(log_density(reader.snapshot, rv, value))
 
 
+def log_cdfs(reader: Reader, rv: Variable, slots: Indices) -> NodeIds | None:
+    """Each element's, at a value in a slot of its own; None if PyMC has no CDF or we cannot trace it."""
+    value = pt.tensor(dtype="float64", shape=(None,) * slots.ndim)
+    reader.bind(value, reader.tape.inputs(slots.ravel(), -np.inf, np.inf).reshape(slots.shape))
+    try:
+        nodes = reader.nodes(log_density(reader.snapshot, rv, value, pm.logcdf))
+    except (NotImplementedError, TypeError):
+        return None
+    nodes = np.where(reader.tape.op[nodes] == Op.CHECK, reader.tape.a[nodes], nodes)
+    is_traced = not any(step.opaque for step in Program(reader.tape, nodes).steps)
+    return nodes.ravel() if is_traced and nodes.shape == slots.shape else None
+
+
 def plain_shape(reader: Reader, rv: Variable, batch: tuple[int, ...]) -> tuple[int, ...]:
     """The parameters' shape, ``batch``, wins over a declared one, which new data may have outdated."""
     op, node = rv.owner.op, rv.owner
@@ -48,17 +77,47 @@ def plain_shape(reader: Reader, rv: Variable, batch: tuple[int, ...]) -> tuple[i
     return tuple(batch[axis] if free else declared[axis] for axis, free in enumerate(spread))
 
 
-def composite_shape(reader: Reader, rv: Variable) -> tuple[int, ...]:
-    """The old shape, with the rows of the new data in place of the old rows."""
-    snapshot = reader.snapshot
-    shape = list(snapshot.shape(rv) if rv in snapshot.free else np.shape(snapshot.constants()[rv]))
-    for data in ancestors([*rv.owner.inputs, snapshot.values[rv]], snapshot.free):
-        if data in snapshot.data and data.ndim:
-            old, new = len(snapshot.data[data]), len(reader.constants[data])
-            if old != new and old in shape:
-                shape[shape.index(old)] = new
-                break
-    return tuple(shape)
+def composite_shape(density: Density, rv: Variable, data: Mapping[str, Any]) -> tuple[int, ...]:
+    """The old shape, with each length that the new data change in place of the old one."""
+    snapshot, new = density.snapshot, density.snapshot.constants(data)
+    old = snapshot.shape(rv) if rv in snapshot.free else np.shape(density.constants[rv])
+    if rv in new and np.shape(new[rv]) != old:
+        return np.shape(new[rv])
+    used = [x for x in ancestors(rv.owner.inputs, snapshot.values) if x in snapshot.data]
+    pairs = [list(zip(np.shape(snapshot.data[x]), np.shape(new[x]))) for x in used]
+    changes = sorted({pair for each in pairs for pair in each if pair[0] != pair[1]})
+    options = [[(n, n), *(x for x in changes if x[0] == n)] for n in old]
+    candidates = sorted(product(*options), key=lambda x: sum(a != b for a, b in x))
+    if len(candidates) <= 2:
+        return tuple(length for _, length in candidates[-1])
+    with suppress(ValueError, IndexError, AssertionError, NotImplementedError):
+        if (
+            declared := evaluate([support_point(rv)], new | snapshot.typical_point)[0].shape
+        ) != old:
+            return declared
+    # Several axes are as long as the old data. With lengths like no other, only the right ones fit.
+    odd = {x: max(old) + 2 + number for number, x in enumerate(changes)}
+    trial = {
+        x.name: np.resize(new[x], [odd.get(pair, pair[1]) for pair in own])
+        for x, own in zip(used, pairs)
+        if x.name in data
+    }
+    fitting = (x for x in candidates if _fits(density, rv, trial, [odd.get(y, y[1]) for y in x]))
+    return tuple(length for _, length in next(fitting, candidates[0]))
+
+
+def _fits(density: Density, rv: Variable, data: Mapping[str, Any], shape: list[int]) -> bool:
+    """Whether its density can be taken at a value of this shape, under these data."""
+    reader, value = (
+        density.branch().new_reader(data),
+        pt.tensor(dtype=rv.dtype, shape=(None,) * rv.ndim),
+    )
+    reader.fix(value, np.ones(shape, rv.dtype))
+    try:
+        nodes = reader.nodes(log_density(reader.snapshot, resized(reader, rv, tuple(shape)), value))
+    except (ValueError, IndexError, AssertionError):
+        return False
+    return list(nodes.shape) == shape[: nodes.ndim]
 
 
 def resized(reader: Reader, rv: Variable, shape: tuple[int, ...]) -> Variable:
@@ -70,18 +129,28 @@ def resized(reader: Reader, rv: Variable, shape: tuple[int, ...]) -> Variable:
 
 
 def mean_of(rv: Variable, model_variables: list[Variable]) -> Variable | None:
-    """Its mean given its parents, if PyMC has a formula."""
-    if type(rv.owner.op).__name__ in _NOT_THE_MEAN:
+    """Its mean given its parents, if PyMC has a formula. See ``lacks_mean`` for where that holds."""
+    parts = [x.op for x in _parts(rv)]
+    if any(type(op).__name__ in _NOT_THE_MEAN for op in parts):
         return None
     try:
         found = mean(rv)
-    except UndefinedMomentException:
-        is_cauchy = "Cauchy" in type(rv.owner.op).__name__
-        return pt.constant(np.nan) if is_cauchy else None
-    except (NotImplementedError, TypeError):
+    except (UndefinedMomentException, NotImplementedError, TypeError):
         return None
-    if isinstance(rv.owner.op, pm.StudentT.rv_type):  # PyMC gives its centre, whatever nu is
-        nu = rv.owner.op.dist_params(rv.owner)[0]
-        if not set(ancestors([nu])).intersection(model_variables):
-            found = pt.switch(nu > 1, found, np.nan)
     return None if rv in ancestors([found], model_variables) else found
+
+
+def lacks_mean(rv: Variable) -> Variable | None:
+    """Where its tails are too heavy for a mean, though PyMC's formula gives a number."""
+    tests = []
+    for node in _parts(rv):
+        for place, least in _LEAST_FOR_A_MEAN.get(type(node.op).__name__, {}).items():
+            is_heavy = node.op.dist_params(node)[place] <= least
+            if node is not rv.owner and is_heavy.ndim > rv.ndim - rv.owner.op.ndim_supp:
+                is_heavy = is_heavy.any(axis=-1)  # the components are stacked in one
+            tests.append(pt.shape_padright(is_heavy, node.op.ndim_supp))
+    return reduce(pt.or_, tests) if tests else None
+
+
+def _parts(rv: Variable) -> list[Apply]:
+    return [rv.owner, *(node for part in mixture_components(rv) for node in _parts(part))]

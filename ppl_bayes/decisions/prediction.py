@@ -9,6 +9,7 @@ import xarray as xr
 
 from ppl_bayes.base.arguments import require_probability
 from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.labels import unused
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,8 +54,9 @@ class Prediction:
         """The equal-tailed predictive interval, along a last dimension ``ci_bound``."""
         require_probability("prob", prob)
         ends = self._quantiles(np.array([1 - prob, 1 + prob]) / 2)
-        both = self.mean.expand_dims(ci_bound=["lower", "upper"])
-        return both.copy(data=ends.reshape(both.shape)).transpose(..., "ci_bound")
+        dim = unused("ci_bound", self.mean.dims)
+        both = self.mean.expand_dims({dim: ["lower", "upper"]})
+        return both.copy(data=ends.reshape(both.shape)).transpose(..., dim)
 
     def __repr__(self) -> str:
         labels = np.array2string(self.labels.to_numpy(), threshold=20, precision=4)

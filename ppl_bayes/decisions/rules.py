@@ -1,6 +1,5 @@
 """``predict``: each rule is a belief to average over, and a way to turn that into a label."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -13,19 +12,21 @@ from ppl_bayes.base.arguments import as_names, require_choice
 from ppl_bayes.base.arrays import Array, RandomSeed
 from ppl_bayes.base.autocorrelation import autocorrelation_times
 from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.streams import stream
 from ppl_bayes.base.ties import least_loss
 from ppl_bayes.base.words import listing
 from ppl_bayes.collapse.discrete.solver import pick
-from ppl_bayes.decisions import hypotheses
+from ppl_bayes.decisions import hypotheses, real_values
 from ppl_bayes.decisions.beliefs import Belief, Exact, States
 from ppl_bayes.decisions.counts import CountTable
 from ppl_bayes.decisions.losses import loss_matrix
 from ppl_bayes.decisions.prediction import Prediction
 from ppl_bayes.decisions.targets import Target
-from ppl_bayes.graph.draws import posterior_group, read_states
+from ppl_bayes.graph.draws import posterior_group, read_states, require_same_data, restore_data
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.quantities import values_of
-from ppl_bayes.graph.pymc.reading import read_model
+from ppl_bayes.graph.pymc.reading import read_snapshot
+from ppl_bayes.graph.pymc.snapshot import Snapshot
 from ppl_bayes.posterior.laws.quantiles import of_atoms
 from ppl_bayes.posterior.posterior import Posterior
 
@@ -56,7 +57,8 @@ def predict(
     model : pm.Model, optional
         Needed with draws; by default, the model in context. It is not changed.
     data : dict, optional
-        New values of ``pm.Data``. The posterior stays the one given the old data.
+        New values of ``pm.Data``. The posterior stays the one given the old data. With draws, what
+        ``pm.set_data`` has changed since they were made counts as new too.
     rule : {"optimal", "gibbs", "map", "ml"}
         "optimal" averages over the posterior. The Gibbs classifier draws a hypothesis for each
         instance and then its label. The last two use the most probable, or most likely, hypothesis.
@@ -89,11 +91,14 @@ class _Decider:
         self, source: Any, model: pm.Model | None, name: str, data: Mapping[str, Any] | None
     ):
         self.solution = source.solution.branch() if isinstance(source, Posterior) else None
+        self._source, self._has_labels = source, not data
         if self.solution:
             self.coordinates = self.solution.coordinates
         else:
-            draws = posterior_group(source)
-            density, self.coordinates = read_model(model)
+            draws, snapshot = posterior_group(source), Snapshot(model)
+            # After pm.set_data, the model's data are new ones, and the posterior is that of the old.
+            data = {**restore_data(snapshot, source), **(data or {})}
+            density, self.coordinates = read_snapshot(snapshot)
             self.draws = read_states(density, draws)
         self.density, self.name = self.coordinates.density, name
         self.data = {key: np.array(value) for key, value in (data or {}).items()}
@@ -102,7 +107,7 @@ class _Decider:
         return Exact(self.solution) if self.solution else States(self.draws, are_draws=True)
 
     def _typical_states(self) -> Array:
-        return self._posterior().states(_TYPICAL_STATES, np.random.default_rng(0))
+        return self._posterior().states(_TYPICAL_STATES, stream("typical states"))
 
     def _informed(self) -> set[str]:
         """The variables that a transform restricts, and, of the old rows, those that were given."""
@@ -178,6 +183,8 @@ class _Decider:
 
     def decide(self, rule: str, hypothesis: Any, loss: Any, rng: np.random.Generator) -> Prediction:
         target, chosen = Target(self.density, self.name, self.data, self._informed()), None
+        if self._has_labels:  # pm.set_data brings those of the new rows
+            target.labels = self.density.labels
         beliefs = [self._posterior()]
         if target.is_latent:
             target.rescale(self._typical_states())
@@ -186,6 +193,8 @@ class _Decider:
                 f"`{self.name}` indexes beyond an array under some possible hypotheses."
             )
         if rule in ("map", "ml"):
+            if isinstance(self._source, xr.DataTree):
+                require_same_data(self.density, self._source)
             names = self._names(target, hypothesis)
             best, beliefs = self._chosen(target, names, likelihood=rule == "ml")
             chosen = {name: values_of(self.density, name, best[:, :1])[0][()] for name in names}
@@ -199,15 +208,12 @@ class _Decider:
             if loss is not None:
                 raise ValueError(f"`{self.name}` is real-valued, and `loss` is for classes.")
             counts = CountTable(target, beliefs) if target.is_count else None
-            if target.centre is None and counts and len(beliefs) == 1 and counts.table:
-                each = (counts.table[1] @ counts.table[0])[None]
-            else:
-                each = np.array([belief.predictive_mean(target) for belief in beliefs])
+            each = np.array([real_values.mean(target, belief) for belief in beliefs])
             mean = each.mean(axis=0)
             if not np.isfinite(mean).all():
-                each = np.where(np.isfinite(mean), each, _medians(target, beliefs))
+                each = np.where(np.isfinite(mean), each, real_values.medians(target, beliefs))
             tied = ~np.isclose(each, each[0], 1e-9, 1e-12).all(axis=0)
-            labels, quantiles = each.min(axis=0), partial(_interval, target, beliefs, counts)
+            labels, quantiles = each.min(axis=0), partial(real_values.interval, target, beliefs)
             probabilities = partial(_count_probabilities, target, counts)
         else:
             values, states = target.values, target.labels.states(self.name)
@@ -232,46 +238,16 @@ class _Decider:
         )
 
 
-def _medians(target: Target, beliefs: list[Belief]) -> Array:
-    """For the labels of an observation that has no mean, and yet has an interval."""
-    text = f"The predictive mean of `{target.name}` does not exist"
-    if not target.is_fresh or target.noise is not None:
-        raise ValueError(f"{text}.")
-    found = [belief.simulated(target, lambda x: np.median(x, axis=1)) for belief in beliefs]
-    if not np.isfinite(found).all():
-        raise ValueError(f"{text}.")
-    warnings.warn(f"{text}, so it is missing, and the label is a simulated median.", stacklevel=4)
-    for belief in beliefs:
-        belief.approximate = True
-    return np.array(found)
-
-
 def _class_quantiles(values: Array, chances: Array, levels: Array) -> Array:
     return np.array([of_atoms(values, row, levels) for row in chances]).T
 
 
 def _probabilities(target: Target, values: Array, chances: Array) -> xr.DataArray:
-    found = target.labels.array(target.name, np.zeros(target.shape))
-    found = found.expand_dims(value=values, axis=-1).copy(data=chances.reshape(*target.shape, -1))
-    if not len(target.labels.states(target.name)):
-        return found
-    return found.assign_coords(
-        state=("value", [target.labels.state(target.name, x) for x in values])
-    )
+    return target.labels.table(target.name, values, chances.reshape(*target.shape, -1))
 
 
 def _count_probabilities(target: Target, counts: CountTable | None) -> xr.DataArray | None:
     return _probabilities(target, *counts.table) if counts and counts.table else None
-
-
-def _interval(
-    target: Target, beliefs: list[Belief], counts: CountTable | None, levels: Array
-) -> Array:
-    """The quantiles at two levels, wide enough to cover every tie."""
-    if counts and target.is_fresh and len(beliefs) == 1 and counts.is_quick and counts.table:
-        return _class_quantiles(*counts.table, levels)
-    each = np.array([belief.quantiles(target, levels) for belief in beliefs])
-    return np.array([each[:, 0].min(axis=0), each[:, 1].max(axis=0)])
 
 
 def _classify(target: Target, beliefs: list[Belief], loss: Array) -> tuple[Array, Array, Array]:

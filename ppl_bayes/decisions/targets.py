@@ -1,6 +1,6 @@
 """The quantity to predict, as tape nodes under new data."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from copy import copy
 from itertools import batched, chain
 from typing import Any
@@ -17,16 +17,18 @@ from ppl_bayes.decisions import fresh_laws
 from ppl_bayes.decisions.fresh_draws import Simulator
 from ppl_bayes.decisions.latent_rows import log_joints
 from ppl_bayes.graph.expressions.operations import Op
-from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.program import Program, substitute
 from ppl_bayes.graph.expressions.structure import scopes
 from ppl_bayes.graph.pymc import distributions
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.measures import has_whole_type
 from ppl_bayes.graph.pymc.sites import FreeVariable
 from ppl_bayes.graph.pymc.verify import verify_expression
+from ppl_bayes.posterior.laws.quantiles import by_bisection
 from ppl_bayes.posterior.queries import events
 
 MAX_CLASSES = 10_000
+_HUGE = 1e100  # beyond which a value is taken to be outside every law
 
 
 class Target:
@@ -41,6 +43,7 @@ class Target:
         those observations' likelihood, and do not add up to one
     is_count : whether it takes whole numbers, but too many to be classes
     centre : for any other target, its mean given a state, if the graph shows one
+    lacks_mean : where that formula gives a number though there is no mean, if it ever does
     noise : for a Normal target, its SD given a state
     twins : for each instance, the first one with the same law
     """
@@ -59,6 +62,8 @@ class Target:
         self.values: Array | None = None
         self.centre: Array | None = None
         self.noise: Array | None = None
+        self.lacks_mean: Array | None = None
+        self._log_cdfs: Array | None = None
         self._simulator: Simulator | None = None
         if self.is_latent:
             self.is_fresh = True
@@ -182,6 +187,49 @@ class Target:
         logs = np.broadcast_to(logs, (len(values), *self.shape)).reshape(len(values), -1)
         return tape.apply(Op.EXP, logs.T)
 
+    @property
+    def has_cdf(self) -> bool:
+        return self._log_cdfs is not None or self.noise is not None
+
+    def _tails(self, values: Array, is_upper: Array) -> Array:
+        tape = self.density.tape
+        if (
+            self.noise is not None and self.centre is not None
+        ):  # PyMC's has branches, which look like jumps
+            scores = tape.apply(Op.DIV, tape.apply(Op.SUB, self.centre, values), self.noise)
+            signed = tape.apply(Op.MUL, scores, tape.const(np.where(is_upper, -1, 1) / 2**0.5))
+            return tape.apply(Op.MUL, tape.apply(Op.ERFC, signed), tape.const(0.5))
+        logs = substitute(tape, np.asarray(self._log_cdfs), self._value_slots, values.T).T
+        return np.where(
+            is_upper, tape.apply(Op.NEG, tape.apply(Op.EXPM1, logs)), tape.apply(Op.EXP, logs)
+        )
+
+    def tails(self, x: Array, is_upper: Array) -> Array:
+        """P(target <= x | state), or else P(target > x | state), as ``(points, instances)`` nodes."""
+        return self._tails(self.density.tape.const(np.nan_to_num(x)), is_upper)
+
+    def cdf_in(self, states: Array, instances: slice = slice(None)) -> Callable[[Array], Array]:
+        """The CDF in each state, of values that broadcast to ``(..., instances, states)``."""
+        branch, slots = self.branch(), self._value_slots
+        values = branch.density.tape.inputs(slots, -np.inf, np.inf)[None]
+        nodes = branch._tails(values, np.array(False))[0, instances]
+        sites = np.setdiff1d(Program(branch.density.tape, nodes).slots, slots)
+        program = Program(branch.density.tape, nodes, np.append(sites, slots[instances]))
+
+        def cdf(x: Array) -> Array:
+            x = np.broadcast_to(
+                np.floor(x) if self.is_count else x, (*x.shape[:-1], states.shape[1])
+            )
+            rows = np.moveaxis(np.clip(x, -_HUGE, _HUGE), -2, 0).reshape(len(nodes), -1)
+            found = program(
+                np.vstack([np.tile(states[sites], rows.shape[1] // states.shape[1]), rows])
+            )
+            found = np.moveaxis(found.reshape(len(nodes), *x.shape[:-2], -1), 0, -2)
+            # Far out, a formula may overflow.
+            return np.where(np.isnan(found) | (np.abs(x) > _HUGE), x > 0, found)
+
+        return cdf
+
     def branch(self) -> "Target":
         """The same, on a branch of the tape."""
         other = copy(self)
@@ -213,6 +261,14 @@ class Target:
             self.centre, self.noise = self._params
         elif (mean := fresh_laws.mean_of(sized, self.density.snapshot.free)) is not None:
             self.centre = np.broadcast_to(self._verified(mean), self.shape).ravel()
+            if (is_heavy := fresh_laws.lacks_mean(sized)) is not None:
+                nodes = np.broadcast_to(self._verified(is_heavy), self.shape).ravel()
+                self.lacks_mean = None if tape.is_const(nodes, 0).all() else nodes
+        if self.values is None and fresh_laws.is_univariate(rv):
+            self._value_slots = self._spare_slot + np.arange(self.size)
+            if self.noise is None:
+                slots = self._value_slots.reshape(self.shape)
+                self._log_cdfs = fresh_laws.log_cdfs(self._reader, sized, slots)
 
     def _read_plain(self) -> Variable:
         """Sets the shape and the parameters. Returns the variable in that shape."""
@@ -232,7 +288,7 @@ class Target:
     def _read_composite(self) -> Variable:
         """The same for a multivariate variable, or one that PyMC builds from others."""
         rv, density, reader = self._variable, self.density, self._reader
-        self.shape, self._params = fresh_laws.composite_shape(reader, rv), []
+        self.shape, self._params = fresh_laws.composite_shape(density, rv, self._data), []
         rv = fresh_laws.resized(reader, rv, self.shape)
         if fresh_laws.is_univariate(rv):
             nodes = fresh_laws.identities(reader, rv, self.shape, self._spare_slot)
@@ -271,6 +327,11 @@ class Target:
         """One value of each of these instances in each state: ``(instances, lanes)``."""
         if not self.is_fresh:
             return self.evaluate(self.used[instances], states)
+        if self._simulator and self._simulator.has_loop and self.has_cdf:
+            # PyMC would keep every try of a rejection sampler, which takes gigabytes.
+            levels = rng.random((len(range(self.size)[instances]), states.shape[1]))
+            ends = np.full(levels.shape, np.inf)
+            return by_bisection(self.cdf_in(states, instances), levels, -ends, ends)
         if self._simulator:
             return self._simulator(states, rng)[instances]
         params = [np.moveaxis(self.evaluate(p[instances], states), -1, 1) for p in self._params]

@@ -5,6 +5,8 @@ import graphlib
 import gzip
 import io
 import math
+import re
+import warnings
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,10 +21,16 @@ from ppl_bayes.base.labels import STATES_SUFFIX, Labels
 from ppl_bayes.base.words import count_text, listing
 from ppl_bayes.files.atomic import PathLike
 from ppl_bayes.files.bif_syntax import BifError, Entry, Network, parse
-from ppl_bayes.files.xmlbif import parse_xml
+from ppl_bayes.files.other_networks import parse_by_pyagrum
+from ppl_bayes.files.xml_networks import parse_xml
 
 MAX_BYTES = 200_000_000
 MAX_ENTRIES = 50_000_000
+# A property in BIF or XMLBIF, a case in GeNIe's format, and a finding in Hugin's.
+_STORED_EVIDENCE = re.compile(
+    rb"""property[\s>"]+(?:observed|evidence)\b|<evidence\s|\b(?:HR_)?(?:Finding|Evidence)s?\s*=\s*"[^"]""",
+    re.IGNORECASE,
+)
 _ROUNDING = 0.005  # by which each probability may be off, as when written to two decimals
 
 
@@ -35,7 +43,8 @@ def read_bif(path: PathLike, *, evidence: Mapping[str, Any] | None = None) -> pm
     Parameters
     ----------
     path : str or path
-        A BIF file in UTF-8, or an XMLBIF file. One whose name ends in ``.gz`` is decompressed.
+        A BIF file in UTF-8, an XMLBIF file or GeNIe's ``.xdsl``; or, with the extra ``networks``,
+        Hugin's ``.net``. One whose name ends in ``.gz`` is decompressed.
     evidence : dict, optional
         Nodes to observe, each with a state's name, or its position from 0.
     """
@@ -45,13 +54,22 @@ def read_bif(path: PathLike, *, evidence: Mapping[str, Any] | None = None) -> pm
     content = _content(path)
     try:
         is_xml = content.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<")
-        network = parse_xml(content) if is_xml else parse(_text(content))
+        if path.name.lower().removesuffix(".gz").endswith(".net"):
+            network = parse_by_pyagrum(content, ".net")
+        else:
+            network = parse_xml(content) if is_xml else parse(_text(content))
         order = _parents_first(network)
         tables = {name: _table(network, name) for name in order}
     except BifError as error:
         raise ValueError(f"{path}, {error}") from None
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text. Save it again with that encoding.") from None
+    if _STORED_EVIDENCE.search(content):
+        warnings.warn(
+            f"{path} also stores evidence, which is not applied. Give it as `evidence`, or with --given.",
+            UserWarning,
+            stacklevel=2,
+        )
     coords = {name + STATES_SUFFIX: states for name, (states, _) in network.variables.items()}
     observed = _observed(Labels({}, coords), order, evidence or {})
     with pm.Model(coords=coords, model=None) as model:
@@ -88,7 +106,6 @@ def _observed(labels: Labels, nodes: list[str], evidence: Mapping[str, Any]) -> 
         if value.shape or value.item() not in range(len(states)):
             raise ValueError(
                 f"`{name}` has no state {given!r}. Its states are {listing(states, 20)}."
-                + " A number is a position from 0; give a name as text." * (str(given) in states)
             )
         found[name] = int(value)
     return found

@@ -14,17 +14,22 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-# Where states are listed, a name may hold a bracketed part, as the bin (0-20] does.
+# Where states are listed, a name may hold a bracketed part, as the bins (0-20] and [1, 2) do; or a
+# lone square bracket, as in R's bnlearn, which rewrites a bin's commas and round brackets.
 _STATE = re.compile(
-    r"""(?P<word> (?: [(\[] [^{}()\[\];|"\n]* [)\]] | [^\s{}()\[\];,|"/] | /(?![/*]) )+ )""",
+    r"""(?P<word> (?:
+        [(\[] (?: [-+.\dIinfe]+ ,\s+ [-+.\dIinfe]+ | (?: [^{}()\[\];|"\n,] | ,(?!\s) )* )
+        (?: \] | \) (?!\s*[\d.]) )
+      | [^\s{}();,|"/] | /(?![/*])
+    )+ )""",
     re.VERBOSE,
 )
 _PROPERTY = re.compile(r"""\s+(?:"[^"]*"|[^;"])*;""")
 
 
 class BifError(ValueError):
-    def __init__(self, line: int, message: str) -> None:
-        super().__init__(f"line {line}: {message}")
+    def __init__(self, line: int | None, message: str) -> None:
+        super().__init__(message if line is None else f"line {line}: {message}")
 
 
 @dataclass(frozen=True)
@@ -41,15 +46,15 @@ class Entry:
     kind: str
     states: list[str]
     numbers: list[float]
-    line: int
+    line: int | None
 
 
 @dataclass
 class Network:
     """By name: each variable's states, and each table's parents and entries; both with a line."""
 
-    variables: dict[str, tuple[list[str], int]] = field(default_factory=dict)
-    tables: dict[str, tuple[list[str], list[Entry], int]] = field(default_factory=dict)
+    variables: dict[str, tuple[list[str], int | None]] = field(default_factory=dict)
+    tables: dict[str, tuple[list[str], list[Entry], int | None]] = field(default_factory=dict)
 
 
 def _tokens(text: str) -> Iterator[Token]:

@@ -17,7 +17,9 @@ def load_python_model(target: str) -> pm.Model:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     if path.suffix.lower() != ".py":
-        raise ValueError(f"{path} is neither a Python file (.py) nor a network (.bif, .xml, .gz).")
+        raise ValueError(
+            f"{path} is neither a Python file (.py) nor a network (.bif, .xml, .net, .xdsl)."
+        )
     sys.path.insert(0, str(path.resolve().parent))  # as `python FILE.py` would
     try:
         namespace = runpy.run_path(str(path))

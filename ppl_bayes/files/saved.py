@@ -6,6 +6,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -16,6 +17,9 @@ from ppl_bayes.files.atomic import PathLike, replacing
 
 FORMAT_VERSION = 1
 _VERSION, _KIND = "ppl_bayes_format_version", "ppl_bayes_kind"
+_ZONE, _COPY = "ppl_bayes_time_zone", "ppl_bayes_copy"
+# Fletcher's sum of a zeroed chunk is zero, and so passes; zlib's own does not.
+_CHECKED = {"fletcher32": True, "zlib": True, "complevel": 1, "shuffle": True}
 
 
 def save(obj: Any, path: PathLike) -> None:
@@ -55,7 +59,10 @@ def read_tree(path: PathLike) -> xr.DataTree:
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     try:
-        tree = xr.load_datatree(path, engine="h5netcdf")
+        with h5py.File(path) as file:
+            dict(file.attrs)  # h5netcdf would meet any damage here while it is half made
+        groups = groups_of(xr.load_datatree(path, engine="h5netcdf"))
+        tree = xr.DataTree.from_dict({name: _restored(group) for name, group in groups.items()})
     except (OSError, ValueError, KeyError, RuntimeError):
         raise ValueError(f"{path} is not a netCDF file, or is damaged.") from None
     version = tree.attrs.get(_VERSION, FORMAT_VERSION)
@@ -72,6 +79,17 @@ def write_groups(groups: Mapping[str, xr.Dataset], kind: str, path: PathLike) ->
     tree.attrs.update({_VERSION: FORMAT_VERSION, _KIND: kind})
     with replacing(path) as draft:
         tree.to_netcdf(draft, engine="h5netcdf")
+        with h5py.File(draft, "r+") as file:
+            _fix_lengths("/", file)
+            file.visititems(_fix_lengths)
+
+
+def _fix_lengths(_: str, node: h5py.HLObject) -> None:
+    """Text of a fixed length lies in its node's header, which has a checksum."""
+    for key, value in list(node.attrs.items()):
+        if isinstance(value, str) and value:
+            encoded = value.encode()
+            node.attrs.create(key, encoded, dtype=h5py.string_dtype("utf-8", len(encoded)))
 
 
 def groups_of(tree: xr.DataTree) -> dict[str, xr.Dataset]:
@@ -85,10 +103,10 @@ def report_groups(report: Report) -> dict[str, xr.Dataset]:
         name: x for name, x in groups.items() if name.split("/")[0] not in ("exact", "report")
     }
     groups |= {f"exact/{name}": each for name, each in report.exact.items()}
-    fields = ("verdict", "reasons", "draws_needed", "method", "log_evidence", "coverage")
+    fields = ("verdict", "reasons", "draws_needed", "method", "log_evidence")
     summary = json.dumps({name: getattr(report, name) for name in fields})
     table = report.table.rename_axis("row").to_xarray()
-    return groups | {"report": table.assign_attrs(summary=summary)}
+    return groups | {"report": table.assign_attrs(summary=summary, coverage=report.coverage or "")}
 
 
 def _report_of(tree: xr.DataTree) -> Report:
@@ -99,7 +117,8 @@ def _report_of(tree: xr.DataTree) -> Report:
     draws = tree.drop_nodes(["exact", "report"])
     draws.attrs = {key: value for key, value in tree.attrs.items() if key not in (_VERSION, _KIND)}
     exact = {name: node.to_dataset() for name, node in tree["exact"].children.items()}
-    return Report(table=table, draws=draws, exact=exact, **json.loads(stored.attrs["summary"]))
+    summary, coverage = json.loads(stored.attrs["summary"]), stored.attrs.get("coverage") or None
+    return Report(table=table, draws=draws, exact=exact, coverage=coverage, **summary)
 
 
 def _as_numbers(objects: Array) -> Array | None:
@@ -118,7 +137,10 @@ def _storable(group: xr.Dataset) -> xr.Dataset:
     """netCDF has no Python objects: labels such as tuples become text, and odd attributes JSON."""
     group = group.copy()
     for name, variable in list(group.variables.items()):
-        if variable.dtype.kind != "O":
+        if zone := getattr(variable.dtype, "tz", None):
+            times = pd.DatetimeIndex(variable.data).tz_convert(None)
+            group[name] = (variable.dims, times, variable.attrs | {_ZONE: str(zone)})
+        if zone or variable.dtype.kind != "O":
             continue
         if (numbers := _as_numbers(variable.values)) is not None:
             group[name] = (
@@ -131,7 +153,29 @@ def _storable(group: xr.Dataset) -> xr.Dataset:
                 variable.shape
             )
             group[name] = (variable.dims, text)
+    for variable in group.variables.values():
+        # HDF5 keeps checksums of headers and of chunks. Text and scalars are in neither by default.
+        is_text = variable.dtype.kind == "U"
+        if variable.size and (variable.ndim or is_text):
+            variable.encoding = _CHECKED | ({"dtype": "S1"} if is_text else {})
+        elif not variable.ndim and variable.dtype.kind in "biuf":
+            variable.attrs = variable.attrs | {_COPY: float(variable.values)}
     for key, value in group.attrs.items():
         if value is None or isinstance(value, bool | dict):
             group.attrs[key] = json.dumps(value, default=str)
+    return group
+
+
+def _restored(group: xr.Dataset) -> xr.Dataset:
+    """The way back from ``_storable``, where there is one."""
+    for name, variable in list(group.variables.items()):
+        if _COPY in variable.attrs:
+            copy = variable.attrs.pop(_COPY)
+            if not np.array_equal(float(variable.values), copy, equal_nan=True):
+                raise ValueError(f"{name} differs from its copy")
+        if zone := variable.attrs.pop(_ZONE, None):
+            times = pd.DatetimeIndex(variable.values, tz="UTC").tz_convert(zone)
+            group[name] = (variable.dims, times, variable.attrs)
+        elif variable.dtype.kind == "O" and variable.encoding.get("dtype") == "S1":
+            group[name] = (variable.dims, variable.values.astype(str), variable.attrs)
     return group

@@ -1,11 +1,15 @@
 """Converts between states of sites and the ``DataTree`` that PyMC and ArviZ use."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.scalar.basic import Cast
+from pytensor.tensor.elemwise import Elemwise
 
 from ppl_bayes.base.arrays import Array, Floats
 from ppl_bayes.base.datatree import dataset, datatree
@@ -14,6 +18,7 @@ from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.quantities import shape_of, values_of
+from ppl_bayes.graph.pymc.snapshot import Snapshot
 
 _MAX_VALUES = 2**28  # 2 GB of doubles
 MAX_LOG_LIKELIHOODS = _MAX_VALUES // 16  # 128 MB: less, since the group is optional
@@ -29,11 +34,10 @@ def require_room(density: Density, count: int) -> None:
         )
 
 
-def _data_of(density: Density) -> dict[str, dict[str, Array]]:
-    snapshot = density.snapshot
+def _data_of(snapshot: Snapshot, constants: Mapping[Variable, Any]) -> dict[str, dict[str, Array]]:
     observed_as = {snapshot.values[rv] for rv in snapshot.observed}
     return {
-        "observed_data": {rv.name: density.constants[rv] for rv in snapshot.observed},
+        "observed_data": {rv.name: constants[rv] for rv in snapshot.observed},
         "constant_data": {
             data.name: value
             for data, value in snapshot.data.items()
@@ -42,21 +46,49 @@ def _data_of(density: Density) -> dict[str, dict[str, Array]]:
     }
 
 
+def _changes(snapshot: Snapshot, draws: Any) -> Iterator[tuple[str, xr.DataArray, Array]]:
+    """Each name whose values the draws record otherwise, with those values and its present ones."""
+    for group, arrays in _data_of(snapshot, snapshot.constants()).items():
+        recorded = draws[group].to_dataset() if group in getattr(draws, "children", ()) else {}
+        for name in (x for x in arrays if x in recorded and recorded[x].dtype.kind in "biuf"):
+            now, then = np.ravel(arrays[name]), recorded[name].to_numpy().ravel()
+            if len(now) != len(then) or not np.allclose(now, then, 1e-6, 0, equal_nan=True):
+                yield name, recorded[name], arrays[name]
+
+
 def require_same_data(density: Density, draws: xr.DataTree) -> None:
     """Raise if the draws record other data than the model has, as after ``pm.set_data``."""
-    for group, arrays in _data_of(density).items():
-        recorded = draws[group].to_dataset() if group in draws.children else {}
-        for name in arrays.keys() & set(recorded):
-            now, then = np.ravel(arrays[name]), recorded[name].to_numpy().ravel()
-            if then.dtype.kind not in "biuf":
-                continue
-            if len(now) != len(then) or not np.allclose(now, then, 1e-6, 0, equal_nan=True):
-                sizes = f"{len(then):,} values, and it now has {len(now):,}"
-                change = "other values" if len(now) == len(then) else sizes
-                raise ValueError(
-                    f"The draws were made when `{name}` had {change}. "
-                    "Set the model's data back with pm.set_data, or sample again."
-                )
+    for name, then, now in _changes(density.snapshot, draws):
+        sizes = f"{then.size:,} values, and it now has {now.size:,}"
+        change = "other values" if now.size == then.size else sizes
+        raise ValueError(
+            f"The draws were made when `{name}` had {change}. "
+            "Set the model's data back with pm.set_data, or sample again."
+        )
+
+
+def restore_data(snapshot: Snapshot, draws: Any) -> dict[str, Array]:
+    """Put back the data that the draws record, and return by name those that were there instead.
+
+    Nothing is put back unless all that differs is a ``pm.Data``.
+    """
+    old, lengths = {}, dict[Any, int]()
+    for name, then, _ in _changes(snapshot, draws):
+        holder = snapshot.values.get(snapshot.named[name], snapshot.named[name])
+        if holder.owner and len(holder.owner.inputs) == 1 and isinstance(holder.owner.op, Elemwise):
+            holder = (
+                holder.owner.inputs[0] if isinstance(holder.owner.op.scalar_op, Cast) else holder
+            )
+        if holder not in snapshot.data:
+            if not set(ancestors([holder])).intersection(snapshot.data):
+                return {}
+            continue  # it is worked out from data that are recorded themselves
+        old[holder] = then.to_numpy().astype(holder.dtype).reshape(then.shape[: holder.ndim])
+        lengths |= dict(then.sizes)
+    new = {holder.name: snapshot.data[holder] for holder in old}
+    dims = [x for x in snapshot.data if x.name in lengths and x.name not in snapshot.named]
+    snapshot.data |= old | {x: np.array(lengths[x.name]) for x in dims}
+    return new
 
 
 def to_datatree(
@@ -72,7 +104,7 @@ def to_datatree(
     groups = {
         "posterior": {name: x.reshape(*layout, *x.shape[1:]) for name, x in draws.items()},
         "sample_stats": sample_stats or {},
-        **_data_of(density),
+        **_data_of(snapshot, density.constants),
     }
     return datatree(groups, labels, attrs)
 

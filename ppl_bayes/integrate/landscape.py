@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, Placement, Points
+from ppl_bayes.base.streams import stream
 
 type GradientFunction = Callable[[Points], tuple[LogValues, Floats]]
 
@@ -119,7 +120,7 @@ class Region:
 
     def spread_out(self, count: int = 512) -> Points:
         """The prior's draws, and points all over the region, to its ends where it has any."""
-        cube = np.random.default_rng(0).random((len(self.centre), count))
+        cube = stream("spread points").random((len(self.centre), count))
         far = self.low[:, None] + cube * np.nan_to_num(self.high - self.low)[:, None]
         even = np.where(np.isfinite(self.low)[:, None], far, self.points(8 * cube - 4))
         mixed = np.where(cube[:, ::-1] < 0.5, even, self.centre[:, None])

@@ -20,7 +20,7 @@ from ppl_bayes.base.arrays import LogValues, Points, Probabilities
 from ppl_bayes.base.workers import single_threaded_blas
 from ppl_bayes.integrate.landscape import Landscape, defined
 from ppl_bayes.integrate.peaks.newton import Peak, are_one
-from ppl_bayes.integrate.peaks.search import MAX_PEAKS, PeakSearch, TooPeriodicError
+from ppl_bayes.integrate.peaks.search import HEAVY, MAX_PEAKS, PeakSearch, TooPeriodicError
 from ppl_bayes.integrate.peaks.switches import SwitchSearch
 from ppl_bayes.integrate.peaks.tempering import AUDIT_MARGIN, temper
 from ppl_bayes.integrate.student_mixture import StudentMixture, fitted, joined
@@ -189,7 +189,7 @@ class Proposal:
             self._cover(self._rng.permutation(strays, axis=1))
         if not self.search.is_settled:
             self.doubt = "new starts keep finding new peaks"
-        if len(self.search.weighty(_DEPTH / 2)) > MAX_PEAKS:
+        if len(self.search.weighty(HEAVY)) > MAX_PEAKS:
             self.doubt = f"the density has over {MAX_PEAKS} peaks"
 
     def _cover(self, strays: Points) -> None:

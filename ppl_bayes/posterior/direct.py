@@ -13,6 +13,7 @@ import numpy as np
 
 from ppl_bayes.base.arrays import LogValues, Mask
 from ppl_bayes.base.errors import IntractableModelError, outcome, unless_refused
+from ppl_bayes.base.streams import stream
 from ppl_bayes.base.words import count_text
 from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.collapser import Collapser, with_true_conjugates
@@ -98,7 +99,7 @@ def solve_directly(plan: Collapser | IntractableModelError, method: str) -> Solu
         found = refine(own, cuts, partial(_sum, method), 0, 0)[0]
         if found.accuracy.estimated and found.log_mass > -np.inf:
             # A peak counts only if PyMC's own density is as high there.
-            verify_terms(density, found.sample(_VERIFIED_STATES, np.random.default_rng(0)))
+            verify_terms(density, found.sample(_VERIFIED_STATES, stream("verified states")))
         return replace(found, log_neglected=cuts.log_neglected)
 
     endless = density.discrete & np.isinf(density.high - density.low)

@@ -17,6 +17,7 @@ from pytensor.graph.basic import Variable
 from ppl_bayes.base.arguments import require_count, require_probability
 from ppl_bayes.base.arrays import Array, RandomSeed
 from ppl_bayes.base.errors import ImpossibleDataError, IntractableModelError
+from ppl_bayes.base.labels import unused
 from ppl_bayes.base.words import listing
 from ppl_bayes.collapse.normalisation import normalisation_of
 from ppl_bayes.collapse.parts.quadrature import Quadrature
@@ -174,11 +175,7 @@ class Posterior:
         # Copying labels is ten times quicker than making them, and `given` asks again and again.
         if (last := self._labelled.get(key)) is not None and np.array_equal(last[0], values):
             return last[1].copy(deep=False, data=table.reshape(last[1].shape))
-        coords: dict[str, Any] = {**labels.coords(name, shape), "value": values}
-        if len(labels.states(name)):
-            coords["state"] = ("value", [labels.state(name, value) for value in values])
-        dims = [*labels.dims(name, shape), "value"]
-        found = xr.DataArray(table.reshape(*shape, len(values)), coords, dims, name=name)
+        found = labels.table(name, values, table.reshape(*shape, len(values)))
         if isinstance(key, str):
             self._labelled[key] = values, found.copy(deep=False)
         return found
@@ -246,7 +243,7 @@ class Posterior:
     ) -> xr.DataArray:
         solution, quantity = self._ask(name)
         found = ask(solution, quantity, np.atleast_1d(points))
-        dim += "_" * (dim in quantity.labels.dims(quantity.name, quantity.nodes.shape))
+        dim = unused(dim, quantity.labels.dims(quantity.name, quantity.nodes.shape))
         array = quantity.labels.array(quantity.name, found, [dim])
         array = array.assign_coords({dim: np.atleast_1d(points)})
         return array if points.ndim else array.isel({dim: 0})
@@ -280,8 +277,9 @@ class Posterior:
         require_probability("prob", prob)
         solution, quantity = self._ask(name)
         ends = questions.hdi(solution, quantity, prob)
-        array = quantity.labels.array(quantity.name, ends, ["ci_bound"])
-        return array.assign_coords(ci_bound=["lower", "upper"]).transpose(..., "ci_bound")
+        dim = unused("ci_bound", quantity.labels.dims(quantity.name, quantity.nodes.shape))
+        array = quantity.labels.array(quantity.name, ends, [dim])
+        return array.assign_coords({dim: ["lower", "upper"]}).transpose(..., dim)
 
     def summary(
         self, *, var_names: Names | None = None, prob: float = _DEFAULT_PROB

@@ -78,13 +78,13 @@ def best_reference(
 ) -> Posterior:
     """The same, for a model that has been read."""
     density = coordinates.density
-    seed, hints = int(rng.integers(2**31)), hints_from(density, draws)
+    hints = hints_from(density, draws)
     exact = outcome(lambda: solve_exactly(coordinates, limits, "auto"))
     if isinstance(exact, Posterior):
-        return second_opinion(exact, hints, seed) or exact
+        return second_opinion(exact, hints, rng) or exact
     if density.discrete.all() or density.too_long:
         raise exact
-    estimate = partial(solve_nested, importance_sampling(hints, seed))
+    estimate = partial(solve_nested, importance_sampling(hints, rng))
     return Posterior(with_split_for_sampling(coordinates, limits, estimate))
 
 
@@ -97,12 +97,12 @@ def hints_from(density: Density, draws: xr.Dataset | None) -> States:
     return states[:, ((density.low <= states.T) & (density.high >= states.T)).all(axis=1)]
 
 
-def second_opinion(first: Posterior, hints: States, seed: int) -> Posterior | None:
+def second_opinion(first: Posterior, hints: States, rng: np.random.Generator) -> Posterior | None:
     """An estimate that starts from these states, if it finds mass that a numerical integral missed."""
     old = first.solution
     if not (old.accuracy.estimated and hints.size):
         return None
-    estimate = partial(solve_nested, importance_sampling(hints, seed), like=old)
+    estimate = partial(solve_nested, importance_sampling(hints, rng), like=old)
     found = outcome(lambda: with_split_for_sampling(old.coordinates, old.limits, estimate))
     if isinstance(found, IntractableModelError):
         if old.accuracy.is_random:

@@ -136,13 +136,13 @@ def sample(
     return tree
 
 
-def witness_draws(coordinates: Unconstrained, seed: int) -> xr.DataTree | None:
+def witness_draws(coordinates: Unconstrained, rng: np.random.Generator) -> xr.DataTree | None:
     """A short tempered run, which collapses nothing; None if the model is too slow for one."""
     program = coordinates.density.program
     if program.cost > _WITNESS_COST or any(step.opaque for step in program.steps):
         return None
     options = {"draws": 200, "tune": 200, "chains": 2, "progressbar": False}
-    return _Run(coordinates.branch(), np.random.default_rng(seed), None, -1, options).tempered()
+    return _Run(coordinates.branch(), rng, None, -1, options).tempered()
 
 
 class _Run:

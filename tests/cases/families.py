@@ -100,7 +100,7 @@ REAL = {
     "Wald": (lambda t: of(pm.Wald, t, 2), lambda t: stats.invgauss(t / 2, 0, 2)),
     "Weibull": (lambda t: of(pm.Weibull, 2, t), lambda t: stats.weibull_min(2, 0, t)),
     "Truncated": (lambda t: of(pm.Truncated, pm.Gamma.dist(3, t), 0.5, 4), lambda t: cut(stats.gamma(3, 0, 1 / t), 0.5, 4)),
-    "NormalMixture": (lambda t: of(pm.NormalMixture, [0.3, 0.7], pt.stack([t, -t]), 0.5), lambda t: Mixed((0.3, 0.7), (stats.norm(t, 0.5), stats.norm(-t, 0.5)))),
+    "NormalMixture": (lambda t: of(pm.NormalMixture, [0.3, 0.7], pt.stack([t, -t], -1), 0.5), lambda t: Mixed((0.3, 0.7), (stats.norm(t, 0.5), stats.norm(-t, 0.5)))),
 }
 WITH_ATOMS = {
     "Censored": (lambda t: of(pm.Censored, pm.Normal.dist(t, 2), -1, 5), lambda t: ByCdf(stats.norm(t, 2).cdf, -1, 5)),
@@ -111,7 +111,7 @@ WHOLE = {
     "Bernoulli": (lambda t: of(pm.Bernoulli, t / 4), lambda t: stats.bernoulli(t / 4)),
     "BetaBinomial": (lambda t: of(pm.BetaBinomial, n=300, alpha=t, beta=20), lambda t: stats.betabinom(300, t, 20)),
     "Binomial": (lambda t: of(pm.Binomial, 9, t / 4), lambda t: stats.binom(9, t / 4)),
-    "Categorical": (lambda t: of(pm.Categorical, pt.stack([t, 1, 2]) / (t + 3)), lambda t: listed(np.array([t, 1, 2]))),
+    "Categorical": (lambda t: of(pm.Categorical, pt.stack([t, 1 + 0 * t, 2 + 0 * t], -1) / pt.shape_padright(t + 3)), lambda t: listed(np.array([t, 1, 2]))),
     "DiscreteUniform": (lambda t: of(pm.DiscreteUniform, 0, 3 + (t > 9)), lambda t: stats.randint(0, 4)),
     "DiscreteWeibull": (lambda t: of(pm.DiscreteWeibull, t / 4, 0.8), lambda t: listed(-np.diff((t / 4) ** np.arange(400) ** 0.8))),
     "Geometric": (lambda t: of(pm.Geometric, t / 4), lambda t: stats.geom(t / 4)),

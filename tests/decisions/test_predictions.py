@@ -86,7 +86,6 @@ LAWS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:The predictive (mean|interval) of `y` has no exact form")
 @pytest.mark.parametrize("name", LAWS)
 def test_any_distribution_has_a_mean_and_an_interval(name, seed):
     build, draw = LAWS[name]
@@ -96,26 +95,22 @@ def test_any_distribution_has_a_mean_and_an_interval(name, seed):
     x, rng = np.array([1.0, 1.0, 2.5]), np.random.default_rng(seed)
     found = pb.predict(exact, "y", data={"x": x})
     truth = draw(np.outer(x, rng.choice([1, 2, 3], 400_000, p=exact.marginal("k").values)), rng)
-    assert (
-        found.approximate == (name in ("censored", "truncated", "custom"))
-        and found.mean[0] == found.mean[1]
-    )
+    assert not found.approximate and found.mean[0] == found.mean[1]
     gaps = (found.mean - truth.mean(axis=1)) / truth.std(axis=1)
-    assert np.abs(gaps).max() < (0.025 if found.approximate else 0.008)
+    assert np.abs(gaps).max() < 0.008
     ends = found.interval(0.8).values[..., None]
     assert ((truth[:, None] < ends).mean(-1) < [0.108, 0.908]).all()
     assert ((truth[:, None] <= ends).mean(-1) > [0.092, 0.892]).all()
     assert pb.predict(exact, "y", data={"x": x}, rule="gibbs", random_seed=1).labels.shape == (3,)
 
 
-@pytest.mark.filterwarnings("ignore:The predictive interval of")
 def test_an_observation_with_no_mean_still_has_an_interval():
     with pm.Model():
         pm.Cauchy("y", pm.DiscreteUniform("k", 3, 3), 1, observed=2.0)
         with pytest.warns(UserWarning, match="mean of `y` does not exist"):
             found = pb.predict(pb.exact_posterior(), "y")
-    assert np.isnan(found.mean) and abs(found.labels - 3) < 0.05
-    assert_allclose(found.interval(0.5), [2, 4], atol=0.08)
+    assert np.isnan(found.mean) and abs(found.labels - 3) < 1e-8
+    assert_allclose(found.interval(0.5), [2, 4])
 
 
 def test_a_multivariate_target_warns_of_its_standard_error():

@@ -1,5 +1,6 @@
 import gzip
 import itertools
+import sys
 import warnings
 from pathlib import Path
 
@@ -181,20 +182,103 @@ def test_faults_of_xmlbif_are_named(read, old, new, message):
 
 
 @pytest.mark.parametrize(
-    "bins", [("(0-20]", "(20-inf)"), ("[0, 20)", "[20, 40]"), ("x(1)", "x[2]")]
+    "bins",
+    [
+        ("(0-20]", "(20-inf)"),
+        ("[0, 20)", "[20, 40]"),
+        ("x(1)", "x[2]"),
+        ("[-1.5_2]", "_2_7]"),
+        ("[0_5_", "[5_9]"),
+        ("[0_5", "5_9]"),
+        ("[1e-3,5]", "(5,Inf]"),
+    ],
 )
 def test_states_may_be_bins(read, bins):
     exact = pb.exact_posterior(read(CLEAN.replace("True", bins[0]).replace("False", bins[1])))
     assert_allclose(exact.given({"a": bins[1]}).marginal("b"), [0.5, 0.25, 0.25])
 
 
-def test_a_number_that_names_another_state_is_a_position_with_a_warning(read):
+def test_a_number_that_names_another_state_is_refused(read):
     text = CLEAN.replace("<5, 5-12, >=12/day", "1, 2, 3")
-    with pytest.warns(UserWarning, match="`b`, the number 2 is a position from 0, which is '3'"):
-        assert_allclose(
-            np.exp(pb.exact_posterior(read(text, evidence={"b": 2})).log_evidence), 0.3625
-        )
+    with pytest.raises(ValueError, match="text '2' for that state, or '3' for that position"):
+        read(text, evidence={"b": 2})
     exact = pb.exact_posterior(read(text))
-    with pytest.warns(UserWarning, match="which is no state"):
-        assert exact.probability({"b": 3}) == 0
+    with pytest.raises(ValueError, match="text '3' for that state"):
+        exact.probability({"b": 3})
     assert_allclose(exact.probability({"b": "2"}), 0.2375)
+
+
+@pytest.mark.parametrize("encoding", ["x-MacRoman", "Shift_JIS"])
+def test_a_rare_encoding_is_refused_by_name(read, encoding):
+    with pytest.raises(ValueError, match="line 1: its encoding cannot be read"):
+        read(f'<?xml version="1.0" encoding="{encoding}"?><BIF></BIF>')
+
+
+HUGIN = """net { }
+node a { states = ("yes" "no"); }
+node b { states = ("low" "mid" "high"); }
+node c { states = ("off" "on"); }
+potential (a) { data = (0.25 0.75); }
+potential (b) { data = (0.2 0.3 0.5); }
+potential (c | a b) { data = (((0.1 0.9) (0.2 0.8) (0.3 0.7)) ((0.4 0.6) (0.55 0.45) (0.6 0.4))); }
+"""
+GENIE = """<?xml version="1.0" encoding="UTF-8"?>
+<smile version="1.0" id="n" numsamples="1000"><nodes>
+<cpt id="a"><state id="yes"/><state id="no"/><probabilities>0.25 0.75</probabilities></cpt>
+<cpt id="b"><state id="low"/><state id="mid"/><state id="high"/>
+<probabilities>0.2 0.3 0.5</probabilities></cpt>
+<cpt id="c"><state id="off"/><state id="on"/><parents>a b</parents>
+<probabilities>0.1 0.9 0.2 0.8 0.3 0.7 0.4 0.6 0.55 0.45 0.6 0.4</probabilities></cpt>
+</nodes><extensions><genie version="1.0" name="n"></genie></extensions></smile>
+"""
+
+
+@pytest.mark.parametrize("writer", ["Hugin", "GeNIe", "pyAgrum"])
+def test_other_programs_formats(tmp_path, monkeypatch, writer):
+    (path := tmp_path / "n.NET").write_text(HUGIN)
+    if writer == "GeNIe":
+        (path := tmp_path / "n.xdsl").write_text(GENIE)
+    if writer == "pyAgrum":
+        with warnings.catch_warnings(action="ignore"):
+            import pyagrum
+        (network := pyagrum.BayesNet()).loadNET(str(path))
+        network.saveXDSL(str(path := tmp_path / "n.xdsl"))
+    joint = pb.exact_posterior(pb.read_bif(path)).marginal(["a", "b", "c"])
+    off = np.outer([0.25, 0.75], [0.2, 0.3, 0.5]) * [[0.1, 0.2, 0.3], [0.4, 0.55, 0.6]]
+    assert_allclose(joint[..., 0], off, 1e-12)
+    assert joint["b_state"].values.tolist() == ["low", "mid", "high"]
+    path.write_text(path.read_text().replace("0.25 0.75", "0.25 0.75 0.1"))
+    with pytest.raises(ValueError, match=f"{path.name}, (pyAgrum cannot read|line 3: `a` needs 2)"):
+        pb.read_bif(path)
+    if writer != "GeNIe":
+        monkeypatch.setitem(sys.modules, "pyagrum", None)
+        with pytest.raises(ValueError, match=r"(Hugin|GeNIe) network .*ppl-bayes\[networks\]"):
+            pb.read_bif(path)
+
+
+def test_genies_other_nodes_are_read_or_named(read):
+    node = """<deterministic id="d"><state id="u"/><state id="v"/><parents>a</parents>
+    <resultingstates>v u</resultingstates></deterministic></nodes>"""
+    text = GENIE.replace("</nodes>", node)
+    assert_allclose(pb.exact_posterior(read(text)).marginal("d"), [0.75, 0.25])
+    with pytest.raises(ValueError, match="`d` is a noisymax node"):
+        read(text.replace("deterministic", "noisymax"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("n.bif", CLEAN.replace("False };", 'False }; property "observed True" ;')),
+        (
+            "n.xdsl",
+            GENIE.replace(
+                "</nodes>", '</nodes><cases><case><evidence node="a" state="no"/></case></cases>'
+            ),
+        ),
+    ],
+    ids=["bif", "xdsl"],
+)
+def test_stored_evidence_gets_a_notice(tmp_path, name, text):
+    (path := tmp_path / name).write_text(text)
+    with pytest.warns(UserWarning, match="stores evidence, which is not applied"):
+        assert not pb.read_bif(path).observed_RVs

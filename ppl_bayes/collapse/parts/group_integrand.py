@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, NodeIds, Points
+from ppl_bayes.base.streams import stream
 from ppl_bayes.graph.expressions import features
 from ppl_bayes.graph.expressions.curvature import are_concave
 from ppl_bayes.graph.expressions.operations import Op
@@ -113,4 +114,4 @@ def by_component(tape: Tape, program: Program, *, alike: bool = False) -> tuple[
 def _some_choices(sizes: Indices) -> Indices:
     """Among many mixtures: the same part of them all, and one part of each of the odd ones out."""
     alike = np.arange(min(sizes.max(), _MAX_COMPONENTS // 2))[:, None] % sizes
-    return np.vstack([alike, np.random.default_rng(0).integers(sizes, size=(4, len(sizes)))])
+    return np.vstack([alike, stream("switch states").integers(sizes, size=(4, len(sizes)))])

@@ -5,6 +5,7 @@ from copy import copy
 import numpy as np
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, NodeIds, Points
+from ppl_bayes.base.streams import stream
 from ppl_bayes.collapse.parts.group_integrand import by_component
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope
@@ -38,7 +39,7 @@ class TapeRowFits:
         terms = terms[~density.is_check[terms]]
         priors = {density.owner_list.index(x.rv) for x in density.variable_of[list(sites)]}
         is_prior = np.isin(density.owners[terms], list(priors))
-        rows = np.random.default_rng(0).permutation(terms[~is_prior])[:_MOST_ROWS]
+        rows = stream("fitted rows").permutation(terms[~is_prior])[:_MOST_ROWS]
         nodes = coordinates.rewrite(density.terms[np.append(rows, terms[is_prior])])
         whole = Program(tape, np.append(nodes, jacobians))
         self._others = np.setdiff1d(whole.slots, slots)

@@ -1,6 +1,6 @@
 """Which of PyMC's distributions a random variable has, and the nodes of its parameters."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pymc as pm
@@ -43,11 +43,13 @@ def parameters(reader: Reader, rv: Variable) -> list[NodeIds]:
     return [reader.nodes(param) for param in rv.owner.op.dist_params(rv.owner)]
 
 
-def log_density(snapshot: Snapshot, rv: Variable, value: Variable) -> Variable:
-    """PyMC's. Placeholders keep it from rewriting the parents, which would then be strangers."""
+def log_density(
+    snapshot: Snapshot, rv: Variable, value: Variable, kind: Callable[..., Variable] = pm.logp
+) -> Variable:
+    """PyMC's, or its log CDF. Placeholders keep it from rewriting the parents into strangers."""
     named = snapshot.values
     holders = {x: x.type() for x in ancestors(rv.owner.inputs, named) if x in named}
-    graph = pm.logp(graph_replace(rv, holders, strict=False), value)
+    graph = kind(graph_replace(rv, holders, strict=False), value)
     return graph_replace(graph, {holder: x for x, holder in holders.items()}, strict=False)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pymc as pm
 
 from ppl_bayes.base.arrays import Floats, Points
+from ppl_bayes.base.streams import stream
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.missing import refuse_missing_numbers
 from ppl_bayes.graph.pymc.snapshot import Snapshot
@@ -28,7 +29,7 @@ def read_snapshot(snapshot: Snapshot) -> tuple[Density, Unconstrained]:
     refuse_missing_numbers(snapshot)
     density = Density(snapshot)
     coordinates = Unconstrained(density)
-    rng = np.random.default_rng(0)
+    rng = stream("probes")
     points = _probe_points(coordinates, rng)
     drawn = density.state_of(density.snapshot.prior_draw(rng))
     drawn = np.clip(drawn, density.low, density.high)

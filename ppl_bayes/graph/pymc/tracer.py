@@ -14,6 +14,7 @@ from pytensor.tensor.random.type import RandomGeneratorType
 from pytensor.tensor.subtensor import unflatten_index_variables
 
 from ppl_bayes.base.arrays import Floats, NodeIds
+from ppl_bayes.base.streams import stream
 from ppl_bayes.graph.expressions import linear_algebra
 from ppl_bayes.graph.expressions.indexing import Nodes, as_nodes, gather, scatter
 from ppl_bayes.graph.expressions.operations import Op
@@ -226,7 +227,7 @@ class Tracer:
 
 def count_distinct_rows(arrays: list[Floats]) -> int:
     """By a random weighting of each row's numbers, which unequal rows all but never share."""
-    rng, keys = np.random.default_rng(0), np.zeros(len(arrays[0]))
+    rng, keys = stream("row keys"), np.zeros(len(arrays[0]))
     for array in arrays:
         for column in array.reshape(len(array), -1).T:
             keys += rng.random() * np.clip(column, -1e100, 1e100, dtype=float)

@@ -13,6 +13,7 @@ from pymc.logprob.transforms import CircularTransform, IntervalTransform
 from pytensor.graph.basic import Variable
 
 from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds, Placement, Points, States
+from ppl_bayes.base.streams import stream
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program, substitute
 from ppl_bayes.graph.expressions.structure import Scope, scopes
@@ -229,7 +230,7 @@ class Unconstrained:
         variables = {x.name: x for x in self.density.variable_of[list(sites)]}
         key = tuple(variables)
         if key not in self._prior_draws:
-            rng, rvs = np.random.default_rng(0), [x.rv for x in variables.values()]
+            rng, rvs = stream("prior points"), [x.rv for x in variables.values()]
             graphs, draws = [self._forward[name] for name in key], []
             for _ in range(_PRIOR_DRAWS):
                 known = self._reader.constants | self.density.snapshot.prior_draw(rng, rvs)

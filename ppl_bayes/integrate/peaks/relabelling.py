@@ -16,6 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from ppl_bayes.base.arrays import Indices, Placement, Points
+from ppl_bayes.base.streams import stream
 
 type Relabelling = Sequence[sparse.csr_array]  # linear maps, applied in turn
 
@@ -86,7 +87,7 @@ def _combinations(swaps: Sequence[sparse.csr_array]) -> Sequence[Relabelling]:
     if 2**count <= _MAX_COMBINATIONS:
         chosen = np.array(list(itertools.product([False, True], repeat=count)))[1:]
     else:
-        unit, rng = np.eye(count, dtype=bool), np.random.default_rng(0)
+        unit, rng = np.eye(count, dtype=bool), stream("relabellings")
         pairs = rng.permutation((unit | unit[:, None])[np.triu_indices(count)])
         drawn = rng.random((_MAX_COMBINATIONS, count)) < min(0.5, 4 / count)
         chosen = np.vstack([pairs[:_MAX_COMBINATIONS], drawn[drawn.any(axis=1)]])

@@ -22,6 +22,7 @@ from scipy.spatial import KDTree
 from scipy.stats import qmc
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, Points
+from ppl_bayes.base.streams import stream
 from ppl_bayes.integrate.landscape import GradientFunction, Landscape, Region, defined
 from ppl_bayes.integrate.peaks.newton import ROUGH, Newton, Peak, are_one
 from ppl_bayes.integrate.peaks.relabelling import relabelled, relabellings
@@ -37,6 +38,7 @@ _POINTS_PER_CYCLE = 5  # along each axis, so that some point lands on the main l
 _ITERATIONS = 50
 _WORTH_RELABELLING = 300.0  # nats below the best: a mirror image may lie this far above its source
 _WEIGHTY = 15.0  # nats below the best, within which a peak's own images are looked at in turn
+HEAVY = 7.0  # nats, within which a peak has a thousandth of the best one's mass
 _MAX_COMPONENTS = 27
 _MAX_ROUNDS, _BARREN_ROUNDS = 24, 2
 _ROW_WORK, _ROW_ITERATIONS, _MAX_ROW_DIMENSIONS = 2.5e8, 4, 8  # nodes in one round; Newton's steps
@@ -63,7 +65,7 @@ class PeakSearch:
         self._relabellings = relabellings(landscape.placements, size)
         starts = [self._from_scan(), self._from_components(), self._from_cycles()]
         self.search_from(np.hstack(starts))
-        self.is_settled = landscape.is_log_concave or self._settle(np.random.default_rng(0))
+        self.is_settled = landscape.is_log_concave or self._settle(stream("starts"))
 
     def _settle(self, rng: np.random.Generator) -> bool:
         self.search_from(self._from_axes(self.peaks[:2]))
@@ -73,7 +75,7 @@ class PeakSearch:
             self._adds_weight(self._from_rows(rng)),
         )
         for _ in range(_MAX_ROUNDS):
-            known = self.weighty(_WEIGHTY)
+            known = self._that_count()
             if (
                 (len(known) <= 1 and not use_rows)
                 or len(known) > MAX_PEAKS
@@ -91,7 +93,11 @@ class PeakSearch:
     def _adds_weight(self, starts: Points) -> bool:
         known = set(map(id, self.peaks))
         self.search_from(starts)
-        return not known.issuperset(map(id, self.weighty(_WEIGHTY)))
+        return not known.issuperset(map(id, self._that_count()))
+
+    def _that_count(self) -> list[Peak]:
+        """The weighty peaks; or, where light ones are too many ever to be all found, the heavy ones."""
+        return self.weighty(_WEIGHTY if len(self.weighty(_WEIGHTY)) <= MAX_PEAKS else HEAVY)
 
     def _from_rows(self, rng: np.random.Generator) -> Points:
         """Where rows disagree, as with outliers, a few that agree lead to the peak of all their like."""

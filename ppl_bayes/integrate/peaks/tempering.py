@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppl_bayes.base.arrays import Floats, LogValues, Points
+from ppl_bayes.base.streams import stream
 from ppl_bayes.integrate.landscape import Landscape, Region, defined
 
 # An unbiased estimate exceeds the truth by this many nats in under 2% of runs, however poor it is.
@@ -35,7 +36,7 @@ class Particles:
 
 def temper(landscape: Landscape, region: Region, seed: int) -> Particles:
     """Particles are kept in the region's ``v``, where q is Gaussian."""
-    rng, size = np.random.default_rng(seed), len(region.centre)
+    rng, size = stream("tempering audit", seed), len(region.centre)
     affordable = _WORK / (landscape.cost * _TYPICAL_STEPS * _MOVES)
     count = int(np.clip(affordable, _LEAST_PARTICLES, _MOST_PARTICLES * size))
 

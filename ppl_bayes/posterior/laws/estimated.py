@@ -14,6 +14,7 @@ import numpy as np
 
 from ppl_bayes.base.arrays import Floats, Mask, NodeIds, Points, Probabilities
 from ppl_bayes.base.errors import unless_refused
+from ppl_bayes.base.streams import stream
 from ppl_bayes.base.workers import in_threads, single_threaded_blas
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope
@@ -52,7 +53,7 @@ class EstimatedLaw:
 
         n_parts = _PARTS * (1 + count * collapsed.density.n_sites // _VALUES)
         parts = np.array_split(points, min(n_parts, count), axis=1)
-        tasks = list(zip(parts, np.random.default_rng(0).spawn(len(parts))))
+        tasks = list(zip(parts, stream("inner draws").spawn(len(parts))))
         with single_threaded_blas():
             return np.hstack(list(in_threads(draw, tasks, self._solution.limits.n_jobs)))
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl_bayes.base.arrays import Floats, Mask, NodeIds, Probabilities
 from ppl_bayes.base.errors import FarTailError, IntractableModelError
+from ppl_bayes.base.streams import stream
 from ppl_bayes.collapse.groups import merge
 from ppl_bayes.collapse.parts.group_integrand import TapeIntegrand, Terms
 from ppl_bayes.collapse.parts.part import Part, Sums
@@ -50,7 +51,9 @@ def _values_of(ranged: RangedFunction, points: Floats) -> Floats:
 
 
 def _draws_agree(integral: Integral, function: RangedFunction, means: Floats) -> bool:
-    values = function(integral.sample(_AUDIT_DRAWS, np.random.default_rng(0))[:, None])[0][:, 0]
+    values = function(integral.sample(_AUDIT_DRAWS, stream("audit of a function"))[:, None])[0][
+        :, 0
+    ]
     errors = values.std(axis=1) / _AUDIT_DRAWS**0.5
     gaps = np.abs(values.mean(axis=1) - means)
     return not (gaps > 4 * errors + 10 / _AUDIT_DRAWS * (1 + np.abs(means))).any()
@@ -74,7 +77,7 @@ class NumericLaw(ByState):
     def _is_large(self) -> Mask:
         """Whether, by a few draws, some node is so large in a state that it outweighs its rarity."""
         program, given = Program(self.solution.density.tape, self.nodes), self.lanes.given
-        rng, sizes = np.random.default_rng(0), np.zeros((len(self.nodes), len(self.weights)))
+        rng, sizes = stream("sizes of a function"), np.zeros((len(self.nodes), len(self.weights)))
         sites = np.concatenate([part.sites for part in self._parts])
         for _ in range(3):
             points = np.vstack([part.sample(given, rng)[0] for part in self._parts])

@@ -33,6 +33,15 @@ def _double(rank: Array) -> Floats:
     return np.copysign(np.abs(rank).view(float), rank)
 
 
+def _middle(low: Array, high: Array) -> Array:
+    return (low >> 1) + (high >> 1) + (low & high & 1)
+
+
+def between(low: Floats, high: Floats) -> Floats:
+    """The double that has as many others on either side."""
+    return _double(_middle(_rank(low), _rank(high)))
+
+
 def by_bisection(
     cdf: Callable[[Floats], Probabilities], levels: Probabilities, low: Floats, high: Floats
 ) -> Floats:
@@ -43,7 +52,7 @@ def by_bisection(
     unknown = np.isnan(low) | np.isnan(high)
     low, high = (_rank(np.clip(np.nan_to_num(end), -_HUGE, _HUGE)) for end in (low, high))
     while (low < high).any():
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        middle = _middle(low, high)
         reached = cdf(_double(middle)) >= levels
         low, high = np.where(reached, low, middle + 1), np.where(reached, middle, high)
     return np.where(unknown, np.nan, _double(high))

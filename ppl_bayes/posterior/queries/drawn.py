@@ -14,6 +14,7 @@ import numpy as np
 import ppl_bayes
 from ppl_bayes.base.arrays import Floats, Indices, NodeIds
 from ppl_bayes.base.errors import FarTailError
+from ppl_bayes.base.streams import stream
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.posterior.laws.distribution import gather
 from ppl_bayes.posterior.laws.sampled import SampleLaw
@@ -24,7 +25,6 @@ _WORK = 1.5e9  # nodes: about three seconds
 _VALUES = 2**24  # held at once
 _SORTING_COST = 150  # of one value, in nodes
 BATCHES = 16
-_SEED = 1763
 
 
 class Drawn:
@@ -32,7 +32,7 @@ class Drawn:
 
     def __init__(self, solution: Solution, nodes: NodeIds, most: int = _MOST) -> None:
         self._solution, self._tape = solution, solution.density.tape
-        program, rng = Program(self._tape, nodes), np.random.default_rng(_SEED)
+        program, rng = Program(self._tape, nodes), stream("estimated answers")
         cost = solution.cost_of_draw + program.cost + _SORTING_COST * len(np.unique(nodes))
         count = np.clip(min(_WORK / cost, _VALUES / (1 + len(program.slots))), _FEWEST, most)
         self.count, self._slots = 2 ** int(np.log2(count)), program.slots
