@@ -25,7 +25,7 @@ from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.posterior.posterior import Posterior
 from ppl_bayes.posterior.solution import NamedValue
 
-_DENSITY, _PROBABILITY, _ON_A_SURFACE = range(3)  # what a model gives to one datum
+_DENSITY, _PROBABILITY, _ON_A_SURFACE, _EITHER = range(4)  # what a model gives to one datum
 _PRIOR_DRAWS = 400
 _BESIDE, _JUMP = 1e-12, 1e-4  # a step from a datum, as a share of it; and of the log density there
 _ROUNDING = 1e-9  # by which a parameter may pass its bound
@@ -54,9 +54,11 @@ class Event:
         _require_valid_parameters(name, coordinates)
         data = {}
         for rv in density.snapshot.observed:
-            measure = normalisation.measures.get(rv) or density.snapshot.measure(rv)
+            measures = normalisation.measures.get(rv) or {density.snapshot.measure(rv)}
             values = np.asarray(density.constants[rv], float)
-            data[rv.name] = np.array([values.ravel(), _kinds(density, rv, measure, values).ravel()])
+            data[rv.name] = np.array(
+                [values.ravel(), _kinds(density, rv, measures, values).ravel()]
+            )
         return cls(
             data, source.solution.given_values if isinstance(source, Posterior) else frozenset()
         )
@@ -90,7 +92,7 @@ def require_same_event(events: Mapping[str, Event]) -> None:
                 "includes the probability of what is given. To weigh its values against each other, use "
                 "`marginal`, or compare models in which it is a constant."
             )
-        if (differs := kinds != other_kinds).any():
+        if (differs := (kinds != other_kinds) & (np.maximum(kinds, other_kinds) != _EITHER)).any():
             is_surface = _ON_A_SURFACE in (kinds[differs][0], other_kinds[differs][0])
             what = "a density under a constraint" if is_surface else "a probability"
             raise ValueError(
@@ -100,10 +102,10 @@ def require_same_event(events: Mapping[str, Event]) -> None:
             )
 
 
-def _kinds(density: Density, rv: Variable, measure: Measure, values: Floats) -> Indices:
-    if measure == Measure.COUNTING:
-        return np.full(values.shape, _PROBABILITY)
-    if measure == Measure.POINT_MASSES:
+def _kinds(density: Density, rv: Variable, measures: set[Measure], values: Floats) -> Indices:
+    if Measure.COUNTING in measures:
+        return np.full(values.shape, _EITHER if Measure.DENSITY in measures else _PROBABILITY)
+    if Measure.POINT_MASSES in measures:
         return np.where(_are_atoms(density, rv, values), _PROBABILITY, _DENSITY)
     is_constrained = getattr(_default_transform(rv.owner.op, rv), "ndim_supp", 0)
     return np.full(values.shape, _ON_A_SURFACE if is_constrained else _DENSITY)
@@ -138,9 +140,12 @@ def _require_valid_parameters(name: str, coordinates: Unconstrained) -> None:
     nodes, owners = tape.a[density.terms[is_check]], density.owners[is_check]
     is_comparison = np.isin(tape.op[nodes], [Op.LT, Op.LE])
     nodes, owners = nodes[is_comparison], owners[is_comparison]
-    if not len(nodes):
+    program = density.program
+    roots = program.nodes[np.isin(tape.op[program.nodes], (Op.SQRT, Op.LOG, Op.LOG1P, Op.POW))]
+    roots = roots[~(tape.low[tape.a[roots]] >= 0)]  # these may give NaN
+    if not len(nodes) + len(roots):
         return
-    sides = Program(tape, np.append(tape.a[nodes], tape.b[nodes]))
+    sides = Program(tape, np.concatenate([tape.a[nodes], tape.b[nodes], roots]))
     used = list({x.name: x for x in density.variable_of[sides.slots]}.values())
     states = np.repeat(density.probes[:, :1], _PRIOR_DRAWS, axis=1)
     for lane in range(_PRIOR_DRAWS):
@@ -151,8 +156,17 @@ def _require_valid_parameters(name: str, coordinates: Unconstrained) -> None:
         states = coordinates.to_natural(
             np.nan_to_num(coordinates.from_natural(states), posinf=0, neginf=0)
         )
-    lesser, greater = np.split(sides(states[sides.slots]), 2)
-    if (fails := lesser > greater + _ROUNDING * (1 + np.abs(greater))).any():
+    lesser, greater, rooted = np.split(sides(states[sides.slots]), [len(nodes), 2 * len(nodes)])
+    fails = lesser > greater + _ROUNDING * (1 + np.abs(greater))
+    # Overflow makes NaN too, but not out of a root or a logarithm.
+    is_undefined = (
+        np.isnan(rooted) & (Program(tape, tape.a[roots], sides.slots)(states[sides.slots]) < 0)
+    ).any(0)
+    fails |= is_undefined & np.isnan(lesser + greater)
+    if is_undefined.any():
+        fails = np.vstack([fails, is_undefined & np.isnan(program(states))])
+        owners = np.append(owners, density.owners)
+    if fails.any():
         owner = density.owner_list[owners[fails.any(axis=1)][0]]
         raise ValueError(
             f"In {name!r}, some {fails.any(axis=0).mean():.1%} of the prior gives `{owner.name}` invalid "

@@ -33,7 +33,7 @@ Target = Annotated[
     typer.Argument(
         metavar="FILE",
         help="FILE.py[:NAME], with a pm.Model or a function that returns one (default name: model); "
-        "or a network in BIF or XMLBIF, which may be gzipped.",
+        "or a network in BIF, XMLBIF, .xdsl or .net, which may be gzipped.",
     ),
 ]
 Given = Annotated[

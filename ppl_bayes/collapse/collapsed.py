@@ -178,6 +178,10 @@ class Collapsed:
         return features.cycles(self._shape, low, high, self.slots)
 
     @cached_property
+    def landmarks(self) -> list[Floats]:
+        return features.landmarks(self.coordinates.tape, self._shape, self.slots, self.warped)
+
+    @cached_property
     def roughness(self) -> features.Roughness:
         low, high = self._ends(features.widest_ends(self.warped), np.array([-20.0, 20.0])).T
         return features.roughness(self._shape, low, high, self.slots)

@@ -128,6 +128,10 @@ class _CollapsedIntegrand:
         return self._collapsed.row_fits if len(self.warped) > 1 else None
 
     @property
+    def landmarks(self) -> list[Floats]:
+        return self._collapsed.landmarks
+
+    @property
     def prior_points(self) -> Points:
         return self._collapsed.prior_points
 

@@ -23,7 +23,7 @@ from ppl_bayes.collapse.collapser import Collapser, with_best_split
 from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.collapse.funnels import with_split_for_sampling
 from ppl_bayes.collapse.integrators import QUADRATURE, Integrator, importance_sampling
-from ppl_bayes.collapse.own_densities import measure_if_normalised
+from ppl_bayes.collapse.own_densities import normalising_measures
 from ppl_bayes.collapse.refining import Cuts, refine
 from ppl_bayes.collapse.split import fewest_dimensions
 from ppl_bayes.graph.factors import Domains
@@ -35,6 +35,7 @@ from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.integrate.cubature import GOOD_ENOUGH, MAX_ERROR
 from ppl_bayes.integrate.nodes import Accuracy
 
+_MAX_ERROR = 0.01  # a sample that stops short of this is seeing a total that grows with it
 _LIMITS = Limits(10**7, 1, False)
 # These have no finite integral, or lack a term that depends on their parameters.
 _HOPELESS = {
@@ -49,13 +50,14 @@ _HOPELESS = {
 class Normalisation:
     """log Z and its accuracy; or else the ``fault`` for which there is no evidence.
 
-    ``measures`` has the observed variables whose densities were tested by numbers.
+    ``measures`` has the observed variables whose densities were tested by numbers, with the ways in which
+    each adds up to one.
     """
 
     log_total: float = 0.0
     accuracy: Accuracy = field(default_factory=Accuracy)
     fault: str | None = None
-    measures: dict[Variable, Measure] = field(default_factory=dict)
+    measures: dict[Variable, set[Measure]] = field(default_factory=dict)
 
     def log_evidence(self, log_mass: float) -> float | None:
         return None if self.fault else log_mass - self.log_total
@@ -88,7 +90,7 @@ def _normalisation(coordinates: Unconstrained) -> Normalisation:
         for fault in filter(None, map(_HOPELESS.get, unproved_parts(snapshot, rv))):
             return Normalisation(fault=fault.format(f"`{rv.name}`"))
     for rv in (x for x in unknown if x in snapshot.observed):
-        if (measure := measure_if_normalised(density, rv)) is None:
+        if not (measure := normalising_measures(density, rv)):
             return Normalisation(
                 fault=f"the density of `{rv.name}` cannot be shown to add up to one over the possible "
                 "data. Include its constants, or build it from PyMC's distributions with `dist=`"
@@ -100,7 +102,9 @@ def _normalisation(coordinates: Unconstrained) -> Normalisation:
     if not priors:
         return Normalisation(rest, measures=measures)
     found = outcome(lambda: _integral(snapshot, integrated))
-    if isinstance(found, IntractableModelError) or not np.isfinite(found[0]):
+    if isinstance(found, IntractableModelError) or not (
+        np.isfinite(found[0]) and found[1].error < _MAX_ERROR
+    ):
         return Normalisation(
             fault=f"the prior of {listing(f'`{x.name}`' for x in priors)} need not add up to one as it "
             "is written or transformed, and its total is infinite or out of reach. Use a distribution "
@@ -123,6 +127,8 @@ def _integral(snapshot: Snapshot, variables: set[Variable]) -> tuple[float, Accu
         nodes, error = refine(collapser, Cuts(domains), integrator.nodes, GOOD_ENOUGH, MAX_ERROR)
         return nodes.log_mass, nodes.accuracy + Accuracy(estimated=error)
 
+    if len(coordinates.slots) - density.discrete.sum() <= QUADRATURE.max_dimensions:
+        return with_best_split(coordinates, _LIMITS, fewest_dimensions, partial(by, QUADRATURE))
     exactly = partial(with_best_split, coordinates, _LIMITS, fewest_dimensions)
     if found := unless_refused(lambda: exactly(partial(by, QUADRATURE))):
         return found

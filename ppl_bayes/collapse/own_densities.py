@@ -6,6 +6,9 @@ Few such formulas test their support, so each usual one that holds the data is t
 at those draws from the prior that fit the data best.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
@@ -31,28 +34,25 @@ _LEAST_COUNTS, _MOST_COUNTS = 2**12, 2**17
 
 
 @np.errstate(all="ignore")
-def measure_if_normalised(density: Density, rv: Variable) -> Measure | None:
-    """Whether an observed variable's density integrates to one, or sums to one; None if neither shows."""
-    data = np.asarray(density.constants[rv], float)
-    if data.size > MAX_ROWS:
-        return None
-    terms = _Terms(density.branch(), rv, data)
-    if not terms.are_separate:
-        return None
-    if not has_whole_type(rv):
-        for low, high in ((-np.inf, np.inf), (0, np.inf), (0, 1)):
-            if (
-                low <= data.min()
-                and data.max() <= high
-                and terms.add_up(terms.integrals(low, high))
-            ):
-                return Measure.DENSITY
-    if (data % 1 == 0).all():
-        far = int(np.clip(20 * np.abs(data).max(), _LEAST_COUNTS, _MOST_COUNTS))
-        for low, high in ((0, far), (1, far), (0, 1), (-far, far)):
-            if low <= data.min() and data.max() <= high and terms.add_up(terms.sums(low, high)):
-                return Measure.COUNTING
-    return None
+def normalising_measures(density: Density, rv: Variable) -> set[Measure]:
+    """Whether an observed variable's density integrates to one, and whether it sums to one.
+
+    A wide one on whole numbers may do both.
+    """
+    data, found = np.asarray(density.constants[rv], float), set[Measure]()
+    if data.size > MAX_ROWS or not (terms := _Terms(density.branch(), rv, data)).are_separate:
+        return found
+
+    def holds(supports: list[tuple[Any, Any]], totals: Callable[..., LogValues]) -> bool:
+        wide_enough = (x for x in supports if x[0] <= data.min() and data.max() <= x[1])
+        return any(terms.add_up(totals(*support)) for support in wide_enough)
+
+    if not has_whole_type(rv) and holds([(-np.inf, np.inf), (0, np.inf), (0, 1)], terms.integrals):
+        found.add(Measure.DENSITY)
+    far = int(np.clip(20 * np.abs(data).max(), _LEAST_COUNTS, _MOST_COUNTS))
+    if (data % 1 == 0).all() and holds([(0, far), (1, far), (0, 1), (-far, far)], terms.sums):
+        found.add(Measure.COUNTING)
+    return found
 
 
 class _Terms:

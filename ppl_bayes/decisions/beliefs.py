@@ -35,6 +35,9 @@ class Belief(Protocol):
 
     def exact_mean(self, target: Target, nodes: Array) -> Array: ...
 
+    def mean_of_centre(self, target: Target, nodes: Array) -> Array:
+        """As ``mean``, of nodes that may be unbounded: NaN where it may not exist."""
+
     def margin(self, target: Target, contrast: Array) -> Array | float:
         """How near zero ``(chances * contrast).sum(-1)`` may be by numerical or sampling error."""
 
@@ -71,6 +74,15 @@ class States:
         return np.concatenate([target.evaluate(nodes[part], self._flat).mean(-1) for part in parts])
 
     exact_mean = mean
+
+    def mean_of_centre(self, target: Target, nodes: Array) -> Array:
+        if not self._are_draws:
+            return self.mean(target, nodes)
+        tape, parts = target.density.tape, self._parts(len(nodes))
+        is_bounded = np.isfinite(tape.high[nodes] - tape.low[nodes])
+        return np.concatenate(
+            [_means(target.evaluate(nodes[x], self._flat), is_bounded[x]) for x in parts]
+        )
 
     def margin(self, target: Target, contrast: Array) -> Array | float:
         if not self._are_draws:
@@ -117,9 +129,12 @@ class States:
         return self
 
 
-def _means(values: Array) -> Array:
+def _means(values: Array, is_bounded: Array | bool = False) -> Array:
     """NaN where a few draws outweigh the rest, so that there may be none."""
-    weights, is_bounded = np.full(values.shape[1], 1 / values.shape[1]), np.zeros(len(values), bool)
+    weights, is_bounded = (
+        np.full(values.shape[1], 1 / values.shape[1]),
+        np.broadcast_to(is_bounded, len(values)),
+    )
     return mixture_moments(values, np.zeros((len(values), 1)), weights, is_bounded)[0]
 
 
@@ -154,6 +169,8 @@ class Exact:
             drawn = States(states[:, None], are_draws=True).mean(target, nodes)
             return np.where(np.isnan(found).any(axis=1, keepdims=True), drawn, found)
         return found
+
+    mean_of_centre = mean
 
     def margin(self, target: Target, contrast: Array) -> Array | float:
         solution = self._solution

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.dist_math import log_diff_normal_cdf, normal_lccdf, normal_lcdf
 from pymc.distributions.distribution import support_point
 from pymc.distributions.moments.means import mean
 from pymc.distributions.shape_utils import change_dist_size
@@ -21,7 +23,7 @@ from ppl_bayes.base.arrays import Indices, NodeIds
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.density import Density
-from ppl_bayes.graph.pymc.distributions import log_density, mixture_components
+from ppl_bayes.graph.pymc.distributions import family, log_density, mixture_components
 from ppl_bayes.graph.pymc.interpreter import evaluate
 from ppl_bayes.graph.pymc.reader import Reader
 
@@ -130,6 +132,8 @@ def resized(reader: Reader, rv: Variable, shape: tuple[int, ...]) -> Variable:
 
 def mean_of(rv: Variable, model_variables: list[Variable]) -> Variable | None:
     """Its mean given its parents, if PyMC has a formula. See ``lacks_mean`` for where that holds."""
+    if (own := _cut_normal_mean(rv)) is not None:
+        return own
     parts = [x.op for x in _parts(rv)]
     if any(type(op).__name__ in _NOT_THE_MEAN for op in parts):
         return None
@@ -138,6 +142,29 @@ def mean_of(rv: Variable, model_variables: list[Variable]) -> Variable | None:
     except (UndefinedMomentException, NotImplementedError, TypeError):
         return None
     return None if rv in ancestors([found], model_variables) else found
+
+
+def _cut_normal_mean(rv: Variable) -> Variable | None:
+    """Of a truncated or censored Normal. Greene (2003), "Econometric Analysis", chapter 22."""
+    is_censored = isinstance(rv.owner.op, CensoredRV)
+    plain = rv.owner.inputs[0] if is_censored else rv
+    if family(plain) != ("Normal" if is_censored else "TruncatedNormal"):
+        return None
+    (centre, sd), ends = plain.owner.op.dist_params(plain.owner)[:2], rv.owner.inputs[-2:]
+    low, high = ((end - centre) / sd for end in ends)
+    above, below = normal_lccdf(0.0, 1.0, low), normal_lcdf(0.0, 1.0, high)
+    between = log_diff_normal_cdf(0.0, 1.0, high, low)
+    log_within = pt.switch(pt.isinf(ends[1]), above, pt.switch(pt.isinf(ends[0]), below, between))
+    log_heights = [
+        -(score**2 + np.log(2 * np.pi)) / 2 - (0 if is_censored else log_within)
+        for score in (low, high)
+    ]
+    shift = sd * (pt.exp(log_heights[0]) - pt.exp(log_heights[1]))
+    if not is_censored:
+        return centre + shift
+    shares = pt.erfc(-low / 2**0.5) / 2, pt.erfc(high / 2**0.5) / 2
+    piles = [pt.switch(pt.isinf(end), 0, end) * share for end, share in zip(ends, shares)]
+    return piles[0] + piles[1] + centre * (1 - shares[0] - shares[1]) + shift
 
 
 def lacks_mean(rv: Variable) -> Variable | None:

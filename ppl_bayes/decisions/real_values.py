@@ -22,7 +22,7 @@ _NEGLIGIBLE = 1e-9  # a chance that the law has no mean, below which no integrat
 def mean(target: Target, belief: Belief) -> Floats:
     """NaN where it does not exist."""
     if target.centre is not None:
-        found = belief.mean(target, target.centre)
+        found = belief.mean_of_centre(target, target.centre)
         if target.lacks_mean is None:
             return found
         return np.where(belief.mean(target, target.lacks_mean) > _NEGLIGIBLE, np.nan, found)
@@ -40,11 +40,11 @@ def quantiles(target: Target, belief: Belief, levels: Probabilities) -> Floats:
     """``(levels, instances)``."""
     if (found := belief.known_quantiles(target, levels)) is not None:
         return found
-    if target.is_count and (counts := CountTable(target, [belief])).is_quick and counts.table:
-        return np.array([of_atoms(counts.table[0], row, levels) for row in counts.table[1]]).T
     solved = partial(PredictiveLaw(target, [belief]).quantiles, levels)
     if target.has_cdf and (found := unless_refused(solved)) is not None:
         return found
+    if target.is_count and (counts := CountTable(target, [belief])).is_quick and counts.table:
+        return np.array([of_atoms(counts.table[0], row, levels) for row in counts.table[1]]).T
     return belief.simulated_quantiles(target, levels)
 
 

@@ -255,6 +255,8 @@ def _classify(target: Target, beliefs: list[Belief], loss: Array) -> tuple[Array
     total, good = np.zeros(target.chances.shape), np.zeros(target.chances.shape, bool)
     for belief in beliefs:
         chances = belief.mean(target, target.chances)
+        # A chance that is owed to a posterior's far tails alone is NaN; the sum shows if it matters.
+        chances = chances if target.is_latent else np.nan_to_num(chances)
         totals = chances.sum(axis=1, keepdims=True) if target.is_latent else np.ones((1, 1))
         with np.errstate(invalid="ignore"):
             chances = chances / totals

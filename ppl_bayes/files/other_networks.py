@@ -1,4 +1,4 @@
-"""Reads Hugin's networks, and the GeNIe files that it wrote, through pyAgrum: into the blocks that a BIF file has."""
+"""Reads through pyAgrum: Hugin's networks, and the GeNIe files that pyAgrum itself wrote."""
 
 import tempfile
 import warnings

@@ -1,4 +1,4 @@
-"""Reads XMLBIF 0.3 and GeNIe's XDSL into the blocks that a BIF file has, keeping line numbers for messages."""
+"""Reads XMLBIF 0.3 and GeNIe's XDSL into the blocks that a BIF file has, with their line numbers."""
 
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat

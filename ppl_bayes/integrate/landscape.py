@@ -41,6 +41,7 @@ class Landscape(Protocol):
     placements : the variables that the coordinates belong to; needed beyond three dimensions
     is_log_concave : whether that is proved, so that it has one peak
     row_fits : its data, if it has rows that can be fitted a few at a time
+    landmarks : for each coordinate, places that the data single out
     gradient : gives the log density and its gradient, if that is quicker than differences
     """
 
@@ -59,6 +60,9 @@ class Landscape(Protocol):
 
     @property
     def row_fits(self) -> RowFits | None: ...
+
+    @property
+    def landmarks(self) -> list[Floats]: ...
 
     @property
     def prior_points(self) -> Points: ...

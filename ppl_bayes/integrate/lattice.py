@@ -27,6 +27,9 @@ from ppl_bayes.integrate.sinh_rule import LINEAR_WIDTHS, sinh_scores
 _FURTHEST = 45 * LINEAR_WIDTHS  # in t: 10^19 widths
 _BITS = 20  # of each index in a node's key
 _CLIFF = 6.0  # nats above the floor, from which an impossible neighbour is an edge of the support
+_DEEP_CLIFF = (
+    16.0  # nats below the top. Lower down, as where doubles end a funnel, one only adds error
+)
 _RESOLVED = 1.3  # the widest spacing, in a peak's own widths, at which the rule cannot miss it
 _STENCIL = np.arange(-2, 4)  # the nodes through which log densities are interpolated
 
@@ -128,6 +131,7 @@ class Lattice:
         self.landscape, self.peaks, self.spacing, self.depth = landscape, peaks, spacing, depth
         self._left, self.floor = most, max(peak.log_mass for peak in peaks) - depth
         self.patches: list[Patch] = []
+        self._beside_cliffs = 0.0
         for peak in peaks:
             if peak.log_mass > self.floor and not self.holds(peak.point[:, None])[0]:
                 known = [x.points[:, x.is_inner] for x in seeds if x.mesh.peak is peak]
@@ -161,15 +165,18 @@ class Lattice:
             keys, logs = np.append(keys, new), np.append(logs, found)
             new = np.setdiff1d(mesh.around(new[found > self.floor]), keys, assume_unique=True)
         beside = np.isin(keys, mesh.around(keys[is_cliff]))
-        if (logs[beside] > self.floor + _CLIFF).any():
+        top = self.floor + self.depth
+        if (logs[beside] > max(self.floor + _CLIFF, top - _DEEP_CLIFF)).any():
             raise LatticeError
+        self._beside_cliffs += np.exp(logs[beside & (logs > self.floor + _CLIFF)] - top).sum()
         order = np.argsort(keys)
         return Patch(mesh, keys[order], logs[order], logs[order] > self.floor)
 
     @cached_property
     def unresolved(self) -> float:
-        """The estimated share of the mass in peaks that are narrower than the spacing near them."""
-        share = 0.0
+        """The estimated share of the mass in peaks that are narrower than the spacing near them,
+        or beyond a deep cliff."""
+        share = float(self._beside_cliffs)
         for peak, patch in itertools.product(self.peaks, self.patches):
             if peak.smooth and patch.holds(peak.point[:, None])[0]:
                 mesh = patch.mesh

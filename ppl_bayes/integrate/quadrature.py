@@ -46,6 +46,7 @@ _MAX_DEPTH = 100.0  # for a function that grows as fast as the density falls
 _TAIL_FALL = 6.0  # by which a tail's share must shrink on a deeper lattice, if its integral exists
 _MAX_NODES = {1: 2**14, 2: 2**19, 3: 2**21}  # of one lattice
 _MAX_WORK = 6e9  # nodes of the tape, for one lattice: about ten seconds
+_CROWDED = 0.1  # of the mass, in peaks that a lattice does not resolve
 _AUDITS = 8
 _UNIT_REACH = 30.0  # beyond this, boxes around the origin are too coarse to see a peak on an edge
 _WAY_OUT = "Use pb.sample, which needs no exact reference."
@@ -118,6 +119,13 @@ class Integral(WeightedNodes):
                 error += 1e-14 * (10 + abs(last.log_mass))  # rounding
                 if error < self.error:
                     self._lattices, self.error = found, float(error)
+                # Finer meshes merge crowded peaks into one patch, and so never resolve them.
+                if (
+                    last.unresolved > _CROWDED
+                    and len(last.weights) > self._most / 50
+                    and self.size > 1
+                ):
+                    break
                 is_noise = error < GOOD_ENOUGH / 100 and gaps[-1] > gaps[-2] / 8
                 if is_noise or (error < GOOD_ENOUGH and len(last.weights) > self._most / 10):
                     break

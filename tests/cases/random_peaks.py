@@ -178,3 +178,25 @@ def heavy_tailed_effects(rng):
         return fits + stats.halfnorm.logpdf(np.exp(logs)) + logs
 
     return on_a_line(log_density, -22, 3, 501) - groups * np.log(unit)
+
+
+@kind
+def line_in_a_spectrum(rng):
+    """A narrow line among some readings, whose place has a prior that is thousands of times as wide."""
+    (place, unit), reach = place_and_unit(rng), 10 ** rng.uniform(2, 4.5)
+    t = reach * rng.uniform(-0.7, 0.7) + np.linspace(-15, 15, 30)
+    y = rng.normal(rng.uniform(5, 10) * np.exp(-((t - rng.choice(t[3:-3])) ** 2) / 2))
+    if rng.random() < 0.5:
+        x, law = pm.Normal("x", place, unit * reach), stats.norm(0, reach)
+    else:
+        x, law = (
+            pm.Uniform("x", place - unit * reach, place + unit * reach),
+            stats.uniform(-reach, 2 * reach),
+        )
+    bump = pt.exp(-(((place + unit * t - x) / unit) ** 2) / 2)
+    pm.Normal("y", pm.Normal("height", 0, 5) * bump, 1, observed=y)
+    centres, step = np.linspace(t[0] - 10, t[-1] + 10, 10_001, retstep=True)
+    bumps = np.exp(-((t - centres[:, None]) ** 2) / 2)
+    gains = 1 + 25 * (bumps**2).sum(axis=1)
+    ratios = np.expm1((25 * (bumps @ y) ** 2 / gains - np.log(gains)) / 2)
+    return normal(y).sum() + np.log1p(ratios @ law.pdf(centres) * step)

@@ -48,6 +48,7 @@ def two_chances():
         (lambda: coin(0.4, TOSSES[:4]), "6 of `toss`, against 4 of `toss`"),
         (lambda: coin(lambda: pm.math.sigmoid(pm.Flat("x"))), "`x` is improper"),
         (lambda: coin(lambda: pm.Normal("p", 0.5, 0.3)), "prior gives `toss` invalid parameters"),
+        (lambda: coin(lambda: pm.math.sigmoid(pm.math.log(pm.Normal("x")))), "invalid parameters"),
         (lambda: coin(with_a_potential), "Potential `lean` is prior or data"),
         (lambda: pb.exact_posterior(coin(two_chances)).given({"z": 1}), "not given the same `z`"),
     ],

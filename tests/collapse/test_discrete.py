@@ -296,7 +296,7 @@ def test_a_misreading_of_the_model_raises(monkeypatch):
 def test_missing_predictors_are_named():
     with pm.Model() as model:
         pm.Normal("y", pm.Bernoulli("z", 0.5) * np.array([1, np.nan]), 1, observed=[0, 1])
-    with pytest.raises(ValueError, match=r"`y` depends on has a missing value \(NaN\) at \[1\]"):
+    with pytest.raises(ValueError, match=r"`y` depends, has a missing value \(NaN\) at \[1\]"):
         pb.exact_posterior(model)
 
 

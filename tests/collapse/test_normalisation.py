@@ -174,6 +174,12 @@ def own(logp, data=DATA, **options):
             "total is infinite",
         ),
         (lambda: pm.Normal("y", pm.Normal("x"), observed=DATA, total_size=40), "total_size"),
+        (
+            lambda: pm.Normal(
+                "y", pm.CustomDist("x", logp=lambda x: -pt.log1p(x**2) / 2), observed=DATA
+            ),
+            "total is infinite",
+        ),
         (own(lambda y, t: y * pt.log(t) - t), "cannot be shown to add up to one"),
         (own(lambda y, t: -t * y, DATA + 0.5), "cannot be shown to add up to one"),
     ],
@@ -192,6 +198,10 @@ def test_no_evidence_and_why(build, cause):
     [
         (own(lambda y, t: y * pt.log(t) - t - pt.gammaln(y + 1)), pm.Poisson),
         (own(lambda y, t: pt.log(t) - t * y, DATA + 0.5), pm.Exponential),
+        (
+            own(lambda y, t: y * pt.log(30 + t) - 30 - t - pt.gammaln(y + 1), DATA + 30),
+            lambda name, t, observed: pm.Poisson(name, 30 + t, observed=observed),
+        ),
         (own(lambda y, t: pt.sum(pt.log(t) - t * y), DATA + 0.5), pm.Exponential),
         (own(lambda y, t: -((y - t) ** 2 + np.log(2 * np.pi)) / 2), pm.Normal),
         (

@@ -14,7 +14,7 @@ import ppl_bayes as pb
 
 ROWS, LEVELS = np.array([1.0, 1.1]), np.array([0.05, 0.95])
 WITHOUT_A_CDF = ("AsymmetricLaplace", "HalfStudentT", "Rice", "SkewNormal", "VonMises")
-QUICK = ("Gamma", "Censored", "HurdlePoisson", "BetaBinomial", "SkewNormal")
+QUICK = ("Gamma", "Censored", "TruncatedNormal", "HurdlePoisson", "BetaBinomial", "SkewNormal")
 
 
 def uncertain(kind):
@@ -87,6 +87,21 @@ def test_no_mean_is_given_where_there_is_none(build):
         with pytest.warns(UserWarning, match="mean of `y` does not exist"):
             found = pb.predict(pb.exact_posterior(), "y")
     assert np.isnan(found.mean).all() and (np.abs(found.labels) < 3).all()
+
+
+def test_draws_give_no_mean_where_there_is_none(seed):
+    with pm.Model():
+        pm.LogNormal("y", 0, pm.HalfCauchy("s", 1), observed=[0.4, 1.1, 3.0, 0.8])
+        draws = pb.exact_posterior().sample(random_seed=seed)
+        with pytest.warns(UserWarning, match="mean of `y` does not exist"):
+            assert_allclose(pb.predict(draws, "y").labels, 1, atol=1e-6)
+
+
+def test_many_trials_have_valid_probabilities():
+    with pm.Model():
+        pm.Binomial("y", pm.Data("n", 20), pm.Beta("p", 1, 1), observed=6)
+        found = pb.predict(pb.exact_posterior(), "y", data={"n": 1500}).probabilities
+    assert_allclose(found, stats.betabinom.pmf(np.arange(1501), 1500, 7, 15), atol=1e-7)
 
 
 def test_a_hurdle_is_drawn_without_rejection():

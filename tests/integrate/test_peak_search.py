@@ -12,7 +12,7 @@ class Plain:
     """A ``Landscape`` that tells the search nothing but its density and its prior."""
 
     cost, switch_sizes, placements, gradient = 50, (), (), None
-    is_log_concave, row_fits = False, None
+    is_log_concave, row_fits, landmarks = False, None, ()
 
     def __init__(self, log_density, prior_points, period=np.inf):
         self.log_density, self.prior_points, self.period = log_density, prior_points, period

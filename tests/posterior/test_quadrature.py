@@ -123,7 +123,7 @@ def simplex():
 @integrand
 def ordered_pair():
     pm.Normal("x", shape=2, transform=pm.distributions.transforms.ordered, initval=[-1, 1])
-    return np.log(0.5), np.array([-1, 1]) / np.sqrt(np.pi)
+    return 0.0, np.array([-1, 1]) / np.sqrt(np.pi)
 
 
 @integrand

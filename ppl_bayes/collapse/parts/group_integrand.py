@@ -33,8 +33,10 @@ class Terms:
         self.warped, self.program = warped, Program(tape, np.append(terms, checks), slots)
         self.without_checks = Program(tape, terms, slots)
         self.components, self.n_components = by_component(tape, self.program)
-        self.is_concave = bool(
-            are_concave(self.without_checks, slots[len(slots) - len(warped) :]).all()
+        moving = np.array(slots[len(slots) - len(warped) :])
+        self.is_concave = bool(are_concave(self.without_checks, moving).all())
+        self.landmarks = (
+            [] if self.is_concave else features.landmarks(tape, self.program, moving, warped)
         )
 
 
@@ -55,6 +57,7 @@ class TapeIntegrand(Conditioned):
         self._moving = terms.program.slots[len(state) :]
         self.warped, self.cost = terms.warped, terms.program.cost
         self.is_log_concave, self.row_fits = terms.is_concave, row_fits
+        self.landmarks = terms.landmarks
         self.has_bounds = not any(step.opaque for step in terms.program.steps)
         self.switch_sizes = (terms.n_components,) * bool(terms.n_components)
 

@@ -7,7 +7,7 @@ import numpy as np
 from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program, rebuild
-from ppl_bayes.graph.expressions.structure import all_degrees
+from ppl_bayes.graph.expressions.structure import all_degrees, scopes
 from ppl_bayes.graph.expressions.tape import Tape
 
 _STEPS = (Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUND, Op.MOD, Op.FLOORDIV)
@@ -15,6 +15,7 @@ _TURNING = (Op.ABS, Op.SQR, Op.POW, Op.SIN, Op.COS, Op.COSH)
 _TESTS = (Op.LT, Op.LE, Op.SIGN)
 _LOGIC = (Op.MIN, Op.MAX, Op.MUL, Op.NEG, Op.SUB, Op.NE, Op.EQ)  # what joins tests into one
 _KINKS = (Op.MIN, Op.MAX, Op.ABS)
+_MOST_LANDMARKS, _HALVINGS = 512, 60
 _ROUNDS = (Op.SIN, Op.COS, Op.TAN)
 
 
@@ -80,6 +81,38 @@ def _live(program: Program, least: Floats, most: Floats) -> Mask:
 def _keeps_one_side(op: int, ends: list[tuple[Floats, Floats]]) -> Mask:
     (low, high), (other_low, other_high) = ends[0], (0, 0) if op == Op.ABS else ends[1]
     return (low >= other_high) | (high <= other_low)
+
+
+def landmarks(tape: Tape, program: Program, moving: Indices, warped: Mask) -> list[Floats]:
+    """For each moving slot, where some function of it alone meets the numbers that it is held against.
+
+    A bump in t - c, say, stands among the values of t, however far the prior of c reaches.
+    """
+    nodes = program.nodes[np.isin(tape.op[program.nodes], (Op.SUB, Op.ADD))]
+    is_first = tape.is_const(tape.a[nodes])
+    numbers, others = np.where(
+        is_first, [tape.a[nodes], tape.b[nodes]], [tape.b[nodes], tape.a[nodes]]
+    )
+    is_held = tape.is_const(numbers)
+    places = (tape.value[numbers] * np.where(tape.op[nodes] == Op.SUB, 1, -1))[is_held]
+    functions, which, counts = np.unique(others[is_held], return_inverse=True, return_counts=True)
+    found, chosen = [np.zeros(0)] * len(moving), np.flatnonzero(counts > 1)
+    chosen = chosen[np.argsort(-counts[chosen], kind="stable")[: 4 * len(moving)]]
+    for number, scope in zip(chosen, scopes(Program(tape, functions[chosen]))):
+        if len(scope) == 1 and len(axis := np.flatnonzero(moving == scope[0])):
+            own = np.unique(places[which == number])
+            own, function = (
+                own[:: 1 + len(own) // _MOST_LANDMARKS],
+                Program(tape, functions[number]),
+            )
+            low, high = np.outer(widest_ends(warped)[axis[0]], np.ones(len(own)))
+            rises = np.diff(function(np.array([[low[0], high[0]]]))).item() > 0
+            for _ in range(_HALVINGS):
+                is_past = (function((middle := (low + high) / 2)[None])[0] > own) == rises
+                low, high = np.where(is_past, low, middle), np.where(is_past, middle, high)
+            is_met = np.abs(middle) < 0.999 * widest_ends(warped)[axis[0], 1]
+            found[axis[0]] = np.append(found[axis[0]], middle[is_met])
+    return found
 
 
 def cycles(program: Program, low: Floats, high: Floats, moving: Indices) -> Floats:

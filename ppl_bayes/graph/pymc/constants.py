@@ -39,7 +39,14 @@ def unproved_parts(snapshot: Snapshot, rv: Variable) -> list[str]:
     return [x.__name__.removesuffix("RV") for x in kinds if not _is_normalised(x)]
 
 
+def declare_normalised(rv: Variable) -> None:
+    """For a ``CustomDist`` of our own, which has a class to itself, and whose tests show that it is."""
+    type(rv.owner.op).adds_up_to_one = True
+
+
 def _is_normalised(kind: Any) -> bool:
+    if getattr(kind, "adds_up_to_one", False):
+        return True
     if issubclass(kind, CustomSymbolicDistRV):
         return bool(kind.inline_logprob)  # else the user gave a density too
     package, name = kind.__module__.partition(".")[0], kind.__name__.removesuffix("RV")

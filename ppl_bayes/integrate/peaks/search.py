@@ -2,7 +2,8 @@
 
 Newton's method starts from the prior's draws; from the best and from scattered points of a wide
 quasi-random scan; from the peaks of each component of a mixture; from fits to a few random rows;
-from the far side of any valley along an axis; and from every relabelling of each peak found.
+from the places that the data single out; from the far side of any valley along an axis; and from
+every relabelling of each peak found.
 
 Where that finds several weighty peaks, or the rows lead to a new one,
 rounds of new starts go on until two in a row add none.
@@ -68,6 +69,7 @@ class PeakSearch:
         self.is_settled = landscape.is_log_concave or self._settle(stream("starts"))
 
     def _settle(self, rng: np.random.Generator) -> bool:
+        self.search_from(self._from_landmarks(rng))
         self.search_from(self._from_axes(self.peaks[:2]))
         barren, scanned, use_rows = (
             0,
@@ -98,6 +100,31 @@ class PeakSearch:
     def _that_count(self) -> list[Peak]:
         """The weighty peaks; or, where light ones are too many ever to be all found, the heavy ones."""
         return self.weighty(_WEIGHTY if len(self.weighty(_WEIGHTY)) <= MAX_PEAKS else HEAVY)
+
+    def _from_landmarks(self, rng: np.random.Generator) -> Points:
+        """The other coordinates are at the prior's draws, and at its centre."""
+        landmarks, draws = self.landscape.landmarks, self.region.draws
+        sizes = [len(each) for each in landmarks if len(each)]
+        if not sizes:
+            return np.zeros((self._size, 0))
+        affordable = max(_SCAN_WORK / self.landscape.cost, _LEAST_SCAN)
+        count = int(
+            min(
+                np.prod(sizes, dtype=float) * (1 + 3 * (len(sizes) < self._size)),
+                affordable,
+                _MOST_SCAN,
+            )
+        )
+        points = draws[:, rng.integers(draws.shape[1], size=count)]
+        points[:, : max(sizes)] = self.region.centre[:, None]
+        for axis, own in enumerate(landmarks):
+            if len(own):
+                points[axis] = (
+                    np.resize(rng.permutation(own), count)
+                    if len(sizes) == 1
+                    else rng.choice(own, count)
+                )
+        return self._apart(points, 4)
 
     def _from_rows(self, rng: np.random.Generator) -> Points:
         """Where rows disagree, as with outliers, a few that agree lead to the peak of all their like."""

@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 
 from ppl_bayes.base.arrays import Array
 from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.graph.pymc.constants import declare_normalised
 from ppl_bayes.learners.rows import distinct_rows
 from ppl_bayes.learners.trees.budget import greatest_depth
 from ppl_bayes.learners.trees.problem import Chooser, Problem
@@ -103,7 +104,7 @@ def _add_labels(problem: Problem, leaves: Any, row_of: Array, concentration: Any
         prior = n_classes * alpha
         return rising - (pt.gammaln(counts.sum(axis=1) + prior) - pt.gammaln(prior)).sum()
 
-    pm.CustomDist(
+    label = pm.CustomDist(
         "label",
         leaves,
         row_of,
@@ -113,3 +114,6 @@ def _add_labels(problem: Problem, leaves: Any, row_of: Array, concentration: Any
         dtype="int64",
         observed=problem.labels,
     )
+    declare_normalised(
+        label
+    )  # a Dirichlet-multinomial in each leaf, over labellings too many to sum

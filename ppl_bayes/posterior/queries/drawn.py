@@ -72,6 +72,7 @@ def warn_of_estimate(what: str, count: int, errors: Floats) -> None:
     largest = np.fmax.reduce(errors, None, initial=0)
     if largest:
         size = f"a standard error of {'up to ' * (errors.size > 1)}{largest:.2g}"
+        size += ", but for some that they are too few to show" * bool(np.isnan(errors).any())
     elif np.isnan(errors).any():
         size = "a standard error that they are too few to show"
     else:
