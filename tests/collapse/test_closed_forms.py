@@ -168,7 +168,7 @@ NEAR_MISSES = {
     ),
     "a transform cuts the support": (
         lambda: pm.Normal("x", 0, 0.1, transform=pm.distributions.transforms.log, initval=1),
-        lambda x: stats.norm.pdf(x, 0, 0.1),
+        lambda x: stats.halfnorm.pdf(x, 0, 0.1),
     ),
     "a slightly curved mean": (
         lambda: pm.Normal("y", (x := pm.Normal("x", 0.5, 0.05)) + 1e-5 * x**2, 1, observed=2),

@@ -69,7 +69,7 @@ class PeakSearch:
         self.is_settled = landscape.is_log_concave or self._settle(stream("starts"))
 
     def _settle(self, rng: np.random.Generator) -> bool:
-        self.search_from(self._from_landmarks(rng))
+        self.search_from(np.hstack([self._from_landmarks(rng), self._from_whole_fits()]))
         self.search_from(self._from_axes(self.peaks[:2]))
         barren, scanned, use_rows = (
             0,
@@ -125,6 +125,22 @@ class PeakSearch:
                     else rng.choice(own, count)
                 )
         return self._apart(points, 4)
+
+    def _from_whole_fits(self) -> Points:
+        """The peak of the prior and all rows with each component alone, in any number of dimensions."""
+        fits = self.landscape.row_fits
+        if fits is None or fits.n_components == 1:
+            return np.zeros((self._size, 0))
+        components = np.arange(min(fits.n_components, _MAX_COMPONENTS))
+        newton = Newton(
+            lambda points, which: fits.log_density(points, np.ones((fits.n_rows, 1), bool), which),
+            np.repeat(self.region.centre[:, None], len(components), 1),
+            components,
+            ends=(self.region.low, self.region.high),
+            tolerance=ROUGH,
+        )
+        points = np.reshape([x.point for x in newton.run(2 * _ROW_ITERATIONS)], (-1, self._size)).T
+        return points[:, self._is_new(points)]
 
     def _from_rows(self, rng: np.random.Generator) -> Points:
         """Where rows disagree, as with outliers, a few that agree lead to the peak of all their like."""
