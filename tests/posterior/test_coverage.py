@@ -126,3 +126,15 @@ def test_heavy_tailed_effects_in_the_neck_of_a_funnel(freedom):
     mean, table = first[-1] / mass[-1], exact.summary(var_names="effects").iloc[0]
     assert table["mean"] == pytest.approx(4 + mean, abs=1e-4)
     assert table["sd"] == pytest.approx(np.sqrt(second[-1] / mass[-1] - mean**2), abs=1e-4)
+
+
+def test_a_spike_that_shows_at_some_shares_only():
+    y, widths = np.array([2.44, 0.22, 1.79, 2.61, 2.33, 5.55]), np.array([0.029, 0.533])
+    with pm.Model():
+        share = pm.Beta("share", 2, 2)
+        x = pm.NormalMixture("x", pt.stack([share, 1 - share]), [0, 2.91], widths, shape=6)
+        pm.Normal("y", x, 2.73, observed=y)
+        exact = pb.exact_posterior()
+    spike, slab = stats.norm.pdf(y, [[0], [2.91]], np.hypot(2.73, widths)[:, None])
+    truth = integrate.quad(lambda s: 6 * s * (1 - s) * (s * spike + (1 - s) * slab).prod(), 0, 1)[0]
+    assert exact.log_evidence == pytest.approx(np.log(truth), abs=1e-6)

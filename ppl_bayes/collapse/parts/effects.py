@@ -1,10 +1,10 @@
 """Groups of one or two sites with no closed form, such as the random effects of a logistic model.
 
-Each is integrated in its unconstrained coordinates in every lane, at first by a quick rule around
-one peak. Unless the tape proves that there is only one, an audit looks for others. Where it finds
-any, the rule is refined, or applied to each component of a mixture. Last of all, and in any lane
-that the quick rule leaves rough, single effects go to adaptive cells. These find every peak, but
-take fifty times as long.
+Each is integrated in its unconstrained coordinates in every lane, at first by a quick rule around one
+peak. Unless the tape proves that there is only one, an audit looks for others. Where it finds any,
+the rule is refined. An effect with one mixture is integrated by components from the start. Last of
+all, and in any lane that the quick rule leaves rough, single effects go to adaptive cells. These find
+every peak, but take fifty times as long.
 """
 
 from collections.abc import Callable, Iterator
@@ -61,14 +61,10 @@ def claim(setting: Setting, groups: list[Group]) -> list[Claim]:
 
 def _part(groups: list[Group], setting: Setting) -> Part:
     whole = Effects(groups, setting)
-    if (
-        not 0 < setting.level < _ADAPTIVE_LEVEL
-        or whole.accuracy.is_proved
-        or len(groups[0].sites) > 1
-    ):
+    if whole.accuracy.is_proved or len(groups[0].sites) > 1:
         return whole
-    sizes = set(map(len, mixtures(whole.terms).values()))
-    if len(sizes) != 1:
+    found = mixtures(whole.terms)
+    if len(sizes := set(map(len, found.values()))) != 1 or len(found) > len(groups):
         return whole
     parts = [Effects(groups, replace(setting, level=0), number) for number in range(sizes.pop())]
     return Components(whole, parts)
@@ -196,7 +192,9 @@ class Effects(Part):
 
     def _audit(self, given: Given, is_early: bool) -> tuple[LogValues, Floats]:
         if not self.is_adaptive:
-            return self.audited(self.log_masses(given), given, is_early)
+            # Of the quick rule alone: where it sees a second peak in one lane, it may miss it in another.
+            quick = np.hstack([self._integrals(x).log_masses() for x in self._batches(given)])
+            return self.audited(quick, given, is_early)
         masses, errors = self._by_cells(given)
         return masses.sum(axis=0), errors.sum(axis=0)
 
@@ -208,9 +206,8 @@ class Effects(Part):
         gaps = np.zeros(masses.shape)
         is_trusted = self._has_one_peak and np.isfinite(masses).all()
         if len(self._slots) == 1 and not is_trusted:
-            quick, (masses, errors) = masses, self._by_cells(given)
-            # Where the two are the same, cells gave both.
-            gaps = np.where(quick == masses, errors, np.abs(quick - masses))
+            quick, masses = masses, self._by_cells(given)[0]
+            gaps = np.where(quick == masses, 0, np.abs(quick - masses))
         elif not is_early:
             gaps = np.hstack([self._integrals(x).errors() for x in self._batches(given, 3)])
             if not is_trusted:
