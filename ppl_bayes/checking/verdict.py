@@ -30,7 +30,12 @@ from ppl_bayes.posterior.reference import (
 )
 from ppl_bayes.sampling.choice import witness_draws
 
-_SAME_SEARCH = ("collapsed", "exact", "importance")  # sampling methods, as draws record them
+_SAME_SEARCH = (
+    "collapsed",
+    "block",
+    "exact",
+    "importance",
+)  # sampling methods, as draws record them
 _FROZEN_CHANCE = 1e-4
 
 

@@ -21,6 +21,7 @@ from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.sites import FreeVariable
 
 FEW_DIMENSIONS = 3  # from here down, a variable goes inside only if that saves work
+_MANY_DIMENSIONS = 8
 _MAX_STATES = 2**14  # of one inner group's discrete scope
 _MANY_STATES, _MUCH_STATE_WORK = 256, 1e4  # the second in terms
 TYPICAL_COUNT = 50  # values of a count that has yet to be cut
@@ -39,6 +40,11 @@ class Split:
     is_nested: bool = True
     work: float = 0.0  # terms evaluated for one outer value
     state_work: float = 0.0  # those of them that are due to inner groups with very many states
+
+    @property
+    def is_dear(self) -> bool:
+        """Whether it integrates effects at every point of many dimensions, which takes minutes."""
+        return self.n_dimensions > _MANY_DIMENSIONS and any(x.evaluations for x in self.claims)
 
 
 def split_at(setting: Setting, groups: list[Group], methods: Sequence[Method]) -> Split:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppl_bayes.base.arrays import Points, Probabilities
+from ppl_bayes.base.arrays import Indices, Points, Probabilities
 from ppl_bayes.integrate.peaks.newton import Peak
 
 type Rule = tuple[Points, Probabilities]
@@ -65,6 +65,11 @@ class WeightedNodes(ABC):
     peaks: list[Peak]
     is_proved: bool
     effective_size = np.inf  # finite if the points are a random sample
+
+    @property
+    def heavy_axes(self) -> Indices:
+        """Those along which a tail may be too heavy for a moment."""
+        return np.arange(self.size)
 
     @property
     def accuracy(self) -> Accuracy:

@@ -1,6 +1,6 @@
 """``reference_posterior``: the exact posterior where there is one, and else an estimate of it."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pymc as pm
@@ -9,6 +9,8 @@ import xarray as xr
 from ppl_bayes.base.arguments import require_jobs
 from ppl_bayes.base.arrays import RandomSeed, States
 from ppl_bayes.base.errors import IntractableModelError, outcome
+from ppl_bayes.collapse.block.sample import BlockSample
+from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.collapse.funnels import with_split_for_sampling
 from ppl_bayes.collapse.integrators import importance_sampling
@@ -16,12 +18,15 @@ from ppl_bayes.graph.draws import posterior_group, read_states
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
+from ppl_bayes.posterior.block import solve_by_block
 from ppl_bayes.posterior.nested import solve_nested
 from ppl_bayes.posterior.posterior import Posterior
+from ppl_bayes.posterior.solution import Solution
 from ppl_bayes.posterior.solve import MAX_STATES, solve_exactly
 
 _DEFAULT_LIMITS = Limits(MAX_STATES, -1, True)
 _HINTS = 256  # of the draws, enough to meet every chain in every mode that it stays in
+_BLOCK_HINTS = 32  # each of which takes a search in the whole block
 _FOUND_MORE = 6.0  # standard errors, by which a second opinion must exceed the first
 
 
@@ -36,7 +41,8 @@ def reference_posterior(
     """The exact posterior where there is one, and otherwise an estimate with a standard error.
 
     The estimate is by importance sampling over up to 24 outer dimensions, with all else summed or
-    integrated out. Its ``method`` is "importance", and its ``error_kind`` "standard error".
+    integrated out, or else annealed from a Gaussian fit, as random effects, fields and paths can be.
+    Its ``method`` is "importance", and its ``error_kind`` "standard error".
 
     Parameters
     ----------
@@ -84,8 +90,26 @@ def best_reference(
         return second_opinion(exact, hints, rng) or exact
     if density.discrete.all() or density.too_long:
         raise exact
-    estimate = partial(solve_nested, importance_sampling(hints, rng))
-    return Posterior(with_split_for_sampling(coordinates, limits, estimate))
+    by_block = cache(lambda: outcome(lambda: solve_by_block(coordinates, limits, rng)))
+
+    def estimate(collapser: Collapser) -> Solution:
+        if collapser.split.is_dear and isinstance(found := by_block(), Solution):
+            return found
+        return solve_nested(importance_sampling(hints, rng), collapser)
+
+    if isinstance(
+        found := outcome(lambda: with_split_for_sampling(coordinates, limits, estimate)), Exception
+    ):
+        if density.discrete.any():
+            raise found
+        refusal, found = found, by_block()
+        if isinstance(found, Exception):
+            raise IntractableModelError(
+                f"{refusal} A nearly Gaussian block is no help, since {found}."
+            )
+    if isinstance(found.outer, BlockSample):
+        second_opinion(Posterior(found), hints, rng)
+    return Posterior(found)
 
 
 def hints_from(density: Density, draws: xr.Dataset | None) -> States:
@@ -101,6 +125,11 @@ def second_opinion(first: Posterior, hints: States, rng: np.random.Generator) ->
     """An estimate that starts from these states, if it finds mass that a numerical integral missed."""
     old = first.solution
     if not (old.accuracy.estimated and hints.size):
+        return None
+    if isinstance(old.outer, BlockSample):  # it cannot be mended, only withdrawn
+        points = old.collapsed.points_of(hints[:, :: 1 + hints.shape[1] // _BLOCK_HINTS])
+        if points.size and not old.outer.is_proved:
+            old.outer.proposal.require_no_strays(points, old.outer.typical_points(_BLOCK_HINTS))
         return None
     estimate = partial(solve_nested, importance_sampling(hints, rng), like=old)
     found = outcome(lambda: with_split_for_sampling(old.coordinates, old.limits, estimate))

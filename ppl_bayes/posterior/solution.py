@@ -158,6 +158,8 @@ class Solution:
         size = plural(len(collapsed.slots), "dimension")
         if self.accuracy.is_random:
             worth = f"worth {self.accuracy.effective_size:,.0f} independent draws"
+            n_annealed = len(collapsed.slots) - len(self.outer.heavy_axes)
+            size += f", {n_annealed:,} of them annealed from a Gaussian fit" * bool(n_annealed)
             steps.append(Step(outer, "estimated", f"by importance sampling in {size}, {worth}"))
         elif outer:
             steps.append(Step(outer, "integrated", f"by quadrature in {size}"))

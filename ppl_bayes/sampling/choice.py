@@ -19,6 +19,7 @@ from ppl_bayes.base.arguments import (
 from ppl_bayes.base.arrays import Floats, RandomSeed, States
 from ppl_bayes.base.errors import IntractableModelError, outcome
 from ppl_bayes.base.words import plural
+from ppl_bayes.collapse.block.proposal import BlockProposal
 from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.collapse.funnels import with_split_for_sampling
@@ -27,6 +28,7 @@ from ppl_bayes.graph.factors import Domains
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.graph.pymc.snapshot import resolve_model
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
+from ppl_bayes.sampling.block import sample_by_block
 from ppl_bayes.sampling.collapsed.sampler import CollapsedSampler
 from ppl_bayes.sampling.mode_check import N_SEARCHES, are_separate, search
 from ppl_bayes.sampling.moves.prepared import PreparedModel
@@ -43,6 +45,8 @@ METHODS = ("auto", "collapsed", "tempered", "nuts", "pymc")
 _MANY_INNER = 4  # elements, from which collapsing them pays
 _MANY_ROWS = 50  # terms, from which tempering a few variables is slow
 _FEW_OUTER = 20  # dimensions, up to which a fitted mixture beats NUTS on a continuous model
+_LEAST_BLOCK = 25  # elements; with fewer, NUTS is quick, and a search for modes thorough
+_MOST_TEMPERED = 200  # continuous elements, beyond which tempering takes many minutes
 _WITNESS_COST = 1e5  # nodes: about a minute
 _MAX_STATES = 10**8
 # NUTS evaluates a density some twenty times as often as the collapsed sampler, after compiling it.
@@ -72,9 +76,10 @@ def sample(
         Draws kept from each chain, steps spent on adaptation before them, and chains.
     method : {"auto", "collapsed", "tempered", "nuts", "pymc"}
         "collapsed" samples a few outer variables, with the rest summed or integrated out and then
-        drawn given those. "auto" does that where it helps. Otherwise it tempers a model that has a
-        discrete variable, separate modes or regions of zero density, and uses PyMC's own NUTS on
-        the rest. "pymc" is stock ``pm.sample``, for comparison.
+        drawn given those. "auto" does that where it helps. Random effects, fields and paths it
+        anneals from a Gaussian fit. Otherwise it tempers a model that has a discrete variable,
+        separate modes or regions of zero density, and uses NUTS on the rest.
+        "pymc" is stock ``pm.sample``, for comparison.
     random_seed : int or numpy.random.Generator, optional
     initvals : dict, or list with one dict for each chain, optional
         Starting values by name. The rest start at draws from the prior.
@@ -139,7 +144,10 @@ def sample(
 def witness_draws(coordinates: Unconstrained, rng: np.random.Generator) -> xr.DataTree | None:
     """A short tempered run, which collapses nothing; None if the model is too slow for one."""
     program = coordinates.density.program
-    if program.cost > _WITNESS_COST or any(step.opaque for step in program.steps):
+    is_large = (
+        program.cost > _WITNESS_COST or (~coordinates.density.discrete).sum() > _MOST_TEMPERED
+    )
+    if is_large or any(step.opaque for step in program.steps):
         return None
     options = {"draws": 200, "tune": 200, "chains": 2, "progressbar": False}
     return _Run(coordinates.branch(), rng, None, -1, options).tempered()
@@ -161,6 +169,8 @@ class _Run:
         self.chains: int = options["chains"]
         self.reasons: list[str] = []
         self.doubts: list[str] = []
+        is_large = self.density.n_sites >= _LEAST_BLOCK and not self.density.discrete.any()
+        self._may_try_block = is_large and initvals is None
         if self.density.tape.is_const(self.density.terms, -np.inf).any():
             raise no_possible_state(coordinates, self._prepared[1][:1])
 
@@ -178,8 +188,13 @@ class _Run:
                 self._collapsed_if(lambda x: is_long or _n_inner(x) >= _MANY_INNER)
                 or self.tempered()
             )
-        if "target_accept" not in self.options and (tree := self._collapsed_if(_beats_nuts)):
+        if "target_accept" not in self.options and (
+            tree := self._collapsed_if(_beats_nuts) or self._by_block()
+        ):
             return tree
+        if density.n_sites > _MOST_TEMPERED:
+            self.reasons.append("it is too large to search for separate modes")
+            return self._plain_nuts()
         prepared, dispersed = self._prepared
         found = search(prepared, dispersed, self.rng, self.n_jobs)
         if not (
@@ -190,6 +205,36 @@ class _Run:
         self.reasons.append("searches from the prior found separate modes or a constraint")
         return (is_long and self._collapsed_if(lambda x: not _beats_nuts(x))) or self.tempered()
 
+    def _by_block(self) -> xr.DataTree | None:
+        """It is tried once at most."""
+        may_try, self._may_try_block = self._may_try_block, False
+        if not may_try:
+            return None
+
+        def work() -> xr.DataTree:
+            if (proposal := BlockProposal(self.coordinates, self.n_jobs)).is_bent:
+                raise IntractableModelError("NUTS is quicker where the effects multiply each other")
+            proposal.fit(self.rng)
+            draws, progressbar = self.options["draws"], self.options["progressbar"]
+            tree = sample_by_block(proposal, self.chains, draws, self.rng, progressbar=progressbar)
+            self.reasons.append(f"{len(proposal.terms.inner):,} dimensions are nearly Gaussian")
+            return tree
+
+        if not isinstance(found := outcome(work), IntractableModelError):
+            return found
+        self.reasons.append(f"no nearly Gaussian block helps, since {found}")
+        if "several peaks" in str(found) and self.density.n_sites > _MOST_TEMPERED:
+            self.doubts.append(
+                f"Do not trust the draws: {found}, which NUTS may not cross between."
+            )
+        return None
+
+    def _plain_nuts(self) -> xr.DataTree:
+        """As ``pm.sample`` starts it, and so by nutpie where that is installed."""
+        draws = pm.sample(initvals=self.initvals, random_seed=self.rng, **self.options)
+        add_log_likelihood(draws, self.density, read_states(self.density, posterior_group(draws)))
+        return _with_method(draws, "nuts")
+
     def _collapsed_if(self, helps: Callable[[Collapser], bool]) -> xr.DataTree | None:
         if not isinstance(found := outcome(lambda: self.collapsed(helps)), IntractableModelError):
             return found
@@ -198,6 +243,8 @@ class _Run:
 
     def collapsed(self, helps: Callable[[Collapser], bool] | None = None) -> xr.DataTree | None:
         def work(collapser: Collapser) -> xr.DataTree | None:
+            if helps and collapser.split.is_dear and (tree := self._by_block()):
+                return tree
             if helps and not helps(collapser):
                 return None
             draws, tune = self.options["draws"], self.options["tune"]

@@ -26,9 +26,19 @@ def are_concave(program: Program, moving: Sequence[int] | Indices) -> Mask:
     plain[:, program.inputs] = True
     plain |= is_fixed
     logged |= is_fixed
-    is_affine_sigmoid = np.zeros(len(program.nodes), bool)
+    is_affine_sigmoid, is_never = np.zeros((2, len(program.nodes)), bool)
+    is_above_zero = program.low > 0  # in exact arithmetic, where no exponential underflows
     for step in program.steps:
         own, of_log = np.array(_facts(program, step, plain, logged, is_fixed))
+        if step.op in (Op.EXP, Op.MUL, Op.DIV):
+            is_above_zero[step.out] |= step.op == Op.EXP or is_above_zero[list(step.args)].all(
+                axis=0
+            )
+        if step.op == Op.EQ:  # as in a Poisson's test for a rate of zero
+            args = np.array(step.args)
+            is_never[step.out] = (is_above_zero[args] & (program.high[args[::-1]] <= 0)).any(axis=0)
+        if step.op == Op.SWITCH:
+            own |= plain[:, step.args[2]] & is_never[step.args[0]]
         if step.op == Op.SIGMOID:
             is_affine_sigmoid[step.out] = plain[:, step.args[0]].all(axis=0)
         if step.op == Op.SUB:  # an ordinal class: Pratt (1981), "Concavity of the log likelihood"

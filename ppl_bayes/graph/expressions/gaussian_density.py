@@ -6,8 +6,10 @@ Rasmussen and Williams (2006), "Gaussian Processes for Machine Learning", algori
 """
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
+from scipy import linalg
 
 from ppl_bayes.base.arrays import Floats, Indices, NodeIds
 from ppl_bayes.graph.expressions.tape import Opaque, Tape
@@ -19,6 +21,10 @@ _FLOPS_PER_NODE = 40
 def gaussian_log_density(tape: Tape, residuals: NodeIds, covariance: NodeIds) -> NodeIds:
     """One node for each row of ``residuals``, which all have this one covariance."""
     order = covariance.shape[-1]
+    if tape.is_const(covariance).all():
+        known = partial(_with_known_factor, _cholesky(tape.value[covariance][None])[0])
+        record = Opaque(known, residuals.ravel(), order * residuals.size // _FLOPS_PER_NODE)
+        return tape.opaque(record, residuals.size // order).reshape(residuals.shape[:-1])
     lower = np.where(np.tri(order, dtype=bool), covariance, covariance.T)
     arguments, places = np.unique(np.append(lower, residuals), return_inverse=True)
     function = _LogDensity(
@@ -27,6 +33,14 @@ def gaussian_log_density(tape: Tape, residuals: NodeIds, covariance: NodeIds) ->
     cost = order**3 // _FLOPS_PER_NODE + order * (order + residuals.size)
     nodes = tape.opaque(Opaque(function, arguments, cost), residuals.size // order)
     return nodes.reshape(residuals.shape[:-1])
+
+
+def _with_known_factor(factor: Floats, residuals: Floats) -> Floats:
+    order, n_lanes = len(factor), residuals.shape[1]
+    columns = np.hstack(list(residuals.reshape(-1, order, n_lanes)))
+    solved = linalg.solve_triangular(factor, columns, lower=True, check_finite=False)
+    found = -(solved**2).sum(axis=0) / 2 - np.log(np.sqrt(2 * np.pi) * factor.diagonal()).sum()
+    return np.where(np.isnan(factor[0, 0]), -np.inf, found).reshape(-1, n_lanes)
 
 
 class _LogDensity:

@@ -22,6 +22,7 @@ from ppl_bayes.graph.pymc.reader import Reader
 from ppl_bayes.graph.pymc.snapshot import Snapshot
 
 _SMALL_ORDER = 12  # of a matrix that is quicker to factorise on the tape
+_LARGE_ORDER = 600  # of a known one, from which its solve on the tape takes many seconds to look at
 _OTHERS = (
     "CAR", "DiracDelta", "Dirichlet", "DirichletMultinomial", "ICAR", "Multinomial", "MvNormal",
     "ZeroSumNormal",
@@ -119,7 +120,7 @@ def table_look_up(reader: Reader, rv: Variable) -> Variable | None:
 
 
 def dense_gaussian(reader: Reader, rv: Variable) -> NodeIds | None:
-    """The log density of a large MvNormal whose covariance depends on free variables, in one node.
+    """The log density of a large MvNormal, in one node.
 
     That hides how it uses its mean, so a matrix that the tape can factorise is left to it if the
     mean or the value is not known.
@@ -128,12 +129,22 @@ def dense_gaussian(reader: Reader, rv: Variable) -> NodeIds | None:
         return None
     tape, (mean, covariance) = reader.tape, parameters(reader, rv)
     order = covariance.shape[-1]
-    if order <= _SMALL_ORDER or covariance.size != order**2 or tape.is_const(covariance).all():
+    is_known = tape.is_const(covariance).all()
+    if order <= (_LARGE_ORDER if is_known else _SMALL_ORDER) or (
+        is_known and _is_all_normal(reader)
+    ):
+        return None
+    if covariance.size != order**2:
         return None
     residuals = tape.apply(Op.SUB, reader.nodes(rv), mean)
     if order <= MAX_ORDER and not tape.is_const(residuals).all():
         return None
     return gaussian_log_density(tape, residuals, covariance.reshape(order, order))
+
+
+def _is_all_normal(reader: Reader) -> bool:
+    """Whether the likelihood may be conjugate to a Normal prior, which is then worth reading in full."""
+    return all(family(x) in ("Normal", "MvNormal", "LogNormal") for x in reader.snapshot.observed)
 
 
 def support(reader: Reader, rv: Variable) -> tuple[Floats | float, Floats | float]:

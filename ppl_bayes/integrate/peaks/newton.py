@@ -50,6 +50,7 @@ class Newton:
     """The state of every start; arrays have the starts along their first axis.
 
     Starts with equal ``teams`` are on the same function, and only the best of those that meet goes on.
+    A noisy function needs a long ``difference``, in frame units.
     """
 
     def __init__(
@@ -62,9 +63,10 @@ class Newton:
         tolerance: float = 1e-4,
         frames: Floats | None = None,
         gradient: GradientFunction | None = None,
+        difference: float = 0.0,
     ) -> None:
         self._objective, self._gradient, self._teams = objective, gradient, teams
-        self._ends, self._tolerance = ends, tolerance
+        self._ends, self._tolerance, self._difference = ends, tolerance, difference
         size, count = starts.shape
         self.points = starts.T.astype(float)
         widths = np.maximum(0.1, 1e-6 * np.abs(self.points))
@@ -111,7 +113,8 @@ class Newton:
         )
         # Far from any peak the values are huge, and a short step is lost in their rounding.
         step = np.maximum(
-            _DIFFERENCE * (1 if is_precise else 10), 3e-6 * np.sqrt(np.abs(self.values[which]))
+            self._difference or _DIFFERENCE * (1 if is_precise else 10),
+            3e-6 * np.sqrt(np.abs(self.values[which])),
         )[:, None]
         around = self.points[which, :, None] + self.frames[which] @ stencil * step[..., None]
         rises = self._at(around, which) - self.values[which, None]

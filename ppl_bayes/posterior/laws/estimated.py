@@ -84,17 +84,19 @@ class EstimatedLaw:
         Points seldom go so far, and so cannot show that a tail like Cauchy's leaves no mean.
         """
         collapsed, (points, weights) = self._solution.collapsed, self._solution.outer.rule
-        centre, size = points[:, weights.argmax()], len(points)
-        reach = np.sqrt((points.T - centre).T ** 2 @ weights)[:, None] * _FAR_SDS
-        steps = np.where(collapsed.warped[:, None], _FAR_LOGS, reach)
-        far = centre[:, None, None, None] + np.eye(size)[..., None, None] * (
-            steps[:, None] * [[1], [-1]]
+        centre, axes = points[:, weights.argmax()], self._solution.outer.heavy_axes
+        if not (size := len(axes)):
+            return np.zeros((2, len(self._nodes)), bool)
+        reach = np.sqrt((points[axes].T - centre[axes]).T ** 2 @ weights)[:, None] * _FAR_SDS
+        steps = np.where(is_warped := collapsed.warped[axes, None], _FAR_LOGS, reach)
+        far = np.tile(centre[:, None], 4 * size)
+        far[axes] += (np.eye(size)[..., None, None] * (steps[:, None] * [[1], [-1]])).reshape(
+            size, -1
         )
-        far = far.reshape(size, -1)
         natural = collapsed.to_natural(far)[np.searchsorted(collapsed.outer, self._program.slots)]
         sizes = np.log(np.abs(self._program(natural))).reshape(len(self._nodes), size, 2, 2)
         logs = collapsed.log_density(far).reshape(size, 2, 2)
-        logs += np.where(collapsed.warped[:, None], 0, np.log(steps))[:, None]
+        logs += np.where(is_warped, 0, np.log(steps))[:, None]
         rises = np.diff([logs + power * sizes for power in (1, 2)])[..., 0]
         return ((rises > -_LEAST_FALL) & (rises < np.inf)).any(axis=(2, 3)) & ~self._is_bounded
 

@@ -78,7 +78,7 @@ def independence_chains(
     offers = chains + np.arange(chains * length).reshape(chains, length)
     paths = np.array(
         [
-            _path(k if logs[k] > -np.inf else int(logs.argmax()), offers[k], logs, rng)
+            metropolis_path(k if logs[k] > -np.inf else int(logs.argmax()), offers[k], logs, rng)
             for k in range(chains)
         ]
     )
@@ -104,7 +104,7 @@ def _weighed(
     return np.concatenate(found)
 
 
-def _path(
+def metropolis_path(
     start: int, offers: Indices, log_weights: LogValues, rng: np.random.Generator
 ) -> list[int]:
     """Which point the chain holds after each offer."""

@@ -1,0 +1,86 @@
+"""Mixed, spatial and time-series models: our reference against known answers, and pb.sample against nutpie.
+
+    python benchmarks/large.py [part of a name ...]
+
+Each call runs in a fresh process on one core, and is timed in CPU seconds, compiling included.
+"""
+
+import importlib.util
+import sys
+import time
+import warnings
+from typing import Any
+
+import arviz as az
+import numpy as np
+import pymc as pm
+from _common import SHARED, in_fresh_process, require_shared
+
+import ppl_bayes as pb
+
+ONE_CORE = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+LIMIT = 400  # seconds
+
+
+def cases() -> dict[str, Any]:
+    sys.path.append(str(SHARED))
+    return importlib.import_module("large_cases").CASES
+
+
+def reference(name: str) -> tuple[float, str]:
+    """Its time, and how it stands against the known answer, in their combined standard errors."""
+    (model, truth), start = cases()[name](), time.process_time()
+    try:
+        found = pb.reference_posterior(model, random_seed=1, n_jobs=1)
+    except pb.IntractableModelError:
+        return time.process_time() - start, "refused | | "
+    seconds, worst = time.process_time() - start, 0.0
+    for variable, known in truth.items():
+        if isinstance(known, dict):
+            gaps = found.mean(variable).to_numpy().ravel()[:12] - known["mean"]
+            errors = np.hypot(known["mcse"], found.error * np.array(known["sd"]))
+            worst = max(worst, np.abs(gaps / errors).max())
+    evidence = "none"
+    if found.log_evidence is not None:
+        gap = found.log_evidence - truth["log_evidence"]
+        evidence = f"{gap / np.hypot(found.error, truth['error']):.1f}"
+    return seconds, f"{found.error:.3f} | {evidence} | {worst:.1f}"
+
+
+def sampled(name: str, is_ours: bool) -> tuple[float, str]:
+    """The least ESS of any free element for each CPU second, and the method."""
+    warnings.simplefilter("ignore")
+    model, start = cases()[name]()[0], time.process_time()
+    options: dict[str, Any] = {"model": model, "random_seed": 1, "progressbar": False, "chains": 4}
+    if is_ours:
+        draws = pb.sample(n_jobs=1, **options)
+    else:
+        draws = pm.sample(nuts_sampler="nutpie", cores=1, **options)
+    seconds = time.process_time() - start
+    sizes = az.ess(draws, var_names=[rv.name for rv in model.free_RVs]).to_dataset()
+    return min(float(x.min()) for x in sizes.values()) / seconds, draws.attrs.get(
+        "sampling_method", ""
+    )
+
+
+if __name__ == "__main__":
+    require_shared()
+    if not importlib.util.find_spec("nutpie"):
+        print("Skipped: large.py needs nutpie.")
+        sys.exit(0)
+    print("| Case | Reference, s | MB | Error | Evidence | Worst mean | Ours | nutpie | Ratio |")
+    ratios = []
+    for name in (x for x in cases() if not sys.argv[1:] or any(part in x for part in sys.argv[1:])):
+        (seconds, scores), megabytes = in_fresh_process(reference, name, **ONE_CORE)
+        row = f"| {name} | {seconds:.0f} | {megabytes:.0f} | {scores} |"
+        ours = in_fresh_process(sampled, name, True, limit=LIMIT, **ONE_CORE)
+        peer = ours and in_fresh_process(sampled, name, False, limit=LIMIT, **ONE_CORE)
+        if not peer:
+            print(f"{row} over {LIMIT} s | | |", flush=True)
+            continue
+        ratios.append(ours[0][0] / peer[0][0])
+        print(
+            f"{row} {ours[0][0]:.3g} ({ours[0][1]}) | {peer[0][0]:.3g} | {ratios[-1]:.1f} |",
+            flush=True,
+        )
+    print(f"Geometric mean {np.exp(np.log(ratios).mean()):.1f}, least {min(ratios):.1f}")

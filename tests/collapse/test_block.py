@@ -1,0 +1,233 @@
+"""Mixed models by way of a nearly Gaussian block, against quadrature and closed forms."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from cases.sweeps import trials, with_deep
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import ppl_bayes as pb
+from ppl_bayes.collapse.discrete.solver import Limits
+from ppl_bayes.graph.pymc.reading import read_model
+from ppl_bayes.posterior.block import solve_by_block
+
+
+def by_block(rng):
+    """Of the model in context, though it may be small enough for quadrature."""
+    return pb.Posterior(solve_by_block(read_model(None)[1], Limits(10**6, 1, False), rng))
+
+
+def mixed_model(rng):
+    """One random intercept. Returns the log evidence, and the mean and SD of the centre and the scale."""
+    groups, rows = int(rng.integers(5, 30)), int(rng.choice([1, 2, 6]))
+    unit, true_scale = 10 ** rng.uniform(-3, 4), rng.choice([0, 0.5, 1.5])
+    family, form = (
+        rng.choice(["logit", "probit", "Poisson"]),
+        rng.choice(["centred", "offsets", "steps"]),
+    )
+    scores = np.repeat(rng.normal(rng.uniform(-1, 1.5), true_scale, (groups, 1)), rows, axis=1)
+    y = (
+        rng.poisson(np.exp(scores))
+        if family == "Poisson"
+        else 1 * (rng.random(scores.shape) < special.expit(scores))
+    )
+    if rng.random() < 0.1:
+        y = 0 * y  # the data separate, and only the prior holds the centre
+    centre, scale = pm.Normal("centre", 0, 2 * unit), pm.HalfNormal("scale", unit)
+    if form == "centred":
+        effects = pm.Normal("effects", centre, scale, shape=groups)
+    elif form == "offsets":
+        effects = centre + scale * pm.Normal("offsets", shape=groups)
+    else:
+        walk = pm.GaussianRandomWalk(
+            "walk", 0, scale, init_dist=pm.Normal.dist(0, scale), shape=groups
+        )
+        effects = centre + pt.concatenate([walk[:1], pt.diff(walk)])
+    eta, x = (effects / unit)[:, None], np.arange(-40, 14, 0.04)
+    if family == "Poisson":
+        pm.Poisson("y", pt.exp(eta), observed=y)
+        fits = stats.poisson.logpmf(y[..., None], np.exp(x)).sum(axis=1)
+    else:
+        pm.Bernoulli(
+            "y", (pm.math.sigmoid if family == "logit" else pm.math.invprobit)(eta), observed=y
+        )
+        fits = (special.log_expit if family == "logit" else special.log_ndtr)(
+            (2 * y[..., None] - 1) * x
+        ).sum(axis=1)
+    # Each group's likelihood is smoothed by the Normal of its effect, which in Fourier's terms is a product.
+    scales, fits = np.arange(0.01, 5.5, 0.02), np.exp(np.hstack([fits, fits[:, ::-1]]))
+    kernel = np.exp(-((2 * np.pi * np.outer(scales, np.fft.rfftfreq(2 * len(x), 0.04))) ** 2) / 2)
+    logs = stats.norm.logpdf(x, 0, 2) + stats.halfnorm.logpdf(scales)[:, None] + np.log(0.04 * 0.02)
+    for each in fits:
+        logs += np.log(np.maximum(np.fft.irfft(np.fft.rfft(each) * kernel)[:, : len(x)], 1e-300))
+    weights = special.softmax(logs)
+    means = np.array([weights.sum(0) @ x, weights.sum(1) @ scales])
+    sds = np.sqrt([weights.sum(0) @ x**2, weights.sum(1) @ scales**2] - means**2)
+    return special.logsumexp(logs), unit * means, unit * sds
+
+
+def test_errors_in_units_of_the_stated_error_look_standard_normal(seed):
+    scores, refused = [], []
+    for number in (numbers := trials(4, 500)):
+        rng = np.random.default_rng([seed, number])
+        with pm.Model():
+            evidence, means, sds = mixed_model(rng)
+            try:
+                found = by_block(rng)
+            except pb.IntractableModelError as refusal:
+                refused.append(f"{number}: {refusal}")
+                print(refused[-1], flush=True)
+                continue
+        gaps = (np.array([found.mean("centre"), found.mean("scale")]) - means) / sds
+        scores.append(np.array([found.log_evidence - evidence, *gaps]) / found.error)
+        print(number, scores[-1].round(1), f"{found.error:.3f}", flush=True)
+    print(f"Means {np.mean(scores, 0)}, SDs {np.std(scores, 0)}, worst {np.abs(scores).max():.1f}")
+    assert np.abs(scores).max() < 5 and len(refused) <= 0.05 * len(numbers) + 0.9, refused
+    assert np.sqrt(np.mean(np.square(scores), axis=0)).max() < 1.1 + 2 / len(numbers) ** 0.5
+
+
+SIZE = 30
+STEPS = np.arange(SIZE)
+RING = np.roll(np.eye(SIZE), 1, 0) + np.roll(np.eye(SIZE), -1, 0)
+DISTANCES = np.abs(STEPS - STEPS[:, None])
+WALK = np.minimum(STEPS, STEPS[:, None]) + 1.0
+
+
+def chained():
+    return np.linalg.inv((root := np.eye(SIZE) - 0.6 * np.eye(SIZE, k=-1)).T @ root)
+
+
+def potential(s):
+    x = pm.Normal("x", 0, s, shape=SIZE)
+    pm.Potential("smooth", -((pt.diff(x) / s) ** 2).sum() / 2 - (x.sum() / s) ** 2 / 2)
+    return x
+
+
+def process(s):
+    kernel = s**2 * pm.gp.cov.Exponential(1, 2.0)
+    return pm.gp.Latent(cov_func=kernel).prior("f", STEPS[:, None] * 1.0, jitter=0)
+
+
+def correlated(s):
+    root = np.linalg.cholesky(np.array([[1, 0.5], [0.5, 1]]))
+    return pm.MvNormal("x", np.zeros(2), chol=s * root, shape=(SIZE // 2, 2)).ravel()
+
+
+SLOPES = np.diff(np.eye(SIZE), axis=0)
+# Each is a function of a scale, with its covariance at a scale of one.
+FIELDS = {
+    "walk": (
+        lambda s: pm.GaussianRandomWalk("x", 0, s, init_dist=pm.Normal.dist(0, s), shape=SIZE),
+        WALK,
+    ),
+    "cumulative sum": (lambda s: s * pm.Normal("x", shape=SIZE).cumsum(), WALK),
+    "AR": (lambda s: pm.AR("x", [0.6], s, init_dist=pm.Normal.dist(0, s), shape=SIZE), chained()),
+    "zero sum": (lambda s: pm.ZeroSumNormal("x", s, shape=SIZE), np.eye(SIZE) - 1 / SIZE),
+    "MvNormal": (lambda s: pm.MvNormal("x", np.zeros(SIZE), s**2 * 0.8**DISTANCES), 0.8**DISTANCES),
+    "pairs": (correlated, np.kron(np.eye(SIZE // 2), [[1, 0.5], [0.5, 1]])),
+    "CAR": (
+        lambda s: pm.CAR("x", np.zeros(SIZE), RING, 0.7, s**-2),
+        np.linalg.inv(2 * np.eye(SIZE) - 0.7 * RING),
+    ),
+    "Potential": (potential, np.linalg.inv(np.eye(SIZE) + SLOPES.T @ SLOPES + 1)),
+    "process": (process, np.exp(-DISTANCES / 4)),
+}
+
+
+@pytest.mark.parametrize("name", with_deep(FIELDS, "AR", "pairs", "process", "cumulative sum"))
+def test_every_way_to_write_a_gaussian_prior(name, seed):
+    """The likelihood is a Normal in all but its last digits, which keeps it from being read as one."""
+    (build, covariance), rng = FIELDS[name], np.random.default_rng(seed)
+    y = rng.multivariate_normal(np.zeros(SIZE), covariance + np.eye(SIZE) / 4)
+    with pm.Model():
+        gaps = (y - build(pm.Gamma("s", 4, 4))) / 0.5
+        pm.Potential("fit", -(pt.abs(gaps) ** 2.0000001) / 2)
+        found = by_block(rng)
+    scales = np.arange(0.01, 5, 0.01)
+    spreads = scales[:, None, None] ** 2 * covariance + np.eye(SIZE) / 4
+    logs = [stats.multivariate_normal.logpdf(y, cov=each) for each in spreads] + stats.gamma.logpdf(
+        scales, 4, scale=0.25
+    )
+    weights = special.softmax(logs)
+    mean, sd = weights @ scales, np.sqrt(np.cov(scales, aweights=weights))
+    assert found.mean("s") == pytest.approx(mean, abs=4 * found.error * sd)
+    if name != "Potential":
+        evidence = special.logsumexp(logs) + np.log(0.01) + SIZE * np.log(np.pi / 2) / 2
+        assert found.log_evidence == pytest.approx(evidence, abs=4 * found.error)
+
+
+def test_a_long_sum_that_is_held_near_zero(seed):
+    y = np.random.default_rng(seed).normal(1, 1, 300)
+    with pm.Model():
+        x = pm.Normal("x", shape=300)
+        pm.Normal("total", x.sum(), 0.1, observed=0)
+        pm.Normal("y", x, 1, observed=y)
+        found = by_block(np.random.default_rng(seed))
+    design = np.vstack([np.eye(300), np.ones(300)])
+    truth = stats.multivariate_normal.logpdf(
+        [*y, 0], cov=design @ design.T + np.diag([1] * 300 + [0.01])
+    )
+    assert found.log_evidence == pytest.approx(truth, abs=1e-4)
+
+
+@pytest.fixture(scope="module")
+def crossed():
+    rng, (person, item) = np.random.default_rng(0), np.divmod(np.arange(300), 10)
+    y = rng.random(300) < special.expit(rng.normal(0, 1, 30)[person] + rng.normal(0, 1, 10)[item])
+    with pm.Model() as model:
+        people = pm.HalfNormal("person_sd") * pm.Normal("people", shape=30)
+        items = pm.Normal("level") + pm.HalfNormal("item_sd") * pm.Normal("items", shape=10)
+        score = people[pm.Data("person", person)] + items[pm.Data("item", item)]
+        pm.Bernoulli("y", logit_p=score, observed=y, shape=score.shape)
+    return model, pb.reference_posterior(model, random_seed=1, n_jobs=1)
+
+
+def test_a_crossed_model_answers_every_question(crossed, seed):
+    model, reference = crossed
+    assert "annealed" in reference.explain() and reference.coverage == "searched"
+    assert reference.summary().notna().all().all() and reference.plot(var_names="items")
+    draws = pb.sample(model, random_seed=seed, progressbar=False)
+    assert draws.attrs["sampling_method"] == "block"
+    assert draws.sample_stats.attrs["log_evidence"] == pytest.approx(
+        reference.log_evidence, abs=0.08
+    )
+    new = {"person": [0, 5], "item": [3, 3]}
+    chances = [pb.predict(x, "y", model=model, data=new).mean for x in (reference, draws)]
+    assert_allclose(*chances, atol=0.02)
+    draws.posterior["level"] = draws.posterior["level"] + 0.2
+    assert pb.check_draws(draws, reference).verdict == "disagrees"
+
+
+@pytest.mark.deep
+def test_the_verdict_on_a_crossed_model(crossed, seed):
+    model, reference = crossed
+    draws = pb.sample(
+        model, method="nuts", draws=1500, chains=2, random_seed=seed, n_jobs=1, progressbar=False
+    )
+    assert pb.check_draws(draws, reference).verdict != "disagrees"
+
+
+def test_the_same_seed_gives_the_same_estimate_on_any_number_of_threads(crossed):
+    again = pb.reference_posterior(crossed[0], random_seed=1, n_jobs=2)
+    assert again.log_evidence == crossed[1].log_evidence
+
+
+def test_mirror_images_of_a_factor_are_refused(seed):
+    rng = np.random.default_rng(seed)
+    y = np.outer(rng.normal(size=30), rng.normal(2, 0.3, 8)) + rng.normal(0, 0.5, (30, 8))
+    with pm.Model():
+        pm.Normal(
+            "y", pm.Normal("f", shape=(30, 1)) * pm.Normal("w", 0, 2, shape=8), 0.5, observed=y
+        )
+        with pytest.raises(pb.IntractableModelError, match="several peaks"):
+            by_block(rng)
+
+
+def test_an_improper_posterior_is_refused(seed):
+    with pm.Model():
+        score = pm.Flat("level") + pm.HalfNormal("scale") * pm.Normal("z", shape=30)
+        pm.Bernoulli("y", logit_p=score, observed=np.zeros(30))
+        with pytest.raises(pb.IntractableModelError):
+            by_block(np.random.default_rng(seed))
