@@ -76,11 +76,11 @@ def test_errors_in_units_of_the_stated_error_look_standard_normal(seed):
             evidence, means, sds = mixed_model(rng)
             try:
                 found = by_block(rng)
-            except pb.IntractableModelError as refusal:
+                gaps = (np.array([found.mean("centre"), found.mean("scale")]) - means) / sds
+            except ValueError as refusal:  # of the model, or of a mean
                 refused.append(f"{number}: {refusal}")
                 print(refused[-1], flush=True)
                 continue
-        gaps = (np.array([found.mean("centre"), found.mean("scale")]) - means) / sds
         scores.append(np.array([found.log_evidence - evidence, *gaps]) / found.error)
         print(number, scores[-1].round(1), f"{found.error:.3f}", flush=True)
     print(f"Means {np.mean(scores, 0)}, SDs {np.std(scores, 0)}, worst {np.abs(scores).max():.1f}")

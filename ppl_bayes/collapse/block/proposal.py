@@ -4,7 +4,7 @@
 
 Each draw has an outer point of its own, so the weights are independent, and their mean is unbiased for
 the evidence (Tran and others 2013). Laplace's estimate only says where q starts. The rows' parabolas
-are fitted at a few outer points, and are linear in q's scores between them.
+are fitted at a few outer points, and are quadratic in q's scores between them.
 """
 
 from collections.abc import Iterator
@@ -38,6 +38,8 @@ _STRAY = 5.0  # nats, by which a weight must exceed the usual largest
 _PILOT, _ROUNDS = 384, 5
 _GOOD = 0.5  # an efficiency, of the outer points alone
 _PILOT_WORK = 2e9  # nodes
+_REACH = 2.2  # in scores, beyond which the parabolas stay as they are
+_CHEAP = 2e4  # nodes: so cheap a draw is annealed anyway, since other outer points may need that
 _ITERATIONS, _TRIAL_DRAWS = 25, 48
 _VARIANCE, _MAX_VARIANCE = 0.3, 3.0  # of the log weights at one outer point: low enough; hopeless
 _SCHEDULES = (
@@ -248,16 +250,19 @@ class BlockProposal:
             raise IntractableModelError("the variables with a Gaussian prior have several peaks")
 
     def _design(self, points: Points) -> Floats:
-        return np.vstack([np.ones(points.shape[1]), np.clip(self._copula.scores(points), -3, 3)])
+        scores = np.clip(self._copula.scores(points), -_REACH, _REACH)
+        return np.vstack([np.ones(points.shape[1]), scores, scores**2])
 
     def _fit_parabolas(self, rng: np.random.Generator) -> None:
         size = len(self.terms.outer)
         if not (size and self.terms.n_own):
-            self._lines = [np.repeat(x, 1 + size, axis=-1) for x in vars(self._middle).values()]
+            self._lines = [np.repeat(x, 1 + 2 * size, axis=-1) for x in vars(self._middle).values()]
             return
-        scores = rng.standard_normal((size, 6 + size))
+        scores = rng.standard_normal((size, 6 + 3 * size)) * 1.3
         points, found = (
-            self._copula.at(np.clip(self._copula.root @ np.hstack([scores, -scores]), -2.2, 2.2)),
+            self._copula.at(
+                np.clip(self._copula.root @ np.hstack([scores, -scores]), -_REACH, _REACH)
+            ),
             [],
         )
         for some in self._in_batches(points):
@@ -281,6 +286,8 @@ class BlockProposal:
             self.schedule = schedule
             if self.cost > MAX_COST:
                 break
+            if self.terms.n_own and schedule.n_steps < 6 and self.terms.cost < _CHEAP:
+                continue
             runs = range(-(-_TRIAL_DRAWS // self._width))
             logs = np.hstack([given.annealed(fit, self._width, schedule, rng)[1] for _ in runs])
             # A draw that is lost only wastes its time, so the lowest tenth counts no more than the next.
