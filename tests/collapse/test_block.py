@@ -221,8 +221,30 @@ def test_mirror_images_of_a_factor_are_refused(seed):
         pm.Normal(
             "y", pm.Normal("f", shape=(30, 1)) * pm.Normal("w", 0, 2, shape=8), 0.5, observed=y
         )
-        with pytest.raises(pb.IntractableModelError, match="several peaks"):
+        with pytest.raises(pb.IntractableModelError, match="multiplies effects"):
             by_block(rng)
+
+
+def test_a_second_peak_of_the_block_is_refused(seed):
+    with pm.Model():
+        level = pm.Normal("level", 0.2, 2) + pm.HalfNormal("scale", 0.1) * pm.Normal("z", shape=30)
+        pm.Normal("y", level**2, 0.3, observed=np.full(30, 4.0))
+        with pytest.raises(pb.IntractableModelError, match="several peaks"):
+            by_block(np.random.default_rng(seed))
+
+
+def test_two_features_in_a_row(seed):
+    """A softmax of two scores is a logistic function of their difference."""
+    y = 1 * (np.random.default_rng(seed).random((12, 5)) < 0.7)
+    with pm.Model():
+        scores = pm.Normal("scores", 0, pm.HalfNormal("scale"), shape=(12, 1, 2))
+        pm.Categorical("y", logit_p=scores, observed=y)
+        found = by_block(np.random.default_rng(seed))
+    scales, (nodes, weights) = np.arange(0.005, 6, 0.01), special.roots_hermitenorm(80)
+    chances, wins = special.expit(2**0.5 * np.outer(scales, nodes)), y.sum(axis=1)[:, None, None]
+    fits = chances**wins * (1 - chances) ** (5 - wins) @ weights / weights.sum()
+    truth = np.log(0.01 * fits.prod(axis=0) @ stats.halfnorm.pdf(scales))
+    assert found.log_evidence == pytest.approx(truth, abs=4 * found.error)
 
 
 def test_an_improper_posterior_is_refused(seed):

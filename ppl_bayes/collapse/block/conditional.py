@@ -52,23 +52,11 @@ class Parabolas:
     bends: Floats
 
     def concave(self) -> "Parabolas":
-        if self.bends.shape[1] == 1:
-            return Parabolas(self.centres, self.slopes, np.fmax(self.bends, 0))
-        if self.bends.shape[1] == 2:  # eigh takes ten times as long
-            (a, b), (_, d) = np.moveaxis(np.nan_to_num(self.bends), 0, 2)
-            middle, radius = (a + d) / 2, np.hypot((a - d) / 2, b) + 1e-300
-            high, low = np.maximum(middle + radius, 0), np.maximum(middle - radius, 0)
-            share, level = (high - low) / (2 * radius), (high + low) / 2
-            bends = [
-                [level + share * (a - middle), share * b],
-                [share * b, level + share * (d - middle)],
-            ]
-            return Parabolas(self.centres, self.slopes, np.moveaxis(np.array(bends), 2, 0))
-        values, axes = np.linalg.eigh(
-            np.moveaxis(np.nan_to_num(self.bends, posinf=0, neginf=0), -1, 1)
+        """Only rows of one feature can bend upwards, but for rounding."""
+        is_single = self.bends.shape[1] == 1
+        return Parabolas(
+            self.centres, self.slopes, np.fmax(self.bends, 0) if is_single else self.bends
         )
-        bends = axes * np.maximum(values, 0)[..., None, :] @ axes.mT
-        return Parabolas(self.centres, self.slopes, np.moveaxis(bends, 1, -1))
 
 
 @dataclass(frozen=True)
@@ -202,16 +190,6 @@ class Conditional:
             if not (height > before + arrived / 4).any():
                 break
         return x, defined(height + (len(x) * np.log(2 * np.pi) - fit.factor.log_det) / 2)
-
-    def under(self, parabolas: Parabolas) -> LogValues:
-        """The log integral, but for a constant, if the rows kept these parabolas at every outer point."""
-        terms, fit = self._terms, self.gaussian(parabolas)[0]
-        features = self.features(fit.mean)
-        gaps = features[terms.row_features] - parabolas.centres
-        rises = gaps * (parabolas.slopes - (parabolas.bends * gaps[:, None]).sum(axis=2) / 2)
-        value = self._gaussian_part(features)[0] + rises.sum(axis=(0, 1)) - fit.factor.log_det / 2
-        features[terms.row_features] = parabolas.centres
-        return value + terms.rows.total(self._row_inputs(features[: terms.n_own]))
 
     def variational(
         self, parabolas: Parabolas, n_draws: int, rng: np.random.Generator

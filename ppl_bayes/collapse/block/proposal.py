@@ -19,7 +19,6 @@ from ppl_bayes.base.workers import in_threads, single_threaded_blas
 from ppl_bayes.collapse.block.algebra import algebra_for
 from ppl_bayes.collapse.block.conditional import Conditional, Gaussian, Parabolas, Schedule
 from ppl_bayes.collapse.block.terms import BlockTerms
-from ppl_bayes.graph.expressions.curvature import are_concave
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.tape import NotScalarError
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
@@ -60,7 +59,6 @@ class BlockProposal:
     cost : of one draw, in nodes
     efficiency : of the last pilot run
     schedule : of the annealing
-    is_bent : whether some row is a function of several features, as a product of two effects is
     is_concave : whether the block is proved to have one peak at each outer point
     """
 
@@ -80,10 +78,12 @@ class BlockProposal:
                 f"{len(terms.outer):,} dimensions have no Gaussian prior, and {MAX_OUTER} may"
             )
         self.outer_places = np.searchsorted(coordinates.slots, terms.outer)
-        self.is_bent = terms.row_features.shape[1] > 1
         self._algebra, self.schedule = algebra_for(terms), _SCHEDULES[0]
         self._require_affordable()
-        self.is_concave = bool(are_concave(terms.rows, np.arange(terms.n_own)).all())
+        self.is_concave = terms.is_concave
+        if terms.row_features.shape[1] > 1 and not self.is_concave:
+            # Its peak then lies in a funnel, and the weights have heavy tails.
+            raise IntractableModelError("the likelihood multiplies effects, or bends them together")
         held = (
             terms.rows.n_variable
             + 4 * terms.features.matrix.shape[0]
@@ -114,8 +114,7 @@ class BlockProposal:
     @np.errstate(all="ignore")
     def fit(self, rng: np.random.Generator) -> None:
         with single_threaded_blas():
-            is_bent = self.is_bent and len(self.terms.outer)
-            self._top = peak = self._variational_peak(rng) if is_bent else self._peak(rng)
+            self._top = peak = self._peak(rng)
             if not self.is_concave:  # from the prior's draws, and from the mirror image of the peak
                 starts = np.hstack(
                     [-self._x, self._prior_points(self.terms.inner)[:, :_BLOCK_STARTS]]
@@ -200,34 +199,6 @@ class BlockProposal:
             if objective((peaks[0].point + other.point)[:, None] / 2, None) < other.value - 0.5:
                 raise IntractableModelError("the outer variables have several peaks")
         return peaks[0]
-
-    def _variational_peak(self, rng: np.random.Generator) -> Peak:
-        """Where a row multiplies its features, the block's peak lies in a funnel, and misleads Laplace.
-
-        So the parabolas and the outer point are fitted in turn.
-        """
-        point = np.clip(
-            np.median(self._prior_points(self.terms.outer), axis=1, keepdims=True), -3, 3
-        )
-        given, peaks, before = self._given(point), list[Peak](), point
-        parabolas = given.parabolas(given.laplace(np.zeros((len(self.terms.inner), 1)), 1)[0])
-        for _ in range(_ITERATIONS):
-            self._start = parabolas = given.variational(parabolas, 32, rng)
-            self._x = given.gaussian(parabolas)[0].mean
-            if peaks and np.abs(np.linalg.solve(peaks[0].frame, point - before)).max() < 0.5:
-                return peaks[0]
-
-            def objective(points: Points, _: object, held: Parabolas = parabolas) -> LogValues:
-                return np.hstack([self._given(x).under(held) for x in self._in_batches(points)])
-
-            # Rows that bend upwards hold only nearby, so it takes one short step at a time.
-            reach = np.linalg.norm(peaks[0].frame, axis=1) if peaks else 0.2
-            ends = point[:, 0] - reach, point[:, 0] + reach
-            if not (peaks := Newton(objective, point, np.zeros(1, int), ends=ends).run(1)):
-                break
-            before, point = point, peaks[0].point[:, None]
-            given = self._given(point)
-        raise IntractableModelError("no peak was found, and the posterior may be improper")
 
     def _prior_points(self, slots: Indices) -> Points:
         coordinates = self.coordinates

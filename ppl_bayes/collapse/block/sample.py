@@ -61,7 +61,7 @@ class BlockSample(WeightedNodes):
                 done = max(
                     effective / _EFFECTIVE,
                     min(spent, effective / _LEAST_EFFECTIVE / 1.5),
-                    spent / 8,
+                    spent / 4,
                 )
                 advance(done - share)
                 share = max(done, count / (20 * _EFFECTIVE))

@@ -17,6 +17,7 @@ from scipy.sparse import block_diag, csr_array, eye_array, vstack
 
 from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds, Points
 from ppl_bayes.collapse.parts.part import adder
+from ppl_bayes.graph.expressions.curvature import are_concave
 from ppl_bayes.graph.expressions.gradients import Gradient
 from ppl_bayes.graph.expressions.linear_forms import AffineForms, Expansion, expand, varying_with
 from ppl_bayes.graph.expressions.operations import Op
@@ -79,6 +80,7 @@ class BlockTerms:
     row_features : ``(rows, places)``. A row with fewer has the last feature, which is always one
     places : for each feature of the rows, the one place in which it stands
     rows, to_rows : the other terms, from those features and ``fixed``; and which row each belongs to
+    is_concave : whether those terms are proved to be concave in the features
     fixed : what those terms use of u
     free : the terms of u alone
     """
@@ -116,6 +118,7 @@ class BlockTerms:
         )
         if any(step.opaque for step in self.rows.steps):
             raise NotScalarError
+        self.is_concave = bool(are_concave(self.rows, np.arange(len(own)))[~is_check].all())
         self.n_own, self.gradient = len(own), Gradient(self.rows)
 
         residuals = [x.residuals.ravel() for x in normals]
