@@ -184,7 +184,7 @@ def test_the_audit_finds_what_a_blind_search_misses(monkeypatch, seed):
 
 @pytest.mark.parametrize(
     ("prior", "size", "cause"),
-    [(pm.Normal, 40, "40 linked continuous dimensions"), (pm.Flat, 5, "cannot be trusted")],
+    [(pm.Logistic, 40, "40 linked continuous dimensions"), (pm.Flat, 5, "cannot be trusted")],
 )
 def test_refusals(prior, size, cause, seed):
     with pm.Model(), pytest.raises(pb.IntractableModelError, match=cause):
