@@ -1,5 +1,6 @@
 """Splits the continuous sites into groups that are independent once some others are known."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from ppl_bayes.base.arrays import Indices, NodeIds
 from ppl_bayes.graph.expressions.program import Program
-from ppl_bayes.graph.expressions.structure import Scope, scopes
+from ppl_bayes.graph.expressions.structure import Scope, entries_of, scopes
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 
 
@@ -38,44 +39,45 @@ def find_groups(coordinates: Unconstrained, outer: Scope = ()) -> list[Group]:
     real[[*outer, *held]] = False
     if not real.any():
         return []
-    sites = np.flatnonzero(real[: density.n_sites]).tolist()
+    sites = np.flatnonzero(real[: density.n_sites])
+    own = [(site, *coordinates.site_scopes[site]) for site in sites.tolist()]
     jacobian_scopes = scopes(Program(density.tape, coordinates.jacobians))
-    links = [
-        *set(density.scopes),
-        *((site, *coordinates.site_scopes[site]) for site in sites),
-        *((int(s), *scope) for s, scope in zip(coordinates.jacobian_sites, jacobian_scopes)),
-    ]
-    is_real = real.tolist()
-    links = [link for link in links if any(is_real[slot] for slot in link)]
-    first = {link: next(slot for slot in link if is_real[slot]) for link in links}
-    edges = np.array([(first[link], slot) for link in links for slot in link if is_real[slot]])
-    graph = coo_array((np.ones(len(edges)), tuple(edges.T)), (n_slots, n_slots))
-    label = connected_components(graph, directed=False)[1].tolist()
-    members: dict[int, set[int]] = {label[site]: set() for site in sites}
-    terms: dict[int, list[int]] = {each: [] for each in members}
-    jacobians: dict[int, list[int]] = {each: [] for each in members}
-    for link in links:
-        members[label[first[link]]].update(link)
-    for slots in members.values():
-        if not slots.isdisjoint(held):
-            slots.difference_update(held)
-            slots.update(outer)
-    for term, scope in enumerate(density.scopes):
-        if scope in first:
-            terms[label[first[scope]]].append(term)
-    for site, node in zip(coordinates.jacobian_sites, coordinates.jacobians):
-        if is_real[site]:
-            jacobians[label[site]].append(node)
+    own += [(int(s), *scope) for s, scope in zip(coordinates.jacobian_sites, jacobian_scopes)]
+    # A link is a term's scope, or one of these. Each entry is a link and a slot in it.
+    (links, slots), more = density.entries, entries_of(own)
+    links, slots = np.append(links, more[0] + len(density.terms)), np.append(slots, more[1])
+    first = np.full(len(density.terms) + len(own), -1)
+    first[links[real[slots]]] = slots[real[slots]]
+    heads, slots = first[links[first[links] >= 0]], slots[first[links] >= 0]
+    edges = heads[real[slots]], slots[real[slots]]
+    graph = coo_array((np.ones(len(edges[0])), edges), (n_slots, n_slots))
+    label = connected_components(graph, directed=False)[1].astype(int)
+    members: dict[int, set[int]] = {each: set() for each in label[sites].tolist()}
+    for pair in np.unique(label[heads] * n_slots + slots).tolist():
+        members[pair // n_slots].add(pair % n_slots)
+    for own_slots in members.values():
+        if not own_slots.isdisjoint(held):
+            own_slots.difference_update(held)
+            own_slots.update(outer)
+    first = first[: len(density.terms)]
+    terms = _positions(np.where(first < 0, -1, label[first]), members)
+    jacobians = _positions(label[coordinates.jacobian_sites], members)
     return [
         Group(
-            sites=tuple(sorted(s for s in slots if real[s] and s < density.n_sites)),
-            scope=tuple(sorted(s for s in slots if not real[s])),
-            terms=np.array(terms[each], int),
-            coordinates=tuple(sorted(s for s in slots if s >= density.n_sites)),
-            jacobians=np.array(jacobians[each], int),
+            sites=tuple(sorted(s for s in each if real[s] and s < density.n_sites)),
+            scope=tuple(sorted(s for s in each if not real[s])),
+            terms=own_terms,
+            coordinates=tuple(sorted(s for s in each if s >= density.n_sites)),
+            jacobians=coordinates.jacobians[own_jacobians].astype(int),
         )
-        for each, slots in members.items()
+        for each, own_terms, own_jacobians in zip(members.values(), terms, jacobians)
     ]
+
+
+def _positions(labels: Indices, wanted: Iterable[int]) -> list[Indices]:
+    order, keys = np.argsort(labels, kind="stable"), np.fromiter(wanted, int)
+    ends = np.searchsorted(labels[order], [keys, keys + 1])
+    return [order[start:stop] for start, stop in ends.T.tolist()]
 
 
 def merge(groups: list[Group]) -> Group:

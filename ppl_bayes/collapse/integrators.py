@@ -6,17 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, Points, States
-from ppl_bayes.base.errors import IntractableModelError
-from ppl_bayes.base.workers import progress
+from ppl_bayes.base.errors import IntractableModelError, outcome
+from ppl_bayes.base.workers import in_threads, progress, single_threaded_blas
 from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.collapse.funnels import open_neck
+from ppl_bayes.collapse.parts.gaussian import GAUSSIAN_ALGEBRA
 from ppl_bayes.graph.expressions.features import Roughness
 from ppl_bayes.integrate import importance, quadrature
+from ppl_bayes.integrate.interpolant import EVALUATIONS, Interpolant, InterpolatedIntegral
 from ppl_bayes.integrate.landscape import RowFits
 from ppl_bayes.integrate.nodes import PointMass, WeightedNodes
 
 _NECK_POINTS = 256
+_DEAR_WORK = 2e10  # from which lattices run on an interpolant, where one fits
 _LONG_WORK = 2e9  # from which progress is shown
 
 type Advance = Callable[[float], None]  # a progress bar, by so many nodes of work
@@ -24,17 +27,17 @@ type Advance = Callable[[float], None]  # a progress bar, by so many nodes of wo
 
 @dataclass(frozen=True)
 class Integrator:
-    """``evaluations`` is typical for so many dimensions, and ``max_work`` is in nodes."""
+    """``evaluations`` is typical for a model, and ``max_work`` is in nodes."""
 
     name: str
     integrate: Callable[[Collapsed, Advance], WeightedNodes]
     max_dimensions: int
-    evaluations: Callable[[int], float]
+    evaluations: Callable[[Collapsed], float]
     max_work: float
     way_out: str
 
     def work(self, collapsed: Collapsed) -> float:
-        return collapsed.cost * self.evaluations(len(collapsed.slots))
+        return collapsed.cost * self.evaluations(collapsed)
 
     def nodes(self, collapsed: Collapsed, tried: Points | None = None) -> WeightedNodes:
         """If the density is zero at all of the points ``tried``, it counts as zero everywhere."""
@@ -70,8 +73,43 @@ class Integrator:
             )
 
 
+def _lattice_work(collapsed: Collapsed) -> float:
+    return collapsed.cost * quadrature.TYPICAL_EVALUATIONS[len(collapsed.slots)]
+
+
+def _is_dear_and_smooth(collapsed: Collapsed) -> bool:
+    """Sums over states and inner quadrature can hide peaks, which only the full search finds."""
+    return (
+        _lattice_work(collapsed) > _DEAR_WORK
+        and len(collapsed.slots) > 0
+        and not collapsed.density.discrete.any()
+        and {x.method for x in collapsed.parts} == {GAUSSIAN_ALGEBRA}
+        and collapsed.roughness == Roughness.SMOOTH
+        and not collapsed.cycles(*np.outer([-1, 1], np.ones(len(collapsed.slots)))).any()
+    )
+
+
+def _quadrature_evaluations(collapsed: Collapsed) -> float:
+    typical = EVALUATIONS if _is_dear_and_smooth(collapsed) else quadrature.TYPICAL_EVALUATIONS
+    return typical[len(collapsed.slots)]
+
+
 def _by_quadrature(collapsed: Collapsed, advance: Advance) -> WeightedNodes:
     integrand = _CollapsedIntegrand(collapsed, advance)
+    if _is_dear_and_smooth(collapsed):
+
+        def evaluate(points: Points) -> LogValues:
+            with single_threaded_blas():
+                each = in_threads(
+                    integrand.log_density, list(points.T[..., None]), collapsed.limits.n_jobs
+                )
+                return np.concatenate(list(each))
+
+        found = outcome(lambda: Interpolant(integrand, evaluate, collapsed.names))
+        if isinstance(found, Interpolant):
+            return InterpolatedIntegral(found, collapsed.names)
+        if _lattice_work(collapsed) > QUADRATURE.max_work:
+            raise found
     integral = quadrature.Integral(integrand, collapsed.names)
     integrand.advance = None
     return integral
@@ -81,7 +119,7 @@ QUADRATURE = Integrator(
     "quadrature",
     _by_quadrature,
     quadrature.MAX_DIMENSIONS,
-    quadrature.TYPICAL_EVALUATIONS.__getitem__,
+    _quadrature_evaluations,
     max_work=5e10,  # about two minutes
     way_out="Use pb.reference_posterior for an estimate with a standard error, or pb.sample.",
 )
@@ -104,7 +142,7 @@ def importance_sampling(hints: States, rng: np.random.Generator) -> Integrator:
         "importance sampling",
         integrate,
         24,
-        lambda size: importance.TYPICAL_EVALUATIONS,
+        lambda _: importance.TYPICAL_EVALUATIONS,
         max_work=2e6 * importance.TYPICAL_EVALUATIONS,  # the fewest points then take two minutes
         way_out="Use pb.sample, and pb.calibrate to check it.",
     )

@@ -64,6 +64,7 @@ class WeightedNodes(ABC):
     target: float
     peaks: list[Peak]
     is_proved: bool
+    sees_tails = True  # whether its rules reach far enough to notice any jump
     effective_size = np.inf  # finite if the points are a random sample
 
     @property

@@ -34,6 +34,8 @@ def test_random_expressions(number, seed):
     chord = (first + second) / 2
     is_moderate = np.maximum(np.abs(first), np.abs(second)) < 1e6
     dips = is_moderate & ~(middle >= chord - 1e-7 * (1 + np.abs(first) + np.abs(second)))
+    # Rounding alone can take a constant, such as x - (x - 1), out of a function's domain.
+    dips &= ~(np.isnan(middle) & (np.abs(first) + np.abs(second) < 1e-7))
     assert not dips[are_concave(program, [0, 1])].any()
 
 

@@ -11,6 +11,8 @@ Stellato and others (2020), "OSQP", for the sparse LDL' factorisation.
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import qdldl
@@ -18,11 +20,19 @@ from scipy import linalg, sparse
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, Points
 from ppl_bayes.collapse.block.terms import BlockTerms
+from ppl_bayes.collapse.parts.fill import Fill
 from ppl_bayes.collapse.parts.part import adder
+
+if TYPE_CHECKING:
+    from ppl_bayes.collapse.parts.schur import Cholesky
 
 _LONG, _MOST_LONG = 200, 8  # entries of a feature; such features
 _MAX_PAIRS = 2**24
 _DENSE_FLOPS = 25  # that BLAS does in the time of one node
+_CALL, _HOPELESS = (
+    40_000,
+    10**9,
+)  # nodes: of one lane's calls to libraries; of a factor not worth trying
 _RIDGE = 1e-10  # as a share of the diagonal, which keeps a pivot from vanishing
 
 
@@ -128,15 +138,25 @@ class SparseAlgebra:
         )
         self._identity = np.isin(np.arange(len(keys)), self._diagonal) * 1.0
         self._pattern = sparse.csc_array((self._identity + 1e-9, (keys % size, keys // size)))
-        lengths = np.diff(qdldl.Solver(self._pattern, upper=True).factors()[0].indptr).astype(float)
-        self.solve_cost = int(lengths.sum()) + 4 * size
-        cost, dense_cost = (
-            int(lengths @ lengths) // 3 + 10 * self.solve_cost,
-            size**3 // _DENSE_FLOPS + 4 * size**2,
-        )
-        self._keys = keys if dense_cost < cost else None  # crossed effects fill the factor in
-        self.solve_cost = self.solve_cost if self._keys is None else size**2 // 4
-        self.cost = min(cost, dense_cost) + self._to_pairs.nnz // 2 + 2 * len(pairs)
+        ends = keys % size, keys // size
+        fill, self._keys, self._schur = Fill(*ends, size), keys, None
+        # The cost of a factor and of a solve, by each way. Crossed effects fill the factor in.
+        ways = {
+            "dense": (size**3 // _DENSE_FLOPS + 4 * size**2, size**2 // 4),
+            "schur": (fill.schur_cost + 3 * _CALL, len(keys) + fill.n_tail**2 // 2 + _CALL),
+            "sparse": (fill.core**3 // 9, fill.core**2),
+        }
+        if ways["sparse"][0] < min(10 * ways["schur"][0], _HOPELESS):
+            lengths = np.diff(qdldl.Solver(self._pattern, upper=True).factors()[0].indptr) * 1.0
+            solve_cost = int(lengths.sum()) + 4 * size
+            ways["sparse"] = int(lengths @ lengths) // 3 + 10 * solve_cost, solve_cost
+        self._way = min(ways, key=lambda x: ways[x][0] + 4 * ways[x][1])
+        if self._way == "schur":
+            from ppl_bayes.collapse.parts.schur import Schur  # numba is slow to import
+
+            self._schur = Schur(fill, *ends)
+        cost, self.solve_cost = ways[self._way]
+        self.cost = cost + self._to_pairs.nnz // 2 + 2 * len(pairs)
 
     def _solver(self, entries: Floats) -> qdldl.Solver:
         solvers, n_lanes = vars(self._local), entries.shape[1]
@@ -153,7 +173,9 @@ class SparseAlgebra:
         products = (self._to_pairs @ weights) * coefficients[self._left] * coefficients[self._right]
         entries, size, n_lanes = self._to_entries @ products, len(self._diagonal), weights.shape[1]
         entries[self._diagonal] *= 1 + _RIDGE
-        if self._keys is None:
+        if self._schur:
+            found = _by_lane([self._schur.factor(each) for each in entries.T])
+        elif self._way == "sparse":
             found = self._sparse_factor(entries)
         else:
             matrices = np.zeros((n_lanes, size**2))
@@ -186,6 +208,17 @@ class SparseAlgebra:
             return found.T.reshape(-1, size).T
 
         return Factor(solve, noise, log_det)
+
+
+def _by_lane(roots: "list[Cholesky]") -> Factor:
+    def each(work: "Callable[[Cholesky, Points], Points]", x: Points) -> Points:
+        return np.hstack([work(*pair) for pair in zip(roots, np.hsplit(x, len(roots)))])
+
+    def noise(rng: np.random.Generator, count: int) -> Points:
+        return each(lambda r, x: r.coloured(x), rng.standard_normal((len(roots[0].pivots), count)))
+
+    log_det = np.array([2 * np.log(root.pivots).sum() for root in roots])
+    return Factor(partial(each, lambda r, x: r.backward(r.forward(x))), noise, log_det)
 
 
 def _plus_square(factor: Factor, column: Points) -> Factor:

@@ -29,7 +29,7 @@ from ppl_bayes.integrate.peaks.newton import Newton, Peak
 from ppl_bayes.integrate.weights import efficiency
 
 MAX_OUTER = 24
-MAX_COST = 2e7  # of one draw, in nodes
+MAX_COST = 5e7  # of one draw, in nodes
 _LANE_VALUES = 2**19  # held by one batch, which then stays in the processor's cache
 _STARTS, _BLOCK_STARTS = 3, 8
 _RIVAL = 9.0  # nats below the best, within which another peak matters

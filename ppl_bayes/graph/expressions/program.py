@@ -47,12 +47,9 @@ class Program:
             kind = 2 * kind + tape.is_const(column[cone])
         kind += np.where(tape.op[cone] == Op.OPAQUE, tape.value[tape.b[cone]], 0).astype(int) << 12
         order = np.lexsort((kind, tape.level[cone], fixed))
-        position = np.empty(len(cone), np.intp)
-        position[order] = np.arange(len(cone))
-
-        def locate(nodes: NodeIds) -> Indices:
-            return position[np.searchsorted(cone, nodes)]
-
+        position = np.empty(tape.size, np.intp)  # only the cone's part is ever touched
+        position[cone[order]] = np.arange(len(cone))
+        locate = position.take
         self.nodes = nodes = cone[order]
         self.outputs = locate(wanted)
         self.value, self.low, self.high = tape.value[nodes], tape.low[nodes], tape.high[nodes]
@@ -221,11 +218,17 @@ def rebuild(tape: Tape, program: Program, positions: Indices, nodes: NodeIds) ->
 def _cone(tape: Tape, outputs: NodeIds) -> NodeIds:
     """The outputs and every node that they depend on, in order."""
     seen = np.zeros(tape.size, bool)
-    frontier = np.unique(np.append(outputs, tape.zero))
+    frontier = _distinct(np.append(outputs, tape.zero))
     found = []
     while len(frontier):
         seen[frontier] = True
         found.append(frontier)
         args = np.concatenate([tape.a[frontier], tape.b[frontier], tape.c[frontier]])
-        frontier = np.unique(args[~seen[args]])
+        frontier = _distinct(args[~seen[args]])
     return np.sort(np.concatenate(found))
+
+
+def _distinct(nodes: NodeIds) -> NodeIds:
+    """``np.unique`` hashes them, which takes ten times as long."""
+    nodes = np.sort(nodes)
+    return np.append(nodes[:1], nodes[1:][nodes[1:] != nodes[:-1]])

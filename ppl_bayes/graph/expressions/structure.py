@@ -5,7 +5,8 @@ degree(a * b) = degree(a) + degree(b). No value is tried, so what is found holds
 The rules can miss a form: x * x - x * x is not seen to be affine. A *slot* numbers an input.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -43,6 +44,12 @@ def scopes(program: Program) -> list[Scope]:
     found = scope[program.outputs].tolist()
     ordered = {each: tuple(sorted(sets[each])) for each in set(found)}
     return [ordered[each] for each in found]
+
+
+def entries_of(some: Sequence[Scope]) -> tuple[Indices, Indices]:
+    """For every slot of every scope: the scope's number, and the slot."""
+    numbers = np.repeat(np.arange(len(some)), np.fromiter(map(len, some), int))
+    return numbers, np.fromiter(chain.from_iterable(some), int)
 
 
 def _chosen_inputs(program: Program, slots: Iterable[int]) -> Indices:

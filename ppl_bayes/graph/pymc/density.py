@@ -18,7 +18,7 @@ from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.base.labels import Labels
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
-from ppl_bayes.graph.expressions.structure import Scope, scopes, summands
+from ppl_bayes.graph.expressions.structure import Scope, entries_of, scopes, summands
 from ppl_bayes.graph.expressions.supports import narrow
 from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.graph.pymc import distributions
@@ -39,6 +39,7 @@ class Density(Sites):
     inputs, low, high : for each site, its node and the ends of its support
     terms, owners, is_prior, is_check, scopes : one entry for each term. Its owner is a place in
         ``owner_list``; a check only says whether parameters or indices are valid.
+    entries : the scopes, as two flat arrays of terms and of sites
     elementwise : for each owner, its log density's nodes in the shape that PyMC gives them
     by_rows : for each owner whose many rows share one template, the tracer that holds it. Its
         nodes in ``elementwise`` are then sums over the rows.
@@ -70,6 +71,7 @@ class Density(Sites):
             x for x, graph in snapshot.log_densities.items() if graph in self.reader.too_long
         }
         self.scopes: list[Scope] = scopes(Program(self.tape, self.terms))
+        self.entries = entries_of(self.scopes)
         self.low, self.high = self.narrowed(self.tape.low[self.inputs], self.tape.high[self.inputs])
 
     def _bind(self, rv: Variable, first_site: int) -> FreeVariable:

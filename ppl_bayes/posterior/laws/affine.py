@@ -28,7 +28,7 @@ from ppl_bayes.posterior.laws.by_state import average, require_before_cuts
 from ppl_bayes.posterior.laws.distribution import Distribution
 from ppl_bayes.posterior.laws.inner_sums import InnerSums
 from ppl_bayes.posterior.laws.mixture import Mixture
-from ppl_bayes.posterior.laws.numeric import NumericLaw
+from ppl_bayes.posterior.laws.numeric import JUMPING, NumericLaw
 from ppl_bayes.posterior.solution import Lanes, Solution
 
 _MAX_RULES = 5
@@ -64,6 +64,10 @@ class AffineLaw:
         return IntractableModelError(f"That function of {names} {fault}.")
 
     def _finer_lanes(self) -> Iterator[Lanes]:
+        if not self.solution.outer.sees_tails and any(
+            step.op in JUMPING for step in Program(self.solution.density.tape, self.nodes).steps
+        ):
+            raise self._refusal()
         for rule in islice(self.solution.outer.rules(), _MAX_RULES):
             yield self._states or self.solution.lanes(self.scope, rule)
 

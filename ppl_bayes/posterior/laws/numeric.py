@@ -27,7 +27,7 @@ from ppl_bayes.posterior.solution import Lanes, Solution
 
 _SEGMENTS = {1: 2**16, 2: 2**20, 3: 2**21}  # for quantiles whose levels are good to 1e-4
 _NEGLIGIBLE = 1e-18  # a state as rare as this is dropped, unless the nodes are huge there
-_JUMPING = (Op.LT, Op.LE, Op.SIGN, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.MIN, Op.MAX, Op.ABS, Op.OPAQUE)
+JUMPING = (Op.LT, Op.LE, Op.SIGN, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.MIN, Op.MAX, Op.ABS, Op.OPAQUE)
 _FOLLOW_UP = 4  # a new integral and the question put to it, beside that integral alone
 _FURTHEST_LEVEL = 0.999e-5
 _AUDIT_DRAWS = 2**17
@@ -140,7 +140,7 @@ class NumericLaw(ByState):
     def _jumps(self) -> bool:
         program = Program(self.solution.density.tape, self.nodes)
         moves = all_degrees(program, self._sites) > 0
-        return any(step.op in _JUMPING and moves[step.out].any() for step in program.steps)
+        return any(step.op in JUMPING and moves[step.out].any() for step in program.steps)
 
     def _has_windows(self, tape: Tape, nodes: NodeIds) -> bool:
         program, density = Program(tape, nodes), self.solution.density

@@ -1,0 +1,178 @@
+"""Two ways to minimise |A x + b| in many lanes, which both give an R with R'R = A'A.
+
+Rotations keep every digit, but take each row through all that has filled in. The normal equations
+take the rows once, whatever the lanes, and lose twice as many digits. They serve where rotations
+would be out of reach. Golub and Van Loan (2013), "Matrix Computations", section 5.3.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from ppl_bayes.base.arrays import Floats, Indices
+from ppl_bayes.collapse.discrete.ordering import plan
+from ppl_bayes.collapse.discrete.solver import Limits
+from ppl_bayes.collapse.parts import sparse_qr
+from ppl_bayes.collapse.parts.fill import Fill
+from ppl_bayes.collapse.parts.part import Sums, adder
+from ppl_bayes.collapse.parts.schur import Schur
+from ppl_bayes.graph.expressions.tape import NotScalarError
+
+_CACHED_ENTRIES, _LEAST_LANES, _MOST_LANES = 2**17, 16, 512  # of one factorisation
+_UNLIMITED = Limits(2**62, 1, False)
+_FEW_COLUMNS = 100
+_DEAR, _HOPELESS = 2e6, 3e8  # nodes, for one lane
+
+
+@dataclass(frozen=True)
+class Factors:
+    """Of a few lanes. ``solve`` gives the minimum for zero noise, and a draw for standard noise."""
+
+    pivots: Floats
+    squares: Floats  # the least sum of each group
+    solve: Callable[[Floats], Floats]
+    variances: Callable[[Sums], Floats]
+    lengths: Callable[[], Floats]  # of the columns, in the first lane
+
+
+@dataclass(frozen=True)
+class System:
+    """Entry k adds ``scales[k] * values[sources[k]]`` to [A b]. The entries are sorted by row.
+
+    ``groups`` has that of each column but the last, which is b's. Every row has another.
+    """
+
+    rows: Indices
+    columns: Indices
+    sources: Indices
+    scales: Floats
+    groups: Indices
+
+    @property
+    def starts(self) -> Indices:
+        return np.flatnonzero(np.diff(self.rows, prepend=-1, append=-1))
+
+
+class Rotations:
+    """``order`` has the system's columns in the order of R's."""
+
+    least_pivot = 1e-13  # beside its column: one so small is zero but for rounding
+
+    def __init__(self, system: System) -> None:
+        size, starts, columns = len(system.groups), system.starts, system.columns.tolist()
+        used = {tuple(sorted({*columns[a:b]} - {size})) for a, b in pairwise(starts)}
+        order = plan(list(used), dict.fromkeys(range(size), 1), _UNLIMITED)
+        self.order = np.array([column for column, _ in order])
+        place = np.append(np.argsort(self.order), size)
+        stored = [sorted(place[[column, *later, size]]) for column, later in order]
+        self._pattern = sparse_qr.Pattern(np.cumsum([0, *map(len, stored)]), np.concatenate(stored))
+        first = np.minimum.reduceat(place[system.columns], starts[:-1])
+        entries = np.argsort(np.repeat(first, np.diff(starts)), kind="stable")
+        rows = np.argsort(first, kind="stable")
+        self._rows = sparse_qr.Entries(
+            np.append(0, np.cumsum(np.diff(starts)[rows])),
+            place[system.columns[entries]],
+            system.sources[entries],
+            system.scales[entries],
+            first[rows],
+            system.groups[self.order[first[rows]]],
+        )
+        self._n_groups = int(system.groups.max()) + 1
+        self.cost = int((np.diff(self._pattern.starts)[first] ** 2).sum() // 4 + 8 * len(rows))
+
+    def factors(self, values: Floats) -> Iterator[Factors]:
+        pattern = self._pattern
+        width = int(np.clip(_CACHED_ENTRIES // pattern.starts[-1], _LEAST_LANES, _MOST_LANES))
+        for start in range(0, values.shape[1], width):
+            some = np.ascontiguousarray(values[:, start : start + width])
+            upper, squares = sparse_qr.factorise(pattern, self._rows, some, self._n_groups)
+            yield Factors(
+                upper[pattern.starts[:-1]],
+                squares,
+                partial(sparse_qr.solve, pattern, upper),
+                partial(self._variances, upper),
+                partial(self._lengths, upper),
+            )
+
+    def _lengths(self, upper: Floats) -> Floats:
+        return np.sqrt(np.bincount(self._pattern.columns, upper[:, 0] ** 2))[:-1]
+
+    def _variances(self, upper: Floats, sums: Sums) -> Floats:
+        slopes = np.ascontiguousarray(sums.slopes)
+        if len(sums.rows) == sums.count:
+            return slopes**2 * sparse_qr.variances(self._pattern, upper)[sums.places]
+        return sparse_qr.variances_of_sums(self._pattern, upper, sums.starts, sums.places, slopes)
+
+
+class NormalEquations:
+    """A *key* is a column with a source. [A b] is a constant matrix over the keys, times their values."""
+
+    least_pivot = 3e-5
+
+    def __init__(self, system: System) -> None:
+        size, self.order = len(system.groups), np.arange(len(system.groups))
+        keys, which = np.unique(system.columns << 32 | system.sources, return_inverse=True)
+        self._columns, self._sources = keys >> 32, keys & 0xFFFFFFFF
+        self._matrix = sparse.csr_array((system.scales, (system.rows, which)))
+        self._to_columns = adder(self._columns, size + 1)[:-1]
+        owners = system.groups[np.minimum.reduceat(system.columns, system.starts[:-1])]
+        self._to_groups = adder(owners, int(system.groups.max()) + 1)
+        gram = (self._matrix.T @ self._matrix).tocoo()
+        a, b = self._columns[gram.row], self._columns[gram.col]
+        is_upper = (a <= b) & (b < size)
+        self._left, self._right = gram.row[is_upper], gram.col[is_upper]
+        places = np.append((a * size + b)[is_upper], self.order * (size + 1))
+        places, entry = np.unique(places, return_inverse=True)
+        self._to_entries = adder(entry[:-size], len(places), gram.data[is_upper])
+        self._diagonal, ends = entry[-size:], np.divmod(places, size)
+        self.fill = Fill(*ends, size)
+        self._schur = Schur(self.fill, *ends)
+        self.cost = self.fill.schur_cost + 2 * self._matrix.nnz + 4 * len(self._left)
+
+    def factors(self, values: Floats) -> Iterator[Factors]:
+        return map(self._factors, values[self._sources].T)
+
+    def _factors(self, values: Floats) -> Factors:
+        size = len(self.order)
+        entries = self._to_entries @ (values[self._left] * values[self._right])
+        root = self._schur.factor(entries)
+
+        def residuals(x: Floats) -> Floats:
+            return self._matrix @ (values * np.append(x, 1)[self._columns])
+
+        slopes = self._to_columns @ (values * (self._matrix.T @ residuals(np.zeros(size))))
+        offsets = root.forward(slopes[:, None])
+
+        def variances(sums: Sums) -> Floats:
+            entries = sums.slopes[:, 0], (sums.rows, sums.places)
+            return root.variances(sparse.csr_array(entries, (sums.count, size)))[:, None]
+
+        return Factors(
+            root.pivots[:, None],
+            # An error in the minimum's place counts here only by its square.
+            self._to_groups @ residuals(root.backward(-offsets))[:, None] ** 2,
+            lambda noise: root.backward(noise - offsets),
+            variances,
+            lambda: np.sqrt(entries[self._diagonal]),
+        )
+
+
+def solver_for(system: System) -> Rotations | NormalEquations:
+    """Raises ``NotScalarError`` if either would take too long."""
+    widths = np.diff(system.starts).astype(float)
+    if len(system.groups) <= _FEW_COLUMNS:
+        return Rotations(system)
+    if widths @ widths > _HOPELESS:
+        raise NotScalarError
+    normal = NormalEquations(system)
+    if normal.fill.core <= _FEW_COLUMNS or (cost := len(widths) * normal.fill.core**2 / 8) < _DEAR:
+        return Rotations(system)
+    if normal.cost < min(cost, _HOPELESS):
+        return normal
+    if normal.fill.core**3 > _HOPELESS:
+        raise NotScalarError
+    return Rotations(system)
