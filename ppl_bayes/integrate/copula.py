@@ -55,6 +55,10 @@ class Copula:
         sds = np.sqrt(scale.diagonal())
         return replace(moved, root=np.linalg.cholesky(scale / np.outer(sds, sds)))
 
+    def widened(self, factor: float) -> "Copula":
+        middle = np.median(self.inner, axis=1, keepdims=True)
+        return replace(self, inner=middle + factor * (self.inner - middle))
+
     def scores(self, points: Points) -> Floats:
         pieces = (points[:, None] > self.quantiles[:, 1:-1, None]).sum(axis=1)
         starts, slopes = self._lines(pieces)

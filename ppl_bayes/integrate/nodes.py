@@ -64,6 +64,7 @@ class WeightedNodes(ABC):
     target: float
     peaks: list[Peak]
     is_proved: bool
+    noisy_weight = 1.0  # above which a weight says nothing of where its point lies
     sees_tails = True  # whether its rules reach far enough to notice any jump
     effective_size = np.inf  # finite if the points are a random sample
 

@@ -6,7 +6,7 @@ Vehtari, Simpson, Gelman, Yao and Gabry (2024), "Pareto smoothed importance samp
 import numpy as np
 from scipy import stats
 
-from ppl_bayes.base.arrays import Floats, LogValues
+from ppl_bayes.base.arrays import Floats, Indices, LogValues
 
 _MAX_K = 0.7  # above this, a mean of the terms converges too slowly to be of use
 
@@ -17,6 +17,12 @@ def efficiency(log_weights: LogValues) -> float:
         return 0.0
     weights = np.exp(log_weights - log_weights.max())
     return float(weights.mean() ** 2 / (weights**2).mean())
+
+
+def resampled(weights: Floats, count: int, rng: np.random.Generator) -> Indices:
+    """Systematically, and in order."""
+    levels = (np.arange(count) + rng.random()) / count * weights.sum()
+    return np.searchsorted(np.cumsum(weights[:-1]), levels)
 
 
 def has_heavy_tail(terms: Floats, share: float) -> bool:

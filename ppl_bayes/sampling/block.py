@@ -1,7 +1,9 @@
-"""Metropolis with independent offers of the whole state, made by way of a nearly Gaussian block.
+"""An importance Markov chain, from independent weighted draws by way of a nearly Gaussian block.
 
-An offer with the weight w' replaces a state with the weight w with probability min(1, w' / w). The weights
-are noisy, but unbiased, so the chain's law is the posterior (Andrieu and Roberts 2009).
+Each draw is repeated a number of times whose mean is proportional to its weight. Repeats stay side by
+side, so an effective sample size counts them once. It wastes half as much as Metropolis's rule does.
+
+Andral, Douc, Marival and Robert (2024), "The importance Markov chain".
 """
 
 import numpy as np
@@ -13,11 +15,9 @@ from ppl_bayes.collapse.block.proposal import BlockProposal
 from ppl_bayes.collapse.block.sample import require_trusted
 from ppl_bayes.collapse.normalisation import normalisation_of
 from ppl_bayes.graph.draws import add_log_likelihood, to_datatree
-from ppl_bayes.integrate.weights import efficiency
-from ppl_bayes.sampling.collapsed.independence import metropolis_path
+from ppl_bayes.integrate.weights import efficiency, resampled
 
-_BURN_IN = 25  # offers: a chain forgets its start once it accepts one
-_LEAST_OFFERS = 512  # from which the weights can be judged
+_LEAST_OFFERS = 256  # of a chain, from which the weights can be judged
 _LEAST_EFFICIENCY = 0.1
 _CHEAP_WORK = 1e9  # nodes, up to which chains are thinned, so that fewer draws repeat
 
@@ -27,9 +27,9 @@ def sample_by_block(
 ) -> xr.DataTree:
     """Raises ``IntractableModelError``, whose message is a clause, if the weights cannot be trusted."""
     coordinates, density = proposal.coordinates, proposal.coordinates.density
-    thin = int(np.clip(_CHEAP_WORK / proposal.cost / (chains * draws), 1, 4))
-    length = max(_BURN_IN + thin * draws, _LEAST_OFFERS // chains)
-    kept, accepted, all_logs = [], [], []
+    thin = int(np.clip(_CHEAP_WORK / proposal.cost / (chains * draws), 1, 2))
+    length = max(thin * draws, _LEAST_OFFERS)
+    kept, all_logs = [], []
     with progress("Sampling", chains * length, show=progressbar) as advance:
         for _ in range(chains):
             batches = []
@@ -37,15 +37,12 @@ def sample_by_block(
                 batches.append(batch)
                 advance(len(batch[1]))
             points, logs = map(np.hstack, zip(*batches))
-            path = metropolis_path(int(logs[:_BURN_IN].argmax()), np.arange(len(logs)), logs, rng)
-            kept.append(points[:, path[::-thin][:draws][::-1]])
-            is_accepted = np.equal(path, np.arange(len(logs)))[-draws * thin :]
-            accepted.append(is_accepted.reshape(draws, thin).mean(axis=1))
+            kept.append(points[:, resampled(special.softmax(logs), draws, rng)])
             all_logs.append(logs)
             require_trusted(logs := np.hstack(all_logs), _LEAST_EFFICIENCY * len(logs) / 2)
     states = coordinates.inside_supports(coordinates.to_natural(np.hstack(kept)))
     states = states.reshape(-1, chains, draws)
-    stats = {"acceptance_rate": np.array(accepted)}
+    stats = {"is_repeat": np.diff(states, prepend=np.nan).any(axis=0) == 0}
     tree = to_datatree(density, states, {"sampling_method": "block"}, stats)
     error = np.sqrt(max(1 / efficiency(logs) - 1, 0) / len(logs))
     evidence = normalisation_of(coordinates).attrs(

@@ -212,7 +212,9 @@ class _Run:
             return None
 
         def work() -> xr.DataTree:
-            (proposal := BlockProposal(self.coordinates, self.n_jobs)).fit(self.rng)
+            if (proposal := BlockProposal(self.coordinates, self.n_jobs)).terms.is_bent:
+                raise IntractableModelError("NUTS is quicker where the effects multiply each other")
+            proposal.fit(self.rng)
             draws, progressbar = self.options["draws"], self.options["progressbar"]
             tree = sample_by_block(proposal, self.chains, draws, self.rng, progressbar=progressbar)
             self.reasons.append(f"{len(proposal.terms.inner):,} dimensions are nearly Gaussian")

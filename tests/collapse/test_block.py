@@ -68,15 +68,55 @@ def mixed_model(rng):
     return special.logsumexp(logs), unit * means, unit * sds
 
 
-def test_errors_in_units_of_the_stated_error_look_standard_normal(seed):
+def bent_model(rng):
+    """Two effects for each group, which its rows bend together. Returns the same, of the two scales."""
+    groups, rows, unit = int(rng.integers(8, 20)), int(rng.choice([3, 8])), 10 ** rng.uniform(-2, 3)
+    first, second = rng.normal(0, [[[1]], [[rng.choice([0, 0.4])]]], (2, groups, 1))
+    scales = pm.Gamma("scale", 4, 4 / unit), pm.HalfNormal("log_scale", 0.4)
+    if rng.random() < 0.5:
+        places = pm.Normal("places", 0, scales[0], shape=(groups, 1))
+    else:
+        places = scales[0] * pm.Normal("places", shape=(groups, 1))
+    stretch = pt.exp(scales[1] * pm.Normal("logs", shape=(groups, 1)))
+    a, b = np.meshgrid(np.arange(-12, 12, 0.08), np.arange(-6, 6, 0.04), indexing="ij")
+    if rng.random() < 0.5:
+        y = rng.normal(first, np.exp(second), (groups, rows))
+        pm.Normal("y", places / unit, stretch, observed=y)
+        fits = [sum(stats.norm.logpdf(each, a, np.exp(b)) for each in own) for own in y]
+    else:
+        doses = np.linspace(-2, 2, rows)
+        y = rng.binomial(3, special.expit(np.exp(second) * (doses - first)))
+        pm.Binomial("y", 3, logit_p=stretch * (doses - places / unit), observed=y)
+        chances = special.expit(np.exp(b) * (doses[:, None, None] - a))
+        fits = [stats.binom.logpmf(own[:, None, None], 3, chances).sum(axis=0) for own in y]
+    u, v = np.arange(0.02, 4, 0.04), np.arange(0.01, 1.8, 0.02)
+    left = special.softmax(-((a[:, 0] / u[:, None]) ** 2) / 2, axis=1)
+    right = special.softmax(-((b[0] / v[:, None]) ** 2) / 2, axis=1)
+    logs = np.log(left @ np.exp(fits) @ right.T + 1e-300).sum(axis=0) + np.log(0.04 * 0.02)
+    logs += stats.gamma.logpdf(u, 4, scale=0.25)[:, None] + stats.halfnorm.logpdf(v, scale=0.4)
+    weights = special.softmax(logs)
+    means = np.array([weights.sum(1) @ u, weights.sum(0) @ v])
+    sds = np.sqrt([weights.sum(1) @ u**2, weights.sum(0) @ v**2] - means**2)
+    return special.logsumexp(logs), means * [unit, 1], sds * [unit, 1]
+
+
+@pytest.mark.parametrize(
+    ("generator", "names", "numbers"),
+    [
+        (mixed_model, ("centre", "scale"), trials(4, 500)),
+        (bent_model, ("scale", "log_scale"), trials(1, 60)),
+    ],
+    ids=["mixed", "bent"],
+)
+def test_errors_in_units_of_the_stated_error_look_standard_normal(generator, names, numbers, seed):
     scores, refused = [], []
-    for number in (numbers := trials(4, 500)):
+    for number in numbers:
         rng = np.random.default_rng([seed, number])
         with pm.Model():
-            evidence, means, sds = mixed_model(rng)
+            evidence, means, sds = generator(rng)
             try:
                 found = by_block(rng)
-                gaps = (np.array([found.mean("centre"), found.mean("scale")]) - means) / sds
+                gaps = (np.array([found.mean(name) for name in names]) - means) / sds
             except ValueError as refusal:  # of the model, or of a mean
                 refused.append(f"{number}: {refusal}")
                 print(refused[-1], flush=True)
@@ -221,7 +261,7 @@ def test_mirror_images_of_a_factor_are_refused(seed):
         pm.Normal(
             "y", pm.Normal("f", shape=(30, 1)) * pm.Normal("w", 0, 2, shape=8), 0.5, observed=y
         )
-        with pytest.raises(pb.IntractableModelError, match="multiplies effects"):
+        with pytest.raises(pb.IntractableModelError, match="several peaks"):
             by_block(rng)
 
 

@@ -30,7 +30,7 @@ _LONG, _MOST_LONG = 200, 8  # entries of a feature; such features
 _MAX_PAIRS = 2**24
 _DENSE_FLOPS = 25  # that BLAS does in the time of one node
 _CALL, _HOPELESS = (
-    40_000,
+    150_000,
     10**9,
 )  # nodes: of one lane's calls to libraries; of a factor not worth trying
 _RIDGE = 1e-10  # as a share of the diagonal, which keeps a pivot from vanishing

@@ -1,18 +1,8 @@
-"""The block given a batch of outer values: Gaussians that are fitted to it, and weighted draws from it.
+"""The block given a batch of outer values: its density, and Gaussians that are fitted to it.
 
 Each row's term is replaced by a parabola in its features, from differences. With a short step that is
 Laplace's fit. With a step of sqrt(3) SDs it is the three-point Gauss-Hermite rule for the term's average
-slope and curvature, and so the variational fit (Opper and Archambeau 2009).
-
-A draw from that Gaussian q is given a speed v, and follows Hamilton's equations while the density turns
-from q into f, as q^(1 - b) f^b. That keeps volumes, whatever the steps are, so
-
-    w = f(x_end) N(v_end) / (q(x_0) N(v_0)),      E[w] = integral of f
-
-Jarzynski (1997), "Nonequilibrium equality for free energy differences". Each step follows the Gaussian's
-own dynamics exactly, as in Shahbaba and others (2014), "Split Hamiltonian Monte Carlo". A skew then
-averages out over each turn, and the weights even out far sooner than with Metropolis moves.
-Arrays have the lanes last.
+slope and curvature, and so the variational fit (Opper and Archambeau 2009). Arrays have the lanes last.
 """
 
 import itertools
@@ -31,16 +21,6 @@ _LEAST_STEPS, _MOST_STEPS, _DAMPING = 3, 30, 0.7  # of the variational fit
 _SETTLED = (
     0.05  # twice its rise, over the root of the size, which is about what the draws' noise leaves
 )
-_TAPER = 0.6  # by which the last step is shorter, since its error stays in the weight
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """So many steps of an ``angle`` each, in radians. ``friction`` renews the speed, at a rate per radian."""
-
-    n_steps: int
-    angle: float = 0.8
-    friction: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -52,17 +32,31 @@ class Parabolas:
     bends: Floats
 
     def concave(self) -> "Parabolas":
-        """Only rows of one feature can bend upwards, but for rounding."""
-        is_single = self.bends.shape[1] == 1
-        return Parabolas(
-            self.centres, self.slopes, np.fmax(self.bends, 0) if is_single else self.bends
+        """With no direction that bends upwards."""
+        if self.bends.shape[1] == 1:
+            return Parabolas(self.centres, self.slopes, np.fmax(self.bends, 0))
+        if self.bends.shape[1] == 2:  # eigh takes ten times as long
+            (a, b), (_, d) = np.moveaxis(np.nan_to_num(self.bends), 0, 2)
+            middle, radius = (a + d) / 2, np.hypot((a - d) / 2, b) + 1e-300
+            high, low = np.maximum(middle + radius, 0), np.maximum(middle - radius, 0)
+            share, level = (high - low) / (2 * radius), (high + low) / 2
+            bends = [
+                [level + share * (a - middle), share * b],
+                [share * b, level + share * (d - middle)],
+            ]
+            return Parabolas(self.centres, self.slopes, np.moveaxis(np.array(bends), 2, 0))
+        values, axes = np.linalg.eigh(
+            np.moveaxis(np.nan_to_num(self.bends, posinf=0, neginf=0), -1, 1)
         )
+        bends = axes * np.maximum(values, 0)[..., None, :] @ axes.mT
+        return Parabolas(self.centres, self.slopes, np.moveaxis(bends, 1, -1))
 
 
 @dataclass(frozen=True)
 class Gaussian:
     mean: Points
     factor: Factor
+    parabolas: Parabolas
 
 
 class Conditional:
@@ -72,6 +66,7 @@ class Conditional:
         self, terms: BlockTerms, algebra: DenseAlgebra | SparseAlgebra, points: Points
     ) -> None:
         self._terms, self._algebra, self.n_lanes = terms, algebra, points.shape[1]
+        self.points = points
         self._coefficients, self._fixed = terms.features.coefficients(points), terms.fixed(points)
         self._factors, self._free = terms.weights(points), terms.free.total(points)
         self._weights = terms.to_products @ self._factors
@@ -105,15 +100,6 @@ class Conditional:
         features = self.features(x)
         rows = self._terms.rows.total(self._row_inputs(features[: self._terms.n_own]))
         return defined(self._gaussian_part(features)[0] + rows)
-
-    def _with_gradient(self, x: Points) -> tuple[LogValues, Points]:
-        terms, features = self._terms, self.features(x)
-        value, slopes = self._gaussian_part(features)
-        values = terms.rows.run(self._row_inputs(features[: terms.n_own]))
-        outputs = terms.rows.rows(values, terms.rows.outputs)
-        slopes[: terms.n_own] += terms.gradient(values, np.ones(outputs.shape))[: terms.n_own]
-        gradient = terms.features.pulled_back(self._coefficients, slopes)
-        return defined(value + outputs.sum(axis=0)), gradient
 
     def parabolas(self, x: Points, steps: Floats | None = None) -> Parabolas:
         """Around x, with ``steps`` for the rows' features, by default short ones."""
@@ -164,7 +150,7 @@ class Conditional:
         factor = self._algebra.factor(self._coefficients, weights, self._precisions)
         gradient = terms.features.pulled_back(self._coefficients, slopes)
         step = factor.solve(gradient)
-        return Gaussian(x + step, factor), np.einsum("il,il->l", gradient, step)
+        return Gaussian(x + step, factor, parabolas), np.einsum("il,il->l", gradient, step)
 
     def laplace(self, x: Points, arrived: float) -> tuple[Points, LogValues]:
         """The peak above x, by Newton's method; and Laplace's estimate of the log integral.
@@ -191,6 +177,16 @@ class Conditional:
                 break
         return x, defined(height + (len(x) * np.log(2 * np.pi) - fit.factor.log_det) / 2)
 
+    def under(self, parabolas: Parabolas) -> LogValues:
+        """The log integral, but for a constant, if the rows kept these parabolas at every outer point."""
+        terms, fit = self._terms, self.gaussian(parabolas)[0]
+        features = self.features(fit.mean)
+        gaps = features[terms.row_features] - parabolas.centres
+        rises = gaps * (parabolas.slopes - (parabolas.bends * gaps[:, None]).sum(axis=2) / 2)
+        value = self._gaussian_part(features)[0] + rises.sum(axis=(0, 1)) - fit.factor.log_det / 2
+        features[terms.row_features] = parabolas.centres
+        return value + terms.rows.total(self._row_inputs(features[: terms.n_own]))
+
     def variational(
         self, parabolas: Parabolas, n_draws: int, rng: np.random.Generator
     ) -> Parabolas:
@@ -213,37 +209,3 @@ class Conditional:
             x = x + _DAMPING * np.fmin(np.sqrt(len(x) / rise) / 2, 1) * (fit.mean - x)
             parabolas = self.parabolas(x, np.sqrt(3 * squares) + 1e-150)
         return parabolas
-
-    def annealed(
-        self, fit: Gaussian, count: int, schedule: Schedule, rng: np.random.Generator
-    ) -> tuple[Points, LogValues]:
-        """Draws, and their log weights."""
-        factor = fit.factor
-
-        def drawn() -> Floats:
-            """An offset from the mean, and H times it."""
-            return np.array([factor.solve(noise := factor.noise(rng, count)), noise])
-
-        def energy(pair: Floats) -> Floats:
-            return np.einsum("il,il->l", *pair) / 2
-
-        place = drawn()
-        logs = energy(place) - (factor.log_det - len(fit.mean) * np.log(2 * np.pi)) / 2
-        if not schedule.n_steps:
-            return (x := fit.mean + place[0]), defined(logs + self.log_density(x))
-        speed, times_gone = drawn(), np.arange(1, schedule.n_steps + 1) / schedule.n_steps
-        angles = schedule.angle * (1 - _TAPER * times_gone**3)
-        kicks = np.cumsum(angles) / angles.sum() * (angles + np.append(angles[1:], 0)) / 2
-        logs += energy(speed)
-        for angle, kick in zip(angles, kicks):
-            if schedule.friction:
-                logs, kept = logs - energy(speed), np.exp(-schedule.friction * angle)
-                speed = kept * speed + np.sqrt(1 - kept**2) * drawn()
-                logs += energy(speed)
-            cos, sin = np.cos(angle), np.sin(angle)
-            place, speed = cos * place + sin * speed, cos * speed - sin * place
-            value, push = self._with_gradient(x := fit.mean + place[0])
-            push = kick * (push + place[1])
-            speed[0] += factor.solve(push)
-            speed[1] += push
-        return x, defined(logs + value - energy(speed))

@@ -13,42 +13,43 @@ from typing import cast
 import numpy as np
 from scipy import special
 
-from ppl_bayes.base.arrays import Floats, Indices, LogValues, Points
+from ppl_bayes.base.arrays import Floats, LogValues, Points
 from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.base.workers import in_threads, single_threaded_blas
 from ppl_bayes.collapse.block.algebra import algebra_for
-from ppl_bayes.collapse.block.conditional import Conditional, Gaussian, Parabolas, Schedule
+from ppl_bayes.collapse.block.annealing import Annealing, Force, Schedule
+from ppl_bayes.collapse.block.conditional import Conditional, Gaussian, Parabolas
+from ppl_bayes.collapse.block.search import BlockSearch
 from ppl_bayes.collapse.block.terms import BlockTerms
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.tape import NotScalarError
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.graph.pymc.verify import mismatch, verify_terms
 from ppl_bayes.integrate.copula import Copula
-from ppl_bayes.integrate.landscape import TRANSFORMED_REACH, defined
-from ppl_bayes.integrate.peaks.newton import Newton, Peak
+from ppl_bayes.integrate.landscape import defined
 from ppl_bayes.integrate.weights import efficiency
 
 MAX_OUTER = 24
 MAX_COST = 5e7  # of one draw, in nodes
 _LANE_VALUES = 2**19  # held by one batch, which then stays in the processor's cache
-_STARTS, _BLOCK_STARTS = 3, 8
-_RIVAL = 9.0  # nats below the best, within which another peak matters
 _STRAY = 5.0  # nats, by which a weight must exceed the usual largest
 _PILOT, _ROUNDS = 384, 5
 _GOOD = 0.5  # an efficiency, of the outer points alone
 _PILOT_WORK = 2e9  # nodes
 _REACH = 2.2  # in scores, beyond which the parabolas stay as they are
 _CHEAP = 2e4  # nodes: so cheap a draw is annealed anyway, since other outer points may need that
-_ITERATIONS, _TRIAL_DRAWS = 25, 48
+_TRIAL_DRAWS = 48
 _VARIANCE, _MAX_VARIANCE = 0.3, 3.0  # of the log weights at one outer point: low enough; hopeless
 _SCHEDULES = (
     *(Schedule(n_steps) for n_steps in (0, 3, 6, 12)),
     Schedule(20, 0.7),
     Schedule(28, 0.3),
     Schedule(48, 0.5),
-    Schedule(80, 0.3, 0.1),
-    Schedule(240, 0.15, 0.2),
+    Schedule(90, 0.55, is_checked=True),
+    Schedule(270, 0.4, is_checked=True),
 )
+_BENT = [Schedule(n_steps, 0.7, is_checked=True) for n_steps in (18, 18, 30, 36)]
+_BENT_FINAL, _WIDER = Schedule(105, 0.7, is_checked=True), 1.35
 
 
 class BlockProposal:
@@ -59,7 +60,6 @@ class BlockProposal:
     cost : of one draw, in nodes
     efficiency : of the last pilot run
     schedule : of the annealing
-    is_concave : whether the block is proved to have one peak at each outer point
     """
 
     def __init__(self, coordinates: Unconstrained, n_jobs: int) -> None:
@@ -80,16 +80,13 @@ class BlockProposal:
         self.outer_places = np.searchsorted(coordinates.slots, terms.outer)
         self._algebra, self.schedule = algebra_for(terms), _SCHEDULES[0]
         self._require_affordable()
-        self.is_concave = terms.is_concave
-        if terms.row_features.shape[1] > 1 and not self.is_concave:
-            # Its peak then lies in a funnel, and the weights have heavy tails.
-            raise IntractableModelError("the likelihood multiplies effects, or bends them together")
         held = (
             terms.rows.n_variable
             + 4 * terms.features.matrix.shape[0]
             + self._algebra.solve_cost * bool(len(terms.outer))
         )
         self._width = int(np.clip(_LANE_VALUES // held, 4, 64))
+        self._search = BlockSearch(coordinates, terms, self._algebra, self._width)
 
     @property
     def cost(self) -> float:
@@ -99,8 +96,9 @@ class BlockProposal:
             + terms.features.coefficients.cost
             + sum(x.cost + x.n_variable**1.5 // 20 for _, x in terms.normals)
         )
-        moves = max(self.schedule.n_steps, 0.5) * (
-            terms.cost + algebra.solve_cost + 20 * len(terms.inner)
+        step = terms.push_cost + terms.cost * self.schedule.is_checked // 3
+        moves = terms.cost + max(self.schedule.n_steps, 0.5) * (
+            step + algebra.solve_cost + 20 * len(terms.inner)
         )
         return fit * bool(len(terms.outer)) + moves
 
@@ -108,117 +106,61 @@ class BlockProposal:
         if (share := max(self.cost, self._algebra.cost / 1000) / MAX_COST) > 1:
             raise IntractableModelError(f"each draw would take {share:.2g} times the limit of work")
 
-    def _given(self, points: Points) -> Conditional:
-        return Conditional(self.terms, self._algebra, points)
-
     @np.errstate(all="ignore")
     def fit(self, rng: np.random.Generator) -> None:
         with single_threaded_blas():
-            self._top = peak = self._peak(rng)
-            if not self.is_concave:  # from the prior's draws, and from the mirror image of the peak
-                starts = np.hstack(
-                    [-self._x, self._prior_points(self.terms.inner)[:, :_BLOCK_STARTS]]
-                )
-                self._require_one_peak(peak.point[:, None], starts)
-            self._middle = self._given(peak.point[:, None]).variational(
-                cast(Parabolas, self._start), 128, rng
+            peak = self._search.run(rng)
+            self._middle = self._search.given(peak.point[:, None]).variational(
+                cast(Parabolas, self._search.parabolas), 128, rng
             )
             warped = self.coordinates.warped[self.terms.outer]
             self._copula = Copula.around(peak.point, 1.3 * peak.frame @ peak.frame.T, warped)
-            for number in range(_ROUNDS):
-                self._fit_parabolas(rng)
-                if number < 2:
-                    variance = self._choose_schedule(rng)
-                if not len(peak.point):
-                    self.efficiency = np.exp(-variance)
-                    break
-                points, logs = map(np.hstack, zip(*self.draw(_PILOT, rng)))
-                self.efficiency = efficiency(logs)
-                if not self.efficiency > 0:
-                    raise IntractableModelError("no draw had any weight")
-                weights = special.softmax(np.minimum(logs, np.sort(logs[logs > -np.inf])[-3:][0]))
-                self._copula = self._copula.refitted(points[self.outer_places], weights)
-                if (
-                    self.efficiency > _GOOD * np.exp(-variance)
-                    or (number + 1) * _PILOT * self.cost > _PILOT_WORK
-                ):
-                    break
+            self._choose_precision(rng)
+            (self._adapt_bent if self.terms.is_bent else self._adapt)(rng)
             self._verify(rng)
 
-    def _in_batches(self, points: Points) -> Iterator[Points]:
-        for start in range(0, points.shape[1], self._width):
-            yield points[:, start : start + self._width]
+    def _choose_precision(self, rng: np.random.Generator) -> None:
+        """Single, unless the rows lie so far from zero that its rounding would jolt the draws."""
+        fit = self._search.given(point := self._search.top.point[:, None]).gaussian(self._middle)[0]
+        forces = [Force(self.terms, is_single=x) for x in (False, True)]
+        offsets = fit.factor.solve(fit.factor.noise(rng, 8))
+        gaps = np.subtract(*(each.given(point, fit)(offsets) for each in forces))
+        self._force = forces[bool((gaps * fit.factor.solve(gaps)).sum() < 1e-3)]
 
-    def _laplace(
-        self, points: Points, start: Parabolas | None, arrived: float = 2e-3
-    ) -> tuple[Points, LogValues]:
-        found = []
-        for some in self._in_batches(points):
-            given, x = self._given(some), np.zeros((len(self.terms.inner), some.shape[1]))
-            if start and self.terms.n_own:
-                near = given.gaussian(start)[0].mean
-                x = np.where(given.log_density(near) > given.log_density(x), near, x)
-            found.append(given.laplace(x, arrived))
-        peaks, masses = map(np.hstack, zip(*found))
-        return peaks, masses
+    def _adapt(self, rng: np.random.Generator) -> None:
+        for number in range(_ROUNDS):
+            self._fit_parabolas(rng)
+            if number < 2:
+                variance = self._choose_schedule(rng)
+            if not len(self.terms.outer):
+                self.efficiency = np.exp(-variance)
+                return
+            self._pilot(_PILOT, rng)
+            is_spent = (number + 1) * _PILOT * self.cost > _PILOT_WORK
+            if is_spent or self.efficiency > _GOOD * np.exp(-variance):
+                return
 
-    def _peak(self, rng: np.random.Generator) -> Peak:
-        """Of Laplace's estimate, from several starts. It also sets the parabolas there."""
-        coordinates, outer = self.coordinates, self.terms.outer
-        self._start: Parabolas | None = None
-        best = -np.inf
+    def _adapt_bent(self, rng: np.random.Generator) -> None:
+        self._fit_parabolas(rng)
+        for self.schedule in _BENT:
+            self._only = self._gaussians(self._search.top.point[:, None])
+            self._require_affordable()
+            points, weights = self._pilot(_PILOT, rng)
+            # The weights are noisiest at far outer points, so those need more than their share.
+            self._copula = self._copula.widened(_WIDER)
+            self._refit_parabolas(points, np.where(weights > 1e-2 / _PILOT, np.sqrt(weights), 0))
+        self._only, self.schedule = self._gaussians(self._search.top.point[:, None]), _BENT_FINAL
 
-        def objective(points: Points, _: object) -> LogValues:
-            nonlocal best
-            peaks, masses = self._laplace(points, self._start)
-            if masses[top := [int(masses.argmax())]] > best:
-                best, self._x = masses.max(), peaks[:, top]
-                self._start = self._given(points[:, top]).parabolas(self._x)
-            return masses
-
-        reach = np.where(coordinates.warped[outer], TRANSFORMED_REACH, np.inf)
-        if len(outer):
-            drawn = self._prior_points(outer)
-            starts = np.column_stack([np.median(drawn, axis=1), drawn[:, : _STARTS - 1]])
-            starts = np.clip(starts.T, -reach / 2, reach / 2).T
-            newton = Newton(
-                objective,
-                starts,
-                np.zeros(_STARTS, int),
-                ends=(-reach, reach),
-                tolerance=0.4,
-                difference=0.6,
-            )
-            peaks = newton.run(_ITERATIONS)
-        else:
-            objective(np.zeros((0, 1)), None)
-            peaks = [Peak(np.zeros(0), best, np.zeros((0, 0)), True)] * bool(best > -np.inf)
-        if not peaks or (np.abs(peaks[0].point) > reach - 3).any():
-            raise IntractableModelError("no peak was found, and the posterior may be improper")
-        for other in (x for x in peaks[1:] if x.log_mass > peaks[0].log_mass - _RIVAL):
-            if objective((peaks[0].point + other.point)[:, None] / 2, None) < other.value - 0.5:
-                raise IntractableModelError("the outer variables have several peaks")
-        return peaks[0]
-
-    def _prior_points(self, slots: Indices) -> Points:
-        coordinates = self.coordinates
-        variables = coordinates.density.variables.values()
-        sites = [
-            x.sites.flat[0]
-            for x in variables
-            if np.isin(coordinates.coordinates[x.name], slots).any()
-        ]
-        return np.nan_to_num(coordinates.prior_points(sites, slots.tolist()), posinf=0, neginf=0)
-
-    def _require_one_peak(self, point: Points, starts: Points) -> None:
-        """Of the block, at one outer point."""
-        starts = np.hstack([self._x, starts])
-        given = self._given(np.repeat(point, starts.shape[1], axis=1))
-        peaks, masses = given.laplace(starts, 1e-3)
-        heights, between = given.log_density(peaks), given.log_density((peaks + peaks[:, :1]) / 2)
-        is_apart = (masses > masses[0] - _RIVAL) & (between < np.minimum(heights, heights[0]) - 0.5)
-        if (is_apart | (heights > heights[0] + 1)).any():  # the search may have stopped on a saddle
-            raise IntractableModelError("the variables with a Gaussian prior have several peaks")
+    def _pilot(self, count: int, rng: np.random.Generator) -> tuple[Points, Floats]:
+        """Refits the outer points' law. Returns the draws, with their largest weights cut down."""
+        points, logs = map(np.hstack, zip(*self.draw(count, rng)))
+        self.efficiency = efficiency(logs)
+        if not self.efficiency > 0:
+            raise IntractableModelError("no draw had any weight")
+        weights = special.softmax(np.minimum(logs, np.sort(logs[logs > -np.inf])[-3:][0]))
+        if len(self.terms.outer):
+            self._copula = self._copula.refitted(points[self.outer_places], weights)
+        return points, weights
 
     def _design(self, points: Points) -> Floats:
         scores = np.clip(self._copula.scores(points), -_REACH, _REACH)
@@ -236,16 +178,32 @@ class BlockProposal:
             ),
             [],
         )
-        for some in self._in_batches(points):
-            found.append(vars(self._given(some).variational(self._middle, 12, rng)).values())
+        for some in self._search.in_batches(points):
+            found.append(vars(self._search.given(some).variational(self._middle, 12, rng)).values())
         fits = [np.concatenate(each, axis=-1) for each in zip(*found)]
         is_sound = np.all([np.isfinite(x).all(axis=tuple(range(x.ndim - 1))) for x in fits], axis=0)
         self._lines = [
             x[..., is_sound] @ np.linalg.pinv(self._design(points[:, is_sound])) for x in fits
         ]
 
+    def _refit_parabolas(self, points: Points, weights: Floats) -> None:
+        """To the rows' slopes and curvatures at weighted draws.
+
+        Where the mass lies along a curved ridge, the variational fit sits off its middle, and is
+        too flat for the places that annealing reaches.
+        """
+        points, roots = points[:, weights > 0], np.sqrt(weights[weights > 0])
+        outer, x = points[self.outer_places], np.delete(points, self.outer_places, 0)
+        shares = roots[:, None] * np.linalg.pinv(self._design(outer) * roots)
+        self._lines = [np.zeros(each.shape) for each in self._lines]
+        for some in zip(*map(self._search.in_batches, (outer, x, shares.T))):
+            for line, own in zip(
+                self._lines, vars(self._search.given(some[0]).parabolas(some[1])).values()
+            ):
+                line += own @ some[2].T
+
     def _gaussians(self, points: Points) -> tuple[Conditional, Gaussian]:
-        given, design = self._given(points), self._design(points)
+        given, design = self._search.given(points), self._design(points)
         return given, given.gaussian(Parabolas(*(x @ design for x in self._lines)))[0]
 
     def _choose_schedule(self, rng: np.random.Generator) -> float:
@@ -257,10 +215,15 @@ class BlockProposal:
             self.schedule = schedule
             if self.cost > MAX_COST:
                 break
-            if self.terms.n_own and schedule.n_steps < 6 and self.terms.cost < _CHEAP:
+            if self.terms.n_own and schedule.n_steps < 6 and self.terms.push_cost < _CHEAP:
                 continue
             runs = range(-(-_TRIAL_DRAWS // self._width))
-            logs = np.hstack([given.annealed(fit, self._width, schedule, rng)[1] for _ in runs])
+            logs = np.hstack(
+                [
+                    Annealing(given, fit, self._force, self._width, rng).run(schedule)[1]
+                    for _ in runs
+                ]
+            )
             # A draw that is lost only wastes its time, so the lowest tenth counts no more than the next.
             variance = np.nan_to_num(
                 1.15 * np.var(np.maximum(logs, np.sort(logs)[len(logs) // 10])), nan=np.inf
@@ -279,7 +242,7 @@ class BlockProposal:
     def _batch(self, rng: np.random.Generator) -> tuple[Points, LogValues]:
         points = self._copula.draw(self._width, rng)
         given, fit = self._gaussians(points) if len(points) else self._only
-        x, logs = given.annealed(fit, self._width, self.schedule, rng)
+        x, logs = Annealing(given, fit, self._force, self._width, rng).run(self.schedule)
         whole = np.empty((len(self.coordinates.slots), self._width))
         (
             whole[self.outer_places],
@@ -298,13 +261,15 @@ class BlockProposal:
         heights = []
         for points in (hints, own):
             outer, x = points[self.outer_places], np.delete(points, self.outer_places, 0)
-            heights.append(self._given(outer).laplace(x, 0.01)[1] - self._copula.log_pdf(outer))
+            heights.append(
+                self._search.given(outer).laplace(x, 0.01)[1] - self._copula.log_pdf(outer)
+            )
         if heights[0].max() > heights[1].max() + _STRAY:
             raise IntractableModelError(
                 "The draws stand where the density is high, and it found none."
             )
-        if not self.is_concave:
-            self._require_one_peak(self._top.point[:, None], np.delete(hints, self.outer_places, 0))
+        if not self.terms.is_concave:
+            self._search.require_one_peak(np.delete(hints, self.outer_places, 0))
 
     def _verify(self, rng: np.random.Generator) -> None:
         """Raise unless the terms add up to the model's density at a few draws, and that to PyMC's."""
@@ -313,7 +278,7 @@ class BlockProposal:
         verify_terms(coordinates.density, states := coordinates.to_natural(points))
         theirs = coordinates.density.program.total(states)
         theirs += Program(coordinates.tape, coordinates.jacobians, coordinates.slots).total(points)
-        ours = self._given(points[self.outer_places]).log_density(
+        ours = self._search.given(points[self.outer_places]).log_density(
             np.delete(points, self.outer_places, 0)
         )
         if not np.allclose(ours, defined(theirs), 1e-7, 1e-4):

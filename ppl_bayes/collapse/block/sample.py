@@ -10,10 +10,10 @@ from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.base.workers import progress
 from ppl_bayes.collapse.block.proposal import BlockProposal
 from ppl_bayes.integrate.nodes import Rule, WeightedNodes
-from ppl_bayes.integrate.weights import efficiency, has_heavy_tail
+from ppl_bayes.integrate.weights import efficiency, has_heavy_tail, resampled
 
 _EFFECTIVE, _LEAST_EFFECTIVE = 4000, 450  # draws: for standard errors of .016, and under .05
-_WORK = 1.2e10  # nodes, after which the least will do: about half a minute
+_WORK = 6e9  # nodes, after which the least will do: about half a minute
 _MAX_VALUES = 2**26  # of all the draws: half a gigabyte
 _ROUND = 512  # draws
 _LARGEST_WEIGHT = 0.01  # of their sum
@@ -31,7 +31,7 @@ class BlockSample(WeightedNodes):
         self, proposal: BlockProposal, rng: np.random.Generator, *, progressbar: bool
     ) -> None:
         self.proposal, self.size, self.peaks = proposal, len(proposal.coordinates.slots), []
-        self.is_proved = proposal.is_concave and not len(proposal.terms.outer)
+        self.is_proved = proposal.terms.is_concave and not len(proposal.terms.outer)
         batches: list[tuple[Points, LogValues]] = []
         try:
             self._draw(batches, rng, progressbar)
@@ -43,6 +43,7 @@ class BlockSample(WeightedNodes):
         self.log_mass = float(special.logsumexp(logs) - np.log(len(logs)))
         self.effective_size, weights = _effective(batches), special.softmax(logs)
         self._nodes = points[:, weights > 1e-14], weights[weights > 1e-14]
+        self.noisy_weight = 1 / self.effective_size
         outer, weights = self._nodes[0][proposal.outer_places], self._nodes[1]
         squares = (outer - (outer @ weights)[:, None]) ** 2
         self.error = max(
@@ -61,7 +62,7 @@ class BlockSample(WeightedNodes):
                 done = max(
                     effective / _EFFECTIVE,
                     min(spent, effective / _LEAST_EFFECTIVE / 1.5),
-                    spent / 4,
+                    spent / 5,
                 )
                 advance(done - share)
                 share = max(done, count / (20 * _EFFECTIVE))
@@ -80,8 +81,7 @@ class BlockSample(WeightedNodes):
     def sample(self, count: int, rng: np.random.Generator) -> Points:
         """By systematic resampling, so some come twice once they near the effective size."""
         points, weights = self._nodes
-        levels = (np.arange(count) + rng.random()) / count * weights.sum()
-        return points[:, rng.permutation(np.searchsorted(np.cumsum(weights[:-1]), levels))]
+        return points[:, rng.permutation(resampled(weights, count, rng))]
 
 
 def _effective(batches: list[tuple[Points, LogValues]]) -> float:

@@ -18,7 +18,6 @@ from scipy.sparse import block_diag, csr_array, eye_array, vstack
 from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds, Points
 from ppl_bayes.collapse.parts.part import adder
 from ppl_bayes.graph.expressions.curvature import are_concave
-from ppl_bayes.graph.expressions.gradients import Gradient
 from ppl_bayes.graph.expressions.linear_forms import AffineForms, Expansion, expand, varying_with
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
@@ -78,11 +77,14 @@ class BlockTerms:
     first, second : for each product, its two features
     weights, to_products : the few functions of u that the w_p are multiples of; and those multiples
     row_features : ``(rows, places)``. A row with fewer has the last feature, which is always one
+    own_features : those of the rows alone, and then one
     places : for each feature of the rows, the one place in which it stands
     rows, to_rows : the other terms, from those features and ``fixed``; and which row each belongs to
     is_concave : whether those terms are proved to be concave in the features
+    is_bent : whether they are not, and have several features, as a product of two effects does
     fixed : what those terms use of u
     free : the terms of u alone
+    cost, push_cost : in nodes, of the density, and of the rows' gradient
     """
 
     def __init__(self, coordinates: Unconstrained) -> None:
@@ -119,7 +121,10 @@ class BlockTerms:
         if any(step.opaque for step in self.rows.steps):
             raise NotScalarError
         self.is_concave = bool(are_concave(self.rows, np.arange(len(own)))[~is_check].all())
-        self.n_own, self.gradient = len(own), Gradient(self.rows)
+        self.n_own, self.own_features = (
+            len(own),
+            Features(tape, np.append(own, tape.one), inner, outer),
+        )
 
         residuals = [x.residuals.ravel() for x in normals]
         others = np.setdiff1d(np.concatenate([a, b, *residuals]), np.append(own, tape.one))
@@ -135,7 +140,9 @@ class BlockTerms:
         self.normals = [(numbers(x.residuals), Program(tape, x.covariance, outer)) for x in normals]
         used = [tuple(x for x in scope if x < len(own)) for scope in scopes(self.rows)]
         self._group([() if skip else scope for scope, skip in zip(used, is_check)], len(nodes) - 1)
-        self.cost = 3 * self.rows.cost + 2 * self.features.cost + 4 * len(self.first)
+        self.is_bent = self.row_features.shape[1] > 1 and not self.is_concave
+        self.push_cost = 2 * self.rows.cost + 2 * self.own_features.cost
+        self.cost = self.rows.cost + self.features.cost + 4 * len(self.first)
         self.cost += sum(x.size * x.shape[1] // 8 for x, _ in self.normals)
 
     def _group(self, used: list[tuple[int, ...]], last: int) -> None:
@@ -205,14 +212,18 @@ def _choose(
         if len(slots) < _FEW_ELEMENTS and members:
             rest = terms[~is_prior]
             rest = rest[degrees(Program(tape, rest), slots) > 0]
-            own, fixed = _cut(tape, rest, trial)
-            cut = Program(tape.with_inputs(np.append(own, fixed)), rest)
-            if any(sum(x < len(own) for x in scope) > 1 for scope in scopes(cut)):
+            if _most_features(tape, rest, trial) > max(_most_features(tape, rest, inner), 1):
                 continue
         inner, members = trial, joined
     if not len(inner):
         raise NotScalarError
     return inner
+
+
+def _most_features(tape: Tape, terms: NodeIds, inner: Indices) -> int:
+    own, fixed = _cut(tape, terms, inner)
+    cut = Program(tape.with_inputs(np.append(own, fixed)), terms)
+    return max((sum(x < len(own) for x in scope) for scope in set(scopes(cut))), default=0)
 
 
 def _products(

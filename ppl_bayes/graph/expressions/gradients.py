@@ -15,6 +15,7 @@ from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
 from ppl_bayes.graph.expressions.program import Program
 
 _STEP = 1e-6  # of a central difference, relative to the argument
+_SIGNS: dict[int, tuple[int, ...]] = {Op.ADD: (1, 1), Op.SUB: (1, -1), Op.NEG: (-1,)}
 
 
 class Gradient:
@@ -23,6 +24,7 @@ class Gradient:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._seeds = _Scatter(program.outputs, program.n_variable)
+        self._inputs = _Scatter(program.input_rows, len(program.slots))
         self._steps = [
             (step, {k: _Scatter(arg, program.n_variable) for k, arg in enumerate(step.args)
                     if step.constants[k] is None})
@@ -33,10 +35,14 @@ class Gradient:
     @np.errstate(all="ignore")
     def __call__(self, values: Floats, weights: Floats) -> Floats:
         """Of the outputs' weighted sum, ``(slots, lanes)``. ``values`` are those of ``Program.run``."""
-        program, adjoints = self._program, np.zeros(values.shape)
+        program, adjoints = self._program, np.zeros_like(values)
         self._seeds.add(adjoints, weights)
         for step, scatters in self._steps:
             if not (own := adjoints[step.out]).any():
+                continue
+            if step.op in _SIGNS:
+                for place, scatter in scatters.items():
+                    scatter.add(adjoints, own if _SIGNS[step.op][place] > 0 else -own)
                 continue
             args = [values[a] if c is None else c for a, c in zip(step.args, step.constants)]
             for place, scatter in scatters.items():
@@ -44,8 +50,8 @@ class Gradient:
                 if np.isnan(part).any():  # in a branch that is not taken
                     part = np.where(own == 0, 0, part)
                 scatter.add(adjoints, part)
-        found = np.zeros((len(program.slots), values.shape[1]))
-        np.add.at(found, program.input_rows, adjoints[program.inputs])
+        found = np.zeros((len(program.slots), values.shape[1]), values.dtype)
+        self._inputs.add(found, adjoints[program.inputs])
         return found
 
 
@@ -54,6 +60,7 @@ def _slope(op: int, place: int, result: Floats, args: Sequence[Floats]) -> Float
     record = OPERATIONS[op]
     if record.slopes:
         return record.slopes[place](result, *args)
+    args = [np.asarray(each, float) for each in args]
     step = _STEP * (np.abs(args[place]) + _STEP)
     up, down = (
         record.numpy(*args[:place], args[place] + x, *args[place + 1 :]) for x in (step, -step)
@@ -66,13 +73,15 @@ class _Scatter:
 
     def __init__(self, positions: Indices, n_variable: int) -> None:
         kept = np.flatnonzero(positions < n_variable)
-        self._targets, rows = np.unique(positions[kept], return_inverse=True)
+        targets, rows = np.unique(positions[kept], return_inverse=True)
         self._adder = None
-        if len(self._targets) == len(positions):
-            self._targets = positions
+        if len(targets) == len(positions):
+            targets = positions
         else:
-            shape = len(self._targets), len(positions)
-            self._adder = csr_array((np.ones(len(kept)), (rows, kept)), shape)
+            shape = len(targets), len(positions)
+            self._adder = csr_array((np.ones(len(kept), np.float32), (rows, kept)), shape)
+        is_run = len(targets) and (np.diff(targets) == 1).all()  # which is added to in place
+        self._targets = slice(targets[0], targets[-1] + 1) if is_run else targets
 
     def add(self, adjoints: Floats, rows: Floats) -> None:
         adjoints[self._targets] += rows if self._adder is None else self._adder @ rows

@@ -117,6 +117,12 @@ def _softplus(x: Any) -> Any:
     return np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x)))
 
 
+def _softplus_of_array(x: Any) -> Any:
+    if np.asarray(x).dtype == np.float32:  # where NumPy's log is vectorised, and its log1p is not
+        return np.maximum(x, 0) + np.log(1 + np.exp(-np.abs(x)))
+    return _softplus(x)
+
+
 def _log1mexp(x: Floats) -> Floats:
     return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
@@ -203,8 +209,8 @@ class Op(IntEnum):
                             slopes=(lambda y, x: 1 / (1 + x),))
     LOGADDEXP = _transcendental(None, np.logaddexp, ranges.rising,
                                 slopes=(lambda y, a, b: np.exp(a - y), lambda y, a, b: np.exp(b - y)))
-    SOFTPLUS = _transcendental("Softplus", _softplus, ranges.rising,
-                               slopes=(lambda y, x: special.expit(x),))
+    SOFTPLUS = _transcendental("Softplus", _softplus_of_array, ranges.rising, _softplus,
+                               slopes=(lambda y, x: 1 / (1 + np.exp(-x)),))
     SIGMOID = _transcendental("Sigmoid", special.expit, ranges.rising,
                               lambda x: 1 / (1 + math.exp(-x)), slopes=(lambda y, x: y * (1 - y),))
     LOG1MEXP = _transcendental("Log1mexp", _log1mexp, ranges.falling, _scalar_log1mexp,

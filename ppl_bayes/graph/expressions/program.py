@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppl_bayes.base.arrays import Floats, Indices, LogValues, NodeIds
+from ppl_bayes.base.arrays import Array, Floats, Indices, LogValues, NodeIds
 from ppl_bayes.graph.expressions import ranges
 from ppl_bayes.graph.expressions.operations import OPERATIONS, Op, look_up
 from ppl_bayes.graph.expressions.tape import Opaque, Tape
@@ -34,6 +35,8 @@ class Program:
 
     Positions run over inputs first, then computed nodes by level, then constants.
     """
+
+    precision: type[np.floating] = np.float64
 
     def __init__(
         self, tape: Tape, outputs: ArrayLike, slots: Sequence[int] | Indices | None = None
@@ -130,9 +133,18 @@ class Program:
         rows[variable] = values[positions[variable]]
         return rows
 
+    def single(self) -> "Program":
+        """A copy whose ``run`` has single precision."""
+        other = copy(self)
+        other.precision, other.steps = np.float32, []
+        for step in self.steps:
+            constants = tuple(x if x is None else x.astype(np.float32) for x in step.constants)
+            other.steps.append(step if step.op == Op.TABLE else replace(step, constants=constants))
+        return other
+
     def run(self, states: Floats) -> Floats:
         """The value of every node that is not a constant."""
-        values = np.empty((self.n_variable, states.shape[1]))
+        values: Array = np.empty((self.n_variable, states.shape[1]), self.precision)
         values[self.inputs] = states[self.input_rows]
         for step in self.steps:
             if step.opaque:

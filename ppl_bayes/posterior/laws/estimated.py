@@ -63,7 +63,8 @@ class EstimatedLaw:
         if not self._is_outer:
             affordable = _WORK / self._solution.cost_of_draw
             weights = weights[: int(np.clip(affordable, _FEWEST_POINTS, _QUANTILE_POINTS))]
-        return SampleLaw(self._values(len(weights)), weights / weights.sum(), self._is_bounded)
+        cap = self._solution.outer.noisy_weight / weights.sum()
+        return SampleLaw(self._values(len(weights)), weights / weights.sum(), self._is_bounded, cap)
 
     @cached_property
     def _moments(self) -> Floats:

@@ -22,15 +22,20 @@ _LEAST_ATOM = 0.005  # a lighter value that repeats may be one resampled point
 
 
 class SampleLaw:
-    """``values`` is ``(nodes, draws)``. ``is_bounded`` marks nodes whose moments surely exist."""
+    """``values`` is ``(nodes, draws)``. ``is_bounded`` marks nodes whose moments surely exist.
 
-    def __init__(self, values: Floats, weights: Probabilities, is_bounded: Mask) -> None:
-        self.values, self.weights, self._is_bounded = values, weights, is_bounded
+    A weight counts for no more than ``cap`` when a tail is judged, since what is above that is noise.
+    """
+
+    def __init__(
+        self, values: Floats, weights: Probabilities, is_bounded: Mask, cap: float = 1.0
+    ) -> None:
+        self.values, self.weights, self._is_bounded, self._cap = values, weights, is_bounded, cap
 
     @cached_property
     def _moments(self) -> Floats:
         variances = np.zeros((len(self.values), 1))
-        return mixture_moments(self.values, variances, self.weights, self._is_bounded)
+        return mixture_moments(self.values, variances, self.weights, self._is_bounded, self._cap)
 
     def mean(self) -> Floats:
         return self._moments[0]
@@ -78,12 +83,13 @@ class SampleLaw:
 
 @np.errstate(all="ignore")
 def mixture_moments(
-    means: Floats, variances: Floats, weights: Probabilities, is_bounded: Mask
+    means: Floats, variances: Floats, weights: Probabilities, is_bounded: Mask, cap: float = 1.0
 ) -> Floats:
     """Rows of means and of SDs; NaN where the sample cannot show that they exist."""
     mean = means @ weights
     squares = (means - mean[:, None]) ** 2 + variances
     found = np.array([mean, np.sqrt(squares @ weights)])
+    weights = np.minimum(weights, cap)
     for row in np.flatnonzero(~is_bounded):
         if np.isfinite(found[1, row]) and not has_heavy_tail(squares[row] * weights, _LARGE_SHARE):
             continue
