@@ -1,11 +1,12 @@
 """Mixed, spatial and time-series models: our reference against known answers, and pb.sample against nutpie.
 
-    python benchmarks/large.py [part of a name ...]
+    python benchmarks/large.py [growth | part of a name ...]
 
 Each call runs in a fresh process on one core, and is timed in CPU seconds, compiling included.
 """
 
 import importlib.util
+import itertools
 import sys
 import time
 import warnings
@@ -15,11 +16,12 @@ import arviz as az
 import numpy as np
 import pymc as pm
 from _common import SHARED, in_fresh_process, require_shared
+from scipy import signal
 
 import ppl_bayes as pb
 
 ONE_CORE = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-LIMIT = 400  # seconds
+LIMIT = 600  # seconds
 
 
 def cases() -> dict[str, Any]:
@@ -63,7 +65,38 @@ def sampled(name: str, is_ours: bool) -> tuple[float, str]:
     )
 
 
+def grown(kind: str, size: int) -> float:
+    """Seconds for the reference of counts with so many nested groups, or so many steps of a path."""
+    rng = np.random.default_rng(0)
+    with pm.Model():
+        if kind == "path":
+            truth = signal.lfilter([0.3], [1, -0.9], rng.normal(size=size))
+            start = pm.Normal.dist(0, 0.7)
+            effects = pm.AR("path", [0.9], pm.HalfNormal("sd"), init_dist=start, shape=size)
+        else:
+            school = np.arange(size) // 10
+            truth = rng.normal(0, 0.5, size // 10)[school] + rng.normal(0, 0.5, size)
+            effects = pm.HalfNormal("school_sd") * pm.Normal("school", shape=size // 10)[school]
+            effects += pm.HalfNormal("class_sd") * pm.Normal("class", shape=size)
+        rates = pm.math.exp(pm.Normal("level", 0, 3) + effects)
+        pm.Poisson("y", rates, observed=rng.poisson(np.exp(2 + truth)))
+        seconds = time.process_time()
+        pb.reference_posterior(random_seed=1, n_jobs=1)
+    return time.process_time() - seconds
+
+
+def growth() -> None:
+    print("| Model | Size | Seconds | MB |")
+    for kind, size in itertools.product(("nested", "path"), (500, 5000)):
+        seconds, megabytes = in_fresh_process(grown, kind, size, **ONE_CORE)
+        print(f"| {kind} | {size:,} | {seconds:.0f} | {megabytes:.0f} |", flush=True)
+
+
 if __name__ == "__main__":
+    if sys.argv[1:] in ([], ["growth"]):
+        growth()
+    if sys.argv[1:] == ["growth"]:
+        sys.exit(0)
     require_shared()
     if not importlib.util.find_spec("nutpie"):
         print("Skipped: large.py needs nutpie.")

@@ -141,6 +141,21 @@ def test_the_turtles_bayes_factor_reproduces(run, shared):
     assert run("turtles", "--data", shared / "data")["outcome"].iloc[0] == "reproduces"
 
 
+def test_the_evidence_of_the_seizures_reproduces(run, shared):
+    found = run("latent_counts", "--data", shared / "data")
+    assert found["outcome"].iloc[0] == "reproduces"
+
+
+def test_laplaces_method_errs_as_stirlings_formula_does():
+    """Under a flat prior on its log rate, a count of 5 has the evidence 4! / 5!."""
+    from latent_counts import laplace
+
+    found = laplace(np.array([5]), np.zeros(1), np.array([[1e4]])) + np.log(
+        1e4 * (2 * np.pi) ** 0.5
+    )
+    assert found == pytest.approx(np.log(1 / 5) - 1 / 60, abs=1e-4)
+
+
 def test_without_clutch_effects_the_turtles_evidence_is_a_double_integral():
     from turtles import models
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -55,19 +55,21 @@ def find_groups(coordinates: Unconstrained, outer: Scope = ()) -> list[Group]:
     members: dict[int, set[int]] = {each: set() for each in label[sites].tolist()}
     for pair in np.unique(label[heads] * n_slots + slots).tolist():
         members[pair // n_slots].add(pair % n_slots)
-    for own_slots in members.values():
-        if not own_slots.isdisjoint(held):
-            own_slots.difference_update(held)
-            own_slots.update(outer)
+    with_outer = cache(lambda discrete: tuple(sorted({*discrete, *outer})))
+
+    def scope_of(own_slots: set[int]) -> Scope:
+        discrete = tuple(sorted(s for s in own_slots if not real[s] and s not in held))
+        return discrete if held.keys().isdisjoint(own_slots) else with_outer(discrete)
+
     first = first[: len(density.terms)]
     terms = _positions(np.where(first < 0, -1, label[first]), members)
     jacobians = _positions(label[coordinates.jacobian_sites], members)
     return [
         Group(
             sites=tuple(sorted(s for s in each if real[s] and s < density.n_sites)),
-            scope=tuple(sorted(s for s in each if not real[s])),
+            scope=scope_of(each),
             terms=own_terms,
-            coordinates=tuple(sorted(s for s in each if s >= density.n_sites)),
+            coordinates=tuple(sorted(s for s in each if real[s] and s >= density.n_sites)),
             jacobians=coordinates.jacobians[own_jacobians].astype(int),
         )
         for each, own_terms, own_jacobians in zip(members.values(), terms, jacobians)

@@ -159,10 +159,11 @@ class Splitter:
         if any(held.intersection(coordinates.coordinates[name].tolist()) for name in inner):
             return None  # an outer variable's range depends on an inner one
         groups = find_groups(coordinates, outer)
-        states = {
-            x: math.prod(self._sizes[s].item() for s in x.scope if density.discrete[s])
-            for x in groups
+        counts = {
+            key: math.prod(self._sizes[s].item() for s in scope if density.discrete[s])
+            for key, scope in {id(x.scope): x.scope for x in groups}.items()  # a long one is shared
         }
+        states = {x: counts[id(x.scope)] for x in groups}
         if max(states.values(), default=1) > _MAX_STATES:
             return None
         methods = CLOSED_FORMS + NUMERICAL * numerically

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import ppl_bayes as pb
+from ppl_bayes.collapse.block.proposal import BlockProposal
 from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.posterior.block import solve_by_block
@@ -196,6 +197,38 @@ def test_every_way_to_write_a_gaussian_prior(name, seed):
     if name != "Potential":
         evidence = special.logsumexp(logs) + np.log(0.01) + SIZE * np.log(np.pi / 2) / 2
         assert found.log_evidence == pytest.approx(evidence, abs=4 * found.error)
+
+
+def test_a_process_with_an_unknown_length(seed):
+    rng, places = np.random.default_rng(seed), np.arange(50.0)
+    y, gaps = np.sin(places / 4) + rng.normal(0, 0.5, 50), np.abs(places - places[:, None])
+    with pm.Model():
+        kernel = pm.gp.cov.Exponential(1, pm.Gamma("length", 4, 1))
+        field = pm.gp.Latent(cov_func=kernel).prior("f", places[:, None], jitter=0)
+        pm.Normal("y", field, 0.5, observed=y)
+        found = by_block(rng)
+    lengths = np.arange(0.05, 30, 0.1)
+    spreads = np.exp(-gaps / 2 / lengths[:, None, None]) + np.eye(50) / 4
+    logs = [stats.multivariate_normal.logpdf(y, cov=x) for x in spreads] + stats.gamma.logpdf(
+        lengths, 4
+    )
+    assert found.log_evidence == pytest.approx(special.logsumexp(logs, b=0.1), abs=4 * found.error)
+
+
+def test_a_cumulative_sum_costs_as_little_as_a_walk():
+    costs = []
+    for is_summed in (True, False):
+        with pm.Model():
+            scale = pm.HalfNormal("scale")
+            if is_summed:
+                path = (scale * pm.Normal("steps", shape=400)).cumsum()
+            else:
+                path = pm.GaussianRandomWalk(
+                    "path", 0, scale, init_dist=pm.Normal.dist(), shape=400
+                )
+            pm.Poisson("y", pt.exp(path), observed=np.arange(400) % 3)
+            costs.append(BlockProposal(read_model(None)[1], 1).cost)
+    assert costs[0] < 2 * costs[1]
 
 
 def test_a_long_sum_that_is_held_near_zero(seed):

@@ -21,7 +21,6 @@ from ppl_bayes.collapse.block.annealing import Annealing, Force, Schedule
 from ppl_bayes.collapse.block.conditional import Conditional, Gaussian, Parabolas
 from ppl_bayes.collapse.block.search import BlockSearch
 from ppl_bayes.collapse.block.terms import BlockTerms
-from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.tape import NotScalarError
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.graph.pymc.verify import mismatch, verify_terms
@@ -162,6 +161,9 @@ class BlockProposal:
             self._copula = self._copula.refitted(points[self.outer_places], weights)
         return points, weights
 
+    def _inner(self, points: Points) -> Points:
+        return np.delete(self.terms.levels.from_steps(points), self.outer_places, 0)
+
     def _design(self, points: Points) -> Floats:
         scores = np.clip(self._copula.scores(points), -_REACH, _REACH)
         return np.vstack([np.ones(points.shape[1]), scores, scores**2])
@@ -193,7 +195,7 @@ class BlockProposal:
         too flat for the places that annealing reaches.
         """
         points, roots = points[:, weights > 0], np.sqrt(weights[weights > 0])
-        outer, x = points[self.outer_places], np.delete(points, self.outer_places, 0)
+        outer, x = points[self.outer_places], self._inner(points)
         shares = roots[:, None] * np.linalg.pinv(self._design(outer) * roots)
         self._lines = [np.zeros(each.shape) for each in self._lines]
         for some in zip(*map(self._search.in_batches, (outer, x, shares.T))):
@@ -248,7 +250,7 @@ class BlockProposal:
             whole[self.outer_places],
             whole[np.searchsorted(self.coordinates.slots, self.terms.inner)],
         ) = points, x
-        return whole, defined(logs - self._copula.log_pdf(points))
+        return self.terms.levels.to_steps(whole), defined(logs - self._copula.log_pdf(points))
 
     def draw(self, count: int, rng: np.random.Generator) -> Iterator[tuple[Points, LogValues]]:
         """Batches of at least so many draws of all the coordinates, with their log weights."""
@@ -260,7 +262,7 @@ class BlockProposal:
         """Raise if another sampler's draws lead to a peak that one's ``own`` draws do not reach."""
         heights = []
         for points in (hints, own):
-            outer, x = points[self.outer_places], np.delete(points, self.outer_places, 0)
+            outer, x = points[self.outer_places], self._inner(points)
             heights.append(
                 self._search.given(outer).laplace(x, 0.01)[1] - self._copula.log_pdf(outer)
             )
@@ -269,7 +271,7 @@ class BlockProposal:
                 "The draws stand where the density is high, and it found none."
             )
         if not self.terms.is_concave:
-            self._search.require_one_peak(np.delete(hints, self.outer_places, 0))
+            self._search.require_one_peak(self._inner(hints))
 
     def _verify(self, rng: np.random.Generator) -> None:
         """Raise unless the terms add up to the model's density at a few draws, and that to PyMC's."""
@@ -277,9 +279,7 @@ class BlockProposal:
         points = points[:, np.argsort(-logs)[:2]]
         verify_terms(coordinates.density, states := coordinates.to_natural(points))
         theirs = coordinates.density.program.total(states)
-        theirs += Program(coordinates.tape, coordinates.jacobians, coordinates.slots).total(points)
-        ours = self._search.given(points[self.outer_places]).log_density(
-            np.delete(points, self.outer_places, 0)
-        )
+        theirs += self.terms.levels.log_jacobian.total(points)
+        ours = self._search.given(points[self.outer_places]).log_density(self._inner(points))
         if not np.allclose(ours, defined(theirs), 1e-7, 1e-4):
             raise mismatch("the density of the variables with a Gaussian prior")

@@ -16,6 +16,7 @@ import numpy as np
 from scipy.sparse import block_diag, csr_array, eye_array, vstack
 
 from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds, Points
+from ppl_bayes.collapse.block.levels import Levels
 from ppl_bayes.collapse.parts.part import adder
 from ppl_bayes.graph.expressions.curvature import are_concave
 from ppl_bayes.graph.expressions.linear_forms import AffineForms, Expansion, expand, varying_with
@@ -73,6 +74,7 @@ class BlockTerms:
 
     Attributes
     ----------
+    levels : the change of coordinates in which all else here is written
     inner, outer : the slots of x and of u
     first, second : for each product, its two features
     weights, to_products : the few functions of u that the w_p are multiples of; and those multiples
@@ -91,9 +93,11 @@ class BlockTerms:
         density, tape = coordinates.density, coordinates.tape
         normals = _large_normals(coordinates)
         is_kept = ~np.isin(density.owners, [x.owner for x in normals])
-        terms = np.append(coordinates.rewrite(density.terms[is_kept]), coordinates.jacobians)
-        owners = np.append(density.owners[is_kept], np.full(len(coordinates.jacobians), -1))
-        is_check = np.append(density.is_check[is_kept], np.zeros(len(coordinates.jacobians), bool))
+        self.levels = levels = Levels(coordinates, is_wanted=not normals)
+        jacobians = np.append(coordinates.jacobians, levels.jacobians)
+        terms = np.append(levels.rewrite(density.terms[is_kept]), jacobians)
+        owners = np.append(density.owners[is_kept], np.full(len(jacobians), -1))
+        is_check = np.append(density.is_check[is_kept], np.zeros(len(jacobians), bool))
         self.inner = inner = _choose(coordinates, terms[~is_check], owners[~is_check], normals)
         self.outer = outer = np.setdiff1d(coordinates.slots, inner)
 

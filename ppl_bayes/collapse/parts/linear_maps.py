@@ -37,6 +37,7 @@ class LinearMap:
     ----------
     slots : for each group, those of its new variables
     log_jacobian : terms
+    sums : for each site that now stands for a level, that level as it was written
     """
 
     def __init__(self, coordinates: Unconstrained, groups: list[Group]) -> None:
@@ -59,12 +60,13 @@ class LinearMap:
             tuple[NodeIds, NodeIds]
         ] = []  # a running sum's steps, and its new values
         free = set(self.sites[~is_mapped[self.sites]].tolist())
-        for steps, _ in tape.running_sums:
+        self.sums: dict[int, int] = {}
+        for steps, sums in tape.running_sums:
             if len(steps) >= _SHORTEST_CHAIN and free:
-                self._add_chain(tape, steps, free)
+                self._add_chain(tape, steps, sums, free)
         self.natural = self.natural[self.sites]
 
-    def _add_chain(self, tape: Tape, steps: NodeIds, free: set[int]) -> None:
+    def _add_chain(self, tape: Tape, steps: NodeIds, sums: NodeIds, free: set[int]) -> None:
         """If each step has a Gaussian site of its own, but for any at the start; ``free`` are unused."""
         try:
             forms = AffineForms.of(tape, steps, self.sites)
@@ -80,6 +82,7 @@ class LinearMap:
             return
         own = forms.slots[entries]
         free -= used
+        self.sums |= dict(zip(own.tolist(), sums[n_leading:].tolist()))
         slopes = tape.apply(Op.MUL, forms.coefficients[entries], tape.const(forms.scales[entries]))
         rest = substitute(tape, steps, own, np.full(len(own), tape.zero))
         leading = [tape.reduce(Op.ADD, rest[: count + 1]) for count in range(n_leading)]

@@ -1,12 +1,16 @@
 """Products, factorisations and solves on small matrices of tape nodes."""
 
+from contextlib import suppress
+from functools import partial
+
 import numpy as np
 
-from ppl_bayes.base.arrays import NodeIds
+from ppl_bayes.base.arrays import Floats, NodeIds
 from ppl_bayes.graph.expressions.operations import Op
-from ppl_bayes.graph.expressions.tape import NotScalarError, Tape
+from ppl_bayes.graph.expressions.tape import NotScalarError, Opaque, Tape
 
 MAX_ORDER = 40  # of a factorisation, whose nodes grow with the cube
+_MAX_OPAQUE_ORDER = 250  # of one whose entries are on the tape, but not its steps
 
 
 def product(tape: Tape, a: NodeIds, b: NodeIds) -> NodeIds:
@@ -18,9 +22,14 @@ def product(tape: Tape, a: NodeIds, b: NodeIds) -> NodeIds:
 def cholesky(tape: Tape, matrix: NodeIds) -> NodeIds:
     """The lower factor, from the lower triangle."""
     order = matrix.shape[-1]
-    if order > MAX_ORDER:
-        raise NotScalarError
     factor = np.full(matrix.shape, tape.zero)
+    if order > MAX_ORDER:
+        if matrix.ndim > 2 or order > _MAX_OPAQUE_ORDER:
+            raise NotScalarError
+        entries = matrix[lower := np.tril_indices(order)]
+        record = Opaque(partial(_factors, order), entries, order**2 * (4 + order // 80))
+        factor[lower] = tape.opaque(record, len(entries))
+        return factor
     for j in range(order):
         known = _dot(tape, factor[..., j:, :j], factor[..., j, None, :j])
         column = tape.apply(Op.SUB, matrix[..., j:, j], known)
@@ -29,8 +38,20 @@ def cholesky(tape: Tape, matrix: NodeIds) -> NodeIds:
     return factor
 
 
+def _factors(order: int, entries: Floats) -> Floats:
+    """Of ``(lower triangle, lanes)``, by LAPACK; NaN where a matrix is not positive definite."""
+    found, matrix = np.full(entries.shape, np.nan), np.zeros((order, order))
+    for lane in range(entries.shape[1]):
+        matrix[lower := np.tril_indices(order)] = entries[:, lane]
+        with suppress(np.linalg.LinAlgError):
+            found[:, lane] = np.linalg.cholesky(matrix)[lower]
+    return found
+
+
 def solve_lower(tape: Tape, factor: NodeIds, right: NodeIds) -> NodeIds:
     """Solve ``factor @ x = right`` by forward substitution."""
+    if (tape.op[factor] == Op.OPAQUE).any():
+        raise NotScalarError  # the whole density is then quicker as one black box
     batch = np.broadcast_shapes(factor.shape[:-2], right.shape[:-2])
     solution = np.full(batch + right.shape[-2:], tape.zero)
     for i in range(factor.shape[-1]):

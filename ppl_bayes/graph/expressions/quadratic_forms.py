@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppl_bayes.base.arrays import Indices, Mask, NodeIds
-from ppl_bayes.graph.expressions.linear_forms import expand, varying_with
+from ppl_bayes.graph.expressions.linear_forms import expand
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.squares import Squares
-from ppl_bayes.graph.expressions.structure import degrees
+from ppl_bayes.graph.expressions.structure import all_degrees, degrees
 from ppl_bayes.graph.expressions.tape import Tape
 
 
@@ -23,8 +23,10 @@ class SplitSquares:
 
 
 def split_squares(tape: Tape, terms: NodeIds, sites: Indices) -> SplitSquares:
-    varies = varying_with(tape, terms, sites)
-    found = expand(tape, terms, varies)
+    program, degree = Program(tape, terms), np.zeros(tape.size, np.int8)
+    degree[program.nodes] = all_degrees(program, sites)
+    # An affine summand is no square, however long it is.
+    found = expand(tape, terms, varies := degree > 0, whole=degree == 1)
     is_inner = np.pad(varies, (0, tape.size - len(varies)))[found.leaves]
     free, inner = found[~is_inner], found[is_inner]
     is_square = tape.op[inner.leaves] == Op.SQR
