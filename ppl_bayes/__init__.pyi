@@ -18,7 +18,7 @@ from .posterior.hypothesis import Hypothesis as Hypothesis
 from .posterior.posterior import Posterior as Posterior
 from .posterior.reference import reference_posterior as reference_posterior
 from .posterior.solve import exact_posterior as exact_posterior
-from .sampling.choice import sample as sample
+from .sampling.sample import sample as sample
 from .scenarios.catalogue import load_scenario as load_scenario
 from .scenarios.scenario import Scenario as Scenario
 

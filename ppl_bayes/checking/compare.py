@@ -16,6 +16,7 @@ from ppl_bayes.base.errors import ImpossibleDataError, IntractableModelError
 from ppl_bayes.base.streams import stream
 from ppl_bayes.base.words import listing
 from ppl_bayes.checking.events import Event, require_same_event
+from ppl_bayes.graph.pymc.bambi_models import is_bambi
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.posterior.posterior import Posterior
@@ -104,7 +105,7 @@ def _evidence(name: str, source: Posterior | Unconstrained) -> tuple[float, floa
 def _read(name: str, source: Posterior | pm.Model) -> Posterior | Unconstrained:
     if isinstance(source, Posterior):
         return source
-    if not isinstance(source, pm.Model):
+    if not (isinstance(source, pm.Model) or is_bambi(source)):
         raise TypeError(f"{name!r} must be a pm.Model or a Posterior, not {type(source).__name__}.")
     try:
         return read_model(source)[1]

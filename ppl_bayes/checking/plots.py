@@ -43,6 +43,19 @@ def overlay(
     return with_legend(collection, [axes])
 
 
+def z_scores(table: pd.DataFrame, var_names: str | Sequence[str] | None) -> PlotCollection:
+    if var_names:
+        table = table[table.index.str.split("[").str[0].isin(as_names(var_names))]
+    table = table.head(MAX_PANELS)[::-1]
+    collection, (axes,) = panels(["Worst identities"], [(("element",), table["z"].to_numpy(float))])
+    colours = ["#B2182B" if x == "disagrees" else SAMPLED for x in table["verdict"]]
+    axes.barh(range(len(table)), table["z"].abs(), color=colours)
+    names = [f"{row}: {test}" for row, test in table["test"].items()]
+    axes.set_yticks(range(len(table)), names, parse_math=False, fontsize="small")
+    axes.set_xlabel("standard errors from zero")
+    return collection
+
+
 def verdict_panels(
     verdicts: pd.Series, data: list[tuple[Any, Array]]
 ) -> tuple[PlotCollection, list[Axes]]:

@@ -23,6 +23,12 @@ def method_text(method: str) -> str:
     return "importance sampling" if method == "importance" else method.replace("_", " ")
 
 
+def no_reference(cause: Exception) -> str:
+    return (
+        f"There is no reference to hold the draws against. {str(cause).split('. ')[0].rstrip('.')}."
+    )
+
+
 def estimated(error: float) -> str:
     return (
         "This model has no exact answer. The reference is an estimate by importance sampling, "

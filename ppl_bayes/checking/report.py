@@ -2,6 +2,7 @@
 
 import html
 import textwrap
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -10,12 +11,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppl_bayes.base.arrays import Array
 from ppl_bayes.checking.reasons import kind_of, method_text
 from ppl_bayes.posterior.posterior import COVERAGE
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
+IDENTITIES = "identities"
 _SHOWN_ROWS = 8
 _SHOWN_COLUMNS = ["test", "exact", "sampled", "mcse", "z", "ess", "r_hat", "verdict"]
 _FORMATS = {
@@ -48,6 +51,8 @@ class Report:
         Where imprecise draws leave the verdict inconclusive, how many in each chain would settle it.
     method, log_evidence
         Of the posterior that the draws were held against; "importance" if that is an estimate.
+        With "identities" there was none, and the table has each element's worst identity, whose mean
+        should be zero.
     coverage : {"proved", "searched"} or None
         Of that posterior too. None in a file that does not record it.
     draws : xarray.DataTree
@@ -83,9 +88,14 @@ class Report:
             raise AssertionError(str(self))
 
     def plot(self, *, var_names: str | Sequence[str] | None = None) -> "PlotCollection":
-        """Overlay the draws and the exact posterior, for the twelve elements that agree least."""
-        from ppl_bayes.checking.plots import overlay  # ArviZ is slow to import
+        """Overlay the draws and the exact posterior, for the twelve elements that agree least.
 
+        With no reference, it draws the z of each of their worst identities.
+        """
+        from ppl_bayes.checking.plots import overlay, z_scores  # ArviZ is slow to import
+
+        if self.method == IDENTITIES:
+            return z_scores(self.table, var_names)
         draws = self.draws["posterior"].to_dataset()
         return overlay(draws, self.exact, self.table, var_names, kind_of(self.method))
 
@@ -122,3 +132,13 @@ class Report:
             f'<div class="tex2jax_ignore mathjax_ignore"><p>Verdict: <b>{self.verdict}</b></p>'
             f"<ul>{reasons}</ul>{shown.to_html(index=False)}<p>{' '.join(notes)}</p></div>"
         )
+
+
+def r_hat(draws: Array) -> Array:
+    from arviz_stats.base import array_stats  # slow to import
+
+    if draws.shape[1] < 2 or draws.shape[2] < 4:
+        return np.full(len(draws), np.nan)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # a constant has none
+        return np.asarray(array_stats.rhat(draws, chain_axis=1, draw_axis=2))

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,16 +10,18 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from ppl_bayes.base.arguments import as_names, require_probability
-from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.arguments import as_names, require_choice, require_probability
 from ppl_bayes.base.errors import IntractableModelError, outcome
 from ppl_bayes.base.streams import stream
 from ppl_bayes.checking import reasons
+from ppl_bayes.checking.identities.verdict import by_identities
 from ppl_bayes.checking.memory import remembered
-from ppl_bayes.checking.report import Report
+from ppl_bayes.checking.report import Report, r_hat
 from ppl_bayes.checking.tests import TESTS
 from ppl_bayes.checking.trial import Trial
-from ppl_bayes.graph.draws import posterior_group, require_same_data
+from ppl_bayes.graph.draws import completed, posterior_group, require_same_data
+from ppl_bayes.graph.pymc.bambi_models import is_bambi
+from ppl_bayes.graph.pymc.snapshot import Snapshot, resolve_model
 from ppl_bayes.posterior.posterior import Posterior
 from ppl_bayes.posterior.reference import (
     hints_from,
@@ -43,6 +44,7 @@ def check_draws(
     draws: xr.DataTree,
     reference: Posterior | pm.Model | None = None,
     *,
+    method: str = "auto",
     var_names: str | Sequence[str] | None = None,
     alpha: float = 0.01,
     tolerance: float = 0.02,
@@ -53,8 +55,11 @@ def check_draws(
     ----------
     draws : xarray.DataTree
         With a ``posterior`` group, as ``pm.sample`` returns.
-    reference : Posterior or pm.Model, optional
+    reference : Posterior, pm.Model or bambi.Model, optional
         A model, by default the one in context, is first solved by ``reference_posterior``.
+    method : {"auto", "reference", "identities"}
+        "identities" tests what right draws must obey, from the density alone. It can refute them,
+        but never confirm them. "auto" uses it where there is no reference.
     var_names : str or list of str, optional
         Free variables or Deterministics to check; by default all free variables.
     alpha : float
@@ -74,16 +79,49 @@ def check_draws(
     """
     for name, value in (("alpha", alpha), ("tolerance", tolerance)):
         require_probability(name, value)
+    require_choice("method", method, ("auto", "reference", "identities"))
     posterior = posterior_group(draws)
-    if not (reference is None or isinstance(reference, Posterior | pm.Model)):
+    if not (
+        reference is None or isinstance(reference, Posterior | pm.Model) or is_bambi(reference)
+    ):
         raise TypeError(
-            f"`reference` must be a Posterior or a pm.Model, not {type(reference).__name__}."
+            f"`reference` must be a Posterior or a model, not {type(reference).__name__}."
         )
-    if not isinstance(exact := reference, Posterior):
-        exact = reference_posterior(exact, random_seed=stream("reference"))
-    tree = draws if isinstance(draws, xr.DataTree) and "posterior" in draws.children else None
-    tree = tree or xr.DataTree(children={"posterior": xr.DataTree(posterior)})
-    require_same_data(exact.solution.density, tree)
+    source = reference if isinstance(reference, Posterior) else resolve_model(reference)
+    snapshot = (
+        source.solution.density.snapshot if isinstance(source, Posterior) else Snapshot(source)
+    )
+    tree = (
+        draws.copy() if isinstance(draws, xr.DataTree) and "posterior" in draws.children else None
+    )
+    tree = tree or xr.DataTree()
+    tree["posterior"] = completed(snapshot, posterior)
+    require_same_data(snapshot, tree)
+    refusals = []
+    if method != "identities":
+        exact = source
+        if not isinstance(source, Posterior):
+            exact = outcome(lambda: reference_posterior(source, random_seed=stream("reference")))
+        if isinstance(exact, Posterior):
+            return _by_reference(exact, tree, var_names, alpha, tolerance)
+        if method == "reference":
+            raise exact
+        refusals = [reasons.no_reference(exact)]
+    free = [rv.name for rv in snapshot.free]
+    for name in (names := as_names(var_names or free)):
+        require_choice("With no reference, each of `var_names`", name, free)
+    report = by_identities(snapshot, tree, names, alpha)
+    return replace(report, reasons=report.reasons + refusals)
+
+
+def _by_reference(
+    exact: Posterior,
+    tree: xr.DataTree,
+    var_names: str | Sequence[str] | None,
+    alpha: float,
+    tolerance: float,
+) -> Report:
+    posterior = posterior_group(tree)
     names = as_names(var_names or exact.solution.density.variables)
     report, needed = _judge(Trial(exact, posterior, names, tolerance), tree, alpha)
     method, suspects = posterior.attrs.get("sampling_method"), posterior
@@ -183,15 +221,5 @@ def _table(trial: Trial) -> pd.DataFrame:
         index=[each.row for each in trial.elements],
         columns=["distance", "noise_floor", "unvisited"],
     )
-    own["r_hat"] = _r_hat(np.array([each.draws for each in trial.elements]))
+    own["r_hat"] = r_hat(np.array([each.draws for each in trial.elements]))
     return table.join(own).rename_axis(None)
-
-
-def _r_hat(draws: Array) -> Array:
-    from arviz_stats.base import array_stats  # slow to import
-
-    if draws.shape[1] < 2 or draws.shape[2] < 4:
-        return np.full(len(draws), np.nan)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # a constant has none
-        return np.asarray(array_stats.rhat(draws, chain_axis=1, draw_axis=2))

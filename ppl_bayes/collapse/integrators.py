@@ -80,7 +80,7 @@ def _lattice_work(collapsed: Collapsed) -> float:
 def _is_dear_and_smooth(collapsed: Collapsed) -> bool:
     """Sums over states and inner quadrature can hide peaks, which only the full search finds."""
     return (
-        _lattice_work(collapsed) > _DEAR_WORK
+        (_lattice_work(collapsed) > _DEAR_WORK or any(x.is_dense for x in collapsed.parts))
         and len(collapsed.slots) > 0
         and not collapsed.density.discrete.any()
         and {x.method for x in collapsed.parts} == {GAUSSIAN_ALGEBRA}

@@ -194,7 +194,7 @@ class _Decider:
             )
         if rule in ("map", "ml"):
             if isinstance(self._source, xr.DataTree):
-                require_same_data(self.density, self._source)
+                require_same_data(self.density.snapshot, self._source)
             names = self._names(target, hypothesis)
             best, beliefs = self._chosen(target, names, likelihood=rule == "ml")
             chosen = {name: values_of(self.density, name, best[:, :1])[0][()] for name in names}

@@ -8,6 +8,7 @@ from pathlib import Path
 import pymc as pm
 
 from ppl_bayes.base.words import listing
+from ppl_bayes.graph.pymc.bambi_models import from_bambi, is_bambi
 
 
 def load_python_model(target: str) -> pm.Model:
@@ -39,6 +40,8 @@ def load_python_model(target: str) -> pm.Model:
             f"Try {listing(others)}." if others else "Define one, or a function that returns one."
         )
         raise ValueError(f"{path} has no pm.Model called `{name}`. {hint}")
+    if is_bambi(model):
+        return from_bambi(model)
     if not isinstance(model, pm.Model):
         raise ValueError(f"`{name}` in {path} gives {type(model).__name__}, not a pm.Model.")
     return model

@@ -114,9 +114,12 @@ def _report_of(tree: xr.DataTree) -> Report:
     table = pd.DataFrame(
         {name: x.to_numpy() for name, x in stored.items()}, stored["row"].to_numpy()
     )
-    draws = tree.drop_nodes(["exact", "report"])
+    draws = tree.drop_nodes(["exact", "report"], errors="ignore")
     draws.attrs = {key: value for key, value in tree.attrs.items() if key not in (_VERSION, _KIND)}
-    exact = {name: node.to_dataset() for name, node in tree["exact"].children.items()}
+    exact = {
+        name: node.to_dataset()
+        for name, node in tree.children.get("exact", xr.DataTree()).children.items()
+    }
     summary, coverage = json.loads(stored.attrs["summary"]), stored.attrs.get("coverage") or None
     return Report(table=table, draws=draws, exact=exact, coverage=coverage, **summary)
 

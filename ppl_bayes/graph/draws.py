@@ -12,16 +12,15 @@ from pytensor.scalar.basic import Cast
 from pytensor.tensor.elemwise import Elemwise
 
 from ppl_bayes.base.arrays import Array, Floats
-from ppl_bayes.base.datatree import dataset, datatree
+from ppl_bayes.base.datatree import datatree
+from ppl_bayes.base.labels import Labels
 from ppl_bayes.base.words import plural
-from ppl_bayes.graph.expressions.operations import Op
-from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.pymc.bambi_models import require_plain
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.quantities import shape_of, values_of
 from ppl_bayes.graph.pymc.snapshot import Snapshot
 
 _MAX_VALUES = 2**28  # 2 GB of doubles
-MAX_LOG_LIKELIHOODS = _MAX_VALUES // 16  # 128 MB: less, since the group is optional
 
 
 def require_room(density: Density, count: int) -> None:
@@ -56,9 +55,9 @@ def _changes(snapshot: Snapshot, draws: Any) -> Iterator[tuple[str, xr.DataArray
                 yield name, recorded[name], arrays[name]
 
 
-def require_same_data(density: Density, draws: xr.DataTree) -> None:
+def require_same_data(snapshot: Snapshot, draws: xr.DataTree) -> None:
     """Raise if the draws record other data than the model has, as after ``pm.set_data``."""
-    for name, then, now in _changes(density.snapshot, draws):
+    for name, then, now in _changes(snapshot, draws):
         sizes = f"{then.size:,} values, and it now has {now.size:,}"
         change = "other values" if now.size == then.size else sizes
         raise ValueError(
@@ -109,26 +108,6 @@ def to_datatree(
     return datatree(groups, labels, attrs)
 
 
-def add_log_likelihood(tree: xr.DataTree, density: Density, states: Floats) -> None:
-    """Add the group that ``az.loo`` needs, unless it is large or some term is a black box.
-
-    It holds log p(observation | draw). ``states`` is ``(sites, chains, draws)``.
-    """
-    tape, observed = density.tape, density.snapshot.observed
-    nodes = [density.elementwise[rv] for rv in observed]
-    if not 0 < sum(each.size for each in nodes) * states[0].size <= MAX_LOG_LIKELIHOODS:
-        return
-    if density.by_rows or any((tape.op[each] == Op.OPAQUE).any() for each in nodes):
-        return
-    arrays = {}
-    for rv, each in zip(observed, nodes):
-        program = Program(tape, each)
-        values = program(states[program.slots].reshape(len(program.slots), states[0].size)).T
-        values = values.reshape(*states.shape[1:], *each.shape)
-        arrays[rv.name] = values
-    tree["log_likelihood"] = dataset(arrays, density.labels, ("chain", "draw"))
-
-
 def posterior_group(draws: Any) -> xr.Dataset:
     """The posterior draws, from a whole tree, from that group of it, or from a dataset."""
     if isinstance(draws, xr.DataTree):
@@ -142,14 +121,26 @@ def posterior_group(draws: Any) -> xr.Dataset:
     return draws
 
 
+def completed(snapshot: Snapshot, draws: xr.Dataset) -> xr.Dataset:
+    """Bambi's draws with the free variables that it leaves out; any others as they are."""
+    if snapshot.bambi:
+        return snapshot.bambi.completed(draws)
+    require_plain(draws, snapshot.free, snapshot.observed)
+    return draws
+
+
 def read_draws(density: Density, draws: xr.Dataset, name: str) -> Floats:
     """A quantity's draws as ``(elements, chains, draws)``, matched to the model by label."""
+    return shaped_draws(density.labels, draws, name, shape_of(density, name))
+
+
+def shaped_draws(labels: Labels, draws: xr.Dataset, name: str, shape: tuple[int, ...]) -> Floats:
     if name not in draws:
         raise ValueError(f"The draws have no variable `{name}`, which the model has.")
-    array, shape = draws[name], shape_of(density, name)
+    array = draws[name]
     if not {"chain", "draw"} <= set(array.dims) or array.dtype.kind not in "biuf":
         raise ValueError(f"The draws of `{name}` must be numbers along `chain` and `draw`.")
-    array = aligned(array, density.labels.coords(name, shape))
+    array = aligned(array, labels.coords(name, shape))
     if array.shape[:-2] != shape:
         raise ValueError(
             f"`{name}` has shape {shape} in the model, but {array.shape[:-2]} in the draws."
@@ -170,4 +161,5 @@ def aligned(array: xr.DataArray, coords: Mapping[Any, Any]) -> xr.DataArray:
 
 def read_states(density: Density, draws: xr.Dataset) -> Floats:
     """All free variables' draws, as ``(sites, chains, draws)``."""
+    draws = completed(density.snapshot, draws)
     return np.concatenate([read_draws(density, draws, name) for name in density.variables])

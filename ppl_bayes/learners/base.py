@@ -213,7 +213,7 @@ class Learner(BaseEstimator, ABC):
             random_seed=int(self._arrays["seed"]),
             n_jobs=self.n_jobs,
             # PyMC's own bar draws itself even where nobody watches.
-            progressbar=self.progressbar and self._sampler == "tempered",
+            quiet=not (self.progressbar and self._sampler == "tempered"),
         )
 
     def _drawn(self, name: str) -> Array:

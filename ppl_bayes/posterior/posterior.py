@@ -18,10 +18,12 @@ from ppl_bayes.base.arguments import require_count, require_probability
 from ppl_bayes.base.arrays import Array, RandomSeed
 from ppl_bayes.base.errors import ImpossibleDataError, IntractableModelError
 from ppl_bayes.base.labels import unused
+from ppl_bayes.base.streams import stream
 from ppl_bayes.base.words import listing
 from ppl_bayes.collapse.normalisation import normalisation_of
 from ppl_bayes.collapse.parts.quadrature import Quadrature
-from ppl_bayes.graph.draws import add_log_likelihood, posterior_group, require_room, to_datatree
+from ppl_bayes.graph.arviz_groups import add_groups, may_swap_labels, note_swapped_labels
+from ppl_bayes.graph.draws import completed, posterior_group, require_room, to_datatree
 from ppl_bayes.graph.pymc.quantities import Name, Names, Quantity
 from ppl_bayes.integrate.nodes import Accuracy
 from ppl_bayes.posterior.hypothesis import Hypothesis
@@ -289,7 +291,12 @@ class Posterior:
         A moment that does not exist is shown as missing.
         """
         require_probability("prob", prob)
-        return _summary(*self._ask_each(var_names), prob)
+        table = _summary(*self._ask_each(var_names), prob)
+        is_twin = np.isclose(table["mean"].diff() / table["sd"], 0, atol=0.05)
+        is_twin &= np.isclose(table["sd"].diff() / table["sd"], 0, atol=0.05)
+        if is_twin.any() and may_swap_labels(self._density):
+            note_swapped_labels(self._density, self.solution.sample(100, stream("swapped labels")))
+        return table
 
     def plot(
         self, *, var_names: Names | None = None, draws: xr.DataTree | None = None
@@ -300,7 +307,7 @@ class Posterior:
         """
         from ppl_bayes.posterior.plot import plot_posterior  # ArviZ is slow to import
 
-        group = None if draws is None else posterior_group(draws)
+        group = None if draws is None else completed(self._density.snapshot, posterior_group(draws))
         return plot_posterior(*self._ask_each(var_names), group)
 
     def __repr__(self) -> str:
@@ -361,7 +368,10 @@ class Posterior:
         attrs = {"sampling_method": self.method} if self.solution.accuracy.is_random else attrs
         states = states.reshape(len(states), chains, draws)
         tree = to_datatree(self._density, states, attrs)
-        add_log_likelihood(tree, self._density, states)
+        add_groups(tree, self.solution.coordinates, states)
+        note_swapped_labels(self._density, states.reshape(len(states), -1))
+        if layout := self._density.snapshot.bambi:
+            layout.present(tree)
         return tree
 
 

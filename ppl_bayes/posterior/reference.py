@@ -14,7 +14,7 @@ from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.collapse.funnels import with_split_for_sampling
 from ppl_bayes.collapse.integrators import importance_sampling
-from ppl_bayes.graph.draws import posterior_group, read_states
+from ppl_bayes.graph.draws import completed, posterior_group, read_states
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
@@ -114,6 +114,7 @@ def best_reference(
 
 def hints_from(density: Density, draws: xr.Dataset | None) -> States:
     """Some of the draws as states, if they have every free variable."""
+    draws = None if draws is None else completed(density.snapshot, draws)
     if draws is None or not all(name in draws for name in density.variables):
         return np.zeros((density.n_sites, 0))
     states = read_states(density, draws).reshape(density.n_sites, -1)

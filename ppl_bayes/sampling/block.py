@@ -14,7 +14,7 @@ from ppl_bayes.base.workers import progress
 from ppl_bayes.collapse.block.proposal import BlockProposal
 from ppl_bayes.collapse.block.sample import require_trusted
 from ppl_bayes.collapse.normalisation import normalisation_of
-from ppl_bayes.graph.draws import add_log_likelihood, to_datatree
+from ppl_bayes.graph.draws import to_datatree
 from ppl_bayes.integrate.weights import efficiency, resampled
 
 _LEAST_OFFERS = 256  # of a chain, from which the weights can be judged
@@ -49,5 +49,4 @@ def sample_by_block(
         special.logsumexp(logs) - np.log(len(logs)), error
     )
     tree["sample_stats"].attrs.update(evidence, steps_per_draw=thin)
-    add_log_likelihood(tree, density, states)
     return tree

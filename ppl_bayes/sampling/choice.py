@@ -1,6 +1,5 @@
-"""``sample``: chooses a sampler and gives it dispersed, possible starts."""
+"""Chooses a sampler and gives it dispersed, possible starts."""
 
-import warnings
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -8,25 +7,15 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
-from joblib import cpu_count, effective_n_jobs
 
-from ppl_bayes.base.arguments import (
-    require_choice,
-    require_count,
-    require_jobs,
-    require_probability,
-)
-from ppl_bayes.base.arrays import Floats, RandomSeed, States
+from ppl_bayes.base.arrays import Floats, States
 from ppl_bayes.base.errors import IntractableModelError, outcome
 from ppl_bayes.base.words import plural
 from ppl_bayes.collapse.block.proposal import BlockProposal
 from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.collapse.funnels import with_split_for_sampling
-from ppl_bayes.graph.draws import add_log_likelihood, posterior_group, read_states, require_room
 from ppl_bayes.graph.factors import Domains
-from ppl_bayes.graph.pymc.reading import read_model
-from ppl_bayes.graph.pymc.snapshot import resolve_model
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.sampling.block import sample_by_block
 from ppl_bayes.sampling.collapsed.sampler import CollapsedSampler
@@ -41,104 +30,15 @@ from ppl_bayes.sampling.starts import (
 )
 from ppl_bayes.sampling.tempering.sampler import TemperedSampler
 
-METHODS = ("auto", "collapsed", "tempered", "nuts", "pymc")
 _MANY_INNER = 4  # elements, from which collapsing them pays
 _MANY_ROWS = 50  # terms, from which tempering a few variables is slow
 _FEW_OUTER = 20  # dimensions, up to which a fitted mixture beats NUTS on a continuous model
 _LEAST_BLOCK = 25  # elements; with fewer, NUTS is quick, and a search for modes thorough
 _MOST_TEMPERED = 200  # continuous elements, beyond which tempering takes many minutes
 _WITNESS_COST = 1e5  # nodes: about a minute
-_MAX_STATES = 10**8
+_MAX_STATES, _TUNE = 10**8, 1000
 # NUTS evaluates a density some twenty times as often as the collapsed sampler, after compiling it.
 _NUTS_RATIO, _CHEAP = 20, 2e5
-
-
-def sample(
-    model: pm.Model | None = None,
-    *,
-    draws: int = 1000,
-    tune: int = 1000,
-    chains: int = 4,
-    method: str = "auto",
-    random_seed: RandomSeed = None,
-    initvals: Initvals = None,
-    target_accept: float | None = None,
-    n_jobs: int = -1,
-    progressbar: bool = True,
-) -> xr.DataTree:
-    """Draw from a model's posterior by MCMC, with no help from quadrature or a reference.
-
-    Parameters
-    ----------
-    model : pm.Model, optional
-        By default, the model in context. It is not changed.
-    draws, tune, chains : int
-        Draws kept from each chain, steps spent on adaptation before them, and chains.
-    method : {"auto", "collapsed", "tempered", "nuts", "pymc"}
-        "collapsed" samples a few outer variables, with the rest summed or integrated out and then
-        drawn given those. "auto" does that where it helps. Random effects, fields and paths it
-        anneals from a Gaussian fit. Otherwise it tempers a model that has a discrete variable,
-        separate modes or regions of zero density, and uses NUTS on the rest.
-        "pymc" is stock ``pm.sample``, for comparison.
-    random_seed : int or numpy.random.Generator, optional
-    initvals : dict, or list with one dict for each chain, optional
-        Starting values by name. The rest start at draws from the prior.
-    target_accept : float, optional
-        For NUTS.
-    n_jobs : int
-        Workers to use; -1 is all. Tempered chains follow ``joblib.parallel_config``, and by default
-        run on threads. The draws depend on neither.
-    progressbar : bool
-
-    Returns
-    -------
-    xarray.DataTree
-        As ``pm.sample`` returns, with ``sampling_method`` and ``sampling_reason`` in its attrs.
-        Those of ``sample_stats`` have ``log_evidence`` unless NUTS ran. After Ctrl-C, tempering
-        returns the draws so far.
-
-    Raises
-    ------
-    ImpossibleDataError
-        If no state of positive probability is found.
-
-    Examples
-    --------
-    >>> with pm.Model():
-    ...     dice = pm.DiscreteUniform("dice", 1, 6, shape=2)
-    ...     _ = pm.Potential("seven", pm.math.switch(pm.math.eq(dice.sum(), 7), 0, -np.inf))
-    ...     draws = sample(random_seed=1)
-    >>> np.unique(draws.posterior["dice"]).tolist()
-    [1, 2, 3, 4, 5, 6]
-    """
-    require_choice("method", method, METHODS)
-    require_jobs(n_jobs)
-    for name, value, least in (("draws", draws, 1), ("tune", tune, 0), ("chains", chains, 1)):
-        require_count(name, value, least)
-    if target_accept is not None:
-        require_probability("target_accept", target_accept)
-    model = resolve_model(model)
-    options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains}
-    options |= {"cores": min(effective_n_jobs(n_jobs), chains, cpu_count()), "model": model}
-    options |= {"progressbar": progressbar, "quiet": not progressbar}
-    options |= {} if target_accept is None else {"target_accept": target_accept}
-    if method == "pymc":
-        return _with_method(
-            pm.sample(random_seed=random_seed, initvals=initvals, **options), method
-        )
-
-    density, coordinates = read_model(model)
-    require_room(density, draws * chains)
-    if method == "nuts" and density.discrete.any():
-        names = density.names(np.flatnonzero(density.discrete))
-        raise ValueError(f'NUTS cannot sample the discrete {names}. Use method="auto".')
-    run = _Run(coordinates, np.random.default_rng(random_seed), initvals, n_jobs, options)
-    tree = run.auto() if method == "auto" else getattr(run, method)()
-    reason = "; ".join(run.reasons) if method == "auto" else "it was asked for"
-    tree.attrs["sampling_reason"] = tree["posterior"].attrs["sampling_reason"] = reason
-    for doubt in run.doubts:
-        warnings.warn(doubt, UserWarning, stacklevel=2)
-    return tree
 
 
 def witness_draws(coordinates: Unconstrained, rng: np.random.Generator) -> xr.DataTree | None:
@@ -150,10 +50,10 @@ def witness_draws(coordinates: Unconstrained, rng: np.random.Generator) -> xr.Da
     if is_large or any(step.opaque for step in program.steps):
         return None
     options = {"draws": 200, "tune": 200, "chains": 2, "progressbar": False}
-    return _Run(coordinates.branch(), rng, None, -1, options).tempered()
+    return Run(coordinates.branch(), rng, None, -1, options).tempered()
 
 
-class _Run:
+class Run:
     """One call of ``sample``, with a method for each sampler. ``options`` are those of ``pm.sample``."""
 
     def __init__(
@@ -167,10 +67,11 @@ class _Run:
         self.coordinates, self.density = coordinates, coordinates.density
         self.rng, self.initvals, self.n_jobs, self.options = rng, initvals, n_jobs, options
         self.chains: int = options["chains"]
+        self._shows = bool(options["progressbar"]) and not options.get("quiet")
         self.reasons: list[str] = []
         self.doubts: list[str] = []
         is_large = self.density.n_sites >= _LEAST_BLOCK and not self.density.discrete.any()
-        self._may_try_block = is_large and initvals is None
+        self._may_try_block = is_large
         if self.density.tape.is_const(self.density.terms, -np.inf).any():
             raise no_possible_state(coordinates, self._prepared[1][:1])
 
@@ -188,9 +89,7 @@ class _Run:
                 self._collapsed_if(lambda x: is_long or _n_inner(x) >= _MANY_INNER)
                 or self.tempered()
             )
-        if "target_accept" not in self.options and (
-            tree := self._collapsed_if(_beats_nuts) or self._by_block()
-        ):
+        if tree := self._collapsed_if(_beats_nuts) or self._by_block():
             return tree
         if density.n_sites > _MOST_TEMPERED:
             self.reasons.append("it is too large to search for separate modes")
@@ -215,7 +114,7 @@ class _Run:
             if (proposal := BlockProposal(self.coordinates, self.n_jobs)).terms.is_bent:
                 raise IntractableModelError("NUTS is quicker where the effects multiply each other")
             proposal.fit(self.rng)
-            draws, progressbar = self.options["draws"], self.options["progressbar"]
+            draws, progressbar = self.options["draws"], self._shows
             tree = sample_by_block(proposal, self.chains, draws, self.rng, progressbar=progressbar)
             self.reasons.append(f"{len(proposal.terms.inner):,} dimensions are nearly Gaussian")
             return tree
@@ -231,9 +130,9 @@ class _Run:
 
     def _plain_nuts(self) -> xr.DataTree:
         """As ``pm.sample`` starts it, and so by nutpie where that is installed."""
-        draws = pm.sample(initvals=self.initvals, random_seed=self.rng, **self.options)
-        add_log_likelihood(draws, self.density, read_states(self.density, posterior_group(draws)))
-        return _with_method(draws, "nuts")
+        return with_method(
+            pm.sample(initvals=self.initvals, random_seed=self.rng, **self.options), "nuts"
+        )
 
     def _collapsed_if(self, helps: Callable[[Collapser], bool]) -> xr.DataTree | None:
         if not isinstance(found := outcome(lambda: self.collapsed(helps)), IntractableModelError):
@@ -247,8 +146,8 @@ class _Run:
                 return tree
             if helps and not helps(collapser):
                 return None
-            draws, tune = self.options["draws"], self.options["tune"]
-            accept = self.options.get("target_accept")
+            draws, tune = self.options["draws"], self.options.get("tune", _TUNE)
+            accept = self.options.get("nuts", self.options).get("target_accept")
             tree, self.doubts = CollapsedSampler(
                 collapser,
                 self._given_states(),
@@ -268,7 +167,7 @@ class _Run:
                 self.reasons.append(f"a funnel is undone by non-centring `{'`, `'.join(names)}`")
             return tree
 
-        limits = Limits(_MAX_STATES, self.n_jobs, self.options["progressbar"])
+        limits = Limits(_MAX_STATES, self.n_jobs, self._shows)
         return with_split_for_sampling(self.coordinates, limits, work)
 
     def _given_states(self) -> States:
@@ -296,7 +195,7 @@ class _Run:
         starts = with_initvals(self.coordinates, dispersed[: self.chains], self.initvals)
         sampler = TemperedSampler(prepared, starts, self.rng, self.n_jobs)
         tree, self.doubts = sampler.sample(
-            options["draws"], options["tune"], progressbar=options["progressbar"]
+            options["draws"], options.get("tune", _TUNE), progressbar=self._shows
         )
         return tree
 
@@ -310,6 +209,8 @@ class _Run:
         return self._nuts_from(starts)
 
     def _nuts_from(self, points: Floats) -> xr.DataTree:
+        if self.options.get("nuts_sampler", "pymc") != "pymc":  # which take no start for each chain
+            return self._plain_nuts()
         starts = with_initvals(
             self.coordinates, np.resize(points, (self.chains, points.shape[1])), self.initvals
         )
@@ -343,13 +244,10 @@ def _nuts(
         for state in prepared.coordinates.to_natural(starts.T).T
     ]
     # PyMC would switch to nutpie wherever that is installed, and a seed would then give other draws.
-    draws = pm.sample(
-        nuts_sampler="pymc", init="adapt_diag", initvals=points, random_seed=rng, **options
-    )
-    add_log_likelihood(draws, density, read_states(density, posterior_group(draws)))
-    return _with_method(draws, "nuts")
+    options = {"nuts_sampler": "pymc", "init": "adapt_diag"} | options
+    return with_method(pm.sample(initvals=points, random_seed=rng, **options), "nuts")
 
 
-def _with_method(draws: xr.DataTree, method: str) -> xr.DataTree:
+def with_method(draws: xr.DataTree, method: str) -> xr.DataTree:
     draws.attrs["sampling_method"] = draws["posterior"].attrs["sampling_method"] = method
     return draws

@@ -1,7 +1,7 @@
 """Dispersed starting states, from the prior or from the user."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -41,6 +41,23 @@ def with_initvals(coordinates: Unconstrained, starts: Floats, initvals: Initvals
                 f"The initial values of {listing(map(str, given or {}))} are outside the support."
             )
     return np.array(found)
+
+
+def untransformed(coordinates: Unconstrained, initvals: Initvals) -> Initvals:
+    """The same starts, with those given by a transformed name on their variables' own scales."""
+    if initvals is None:
+        return None
+    if not isinstance(initvals, Mapping):
+        return [cast(Mapping[Any, Any] | None, untransformed(coordinates, x)) for x in initvals]
+    density, maps = coordinates.density, coordinates.transformed_names
+    found = {key: value for key, value in initvals.items() if _name(key) not in maps}
+    typical = density.state_of(density.snapshot.typical_point)[:, None]
+    point = with_initvals(coordinates, np.nan_to_num(coordinates.from_natural(typical)).T, found).T
+    given = {_name(key): value for key, value in initvals.items() if _name(key) in maps}
+    for name, value in given.items():
+        point[np.searchsorted(coordinates.slots, maps[name].slots), 0] = value
+    state = coordinates.to_natural(point)[:, 0]
+    return found | {maps[x].variable.name: state[maps[x].variable.sites] for x in given}
 
 
 def sets_everything(density: Density, initvals: Initvals) -> bool:

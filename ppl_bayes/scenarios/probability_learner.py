@@ -80,7 +80,7 @@ def figure(network_draws: xr.DataTree | None = None) -> Figure:
     left.set(title="One logistic unit, by quadrature", xlabel="x", ylabel="P(d = 1 | x)")
     left.legend(frameon=False, loc=(0.55, 0.15))
     (points, labels), axis = quadrants(60), np.linspace(-2.2, 2.2, 31)
-    draws = network_draws or pb.sample(network(), method="nuts", random_seed=0, progressbar=False)
+    draws = network_draws or pb.sample(network(), method="nuts", random_seed=0, quiet=True)
     plane = np.stack(np.meshgrid(axis, axis), axis=-1).reshape(-1, 2)
     chances = pb.predict(
         draws.sel(draw=slice(None, None, 5)), "p", model=network(), data={"x": plane}

@@ -76,7 +76,7 @@ def _run_variant(
     name: str, variant: Variant, rng: np.random.Generator, alpha: float, n_jobs: int
 ) -> VariantRun:
     model = variant.build()
-    options: dict[str, Any] = {"random_seed": rng, "n_jobs": n_jobs, "progressbar": False}
+    options: dict[str, Any] = {"random_seed": rng, "n_jobs": n_jobs, "quiet": True}
     if variant.is_impossible:
         refusals = [
             _refusal(lambda: pb.exact_posterior(model)),

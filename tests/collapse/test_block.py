@@ -306,6 +306,16 @@ def test_a_second_peak_of_the_block_is_refused(seed):
             by_block(np.random.default_rng(seed))
 
 
+def test_an_unknown_period_is_refused(seed):
+    with pm.Model():
+        cycle = pt.sin(2 * np.pi * np.arange(30) / pm.Uniform("period", 3, 12))
+        pm.Poisson(
+            "y", pt.exp(cycle + pm.Normal("z", 0, 0.2, shape=30)), observed=np.arange(30) % 5
+        )
+        with pytest.raises(pb.IntractableModelError, match="periodic"):
+            by_block(np.random.default_rng(seed))
+
+
 def test_two_features_in_a_row(seed):
     """A softmax of two scores is a logistic function of their difference."""
     y = 1 * (np.random.default_rng(seed).random((12, 5)) < 0.7)

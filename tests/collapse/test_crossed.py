@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 from scipy import sparse, special, stats
 
 import ppl_bayes as pb
-from ppl_bayes.collapse import integrators
 from ppl_bayes.collapse.parts import least_squares
 from ppl_bayes.collapse.parts.fill import Fill
 from ppl_bayes.collapse.parts.schur import Schur
@@ -42,7 +41,6 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(
         "ppl_bayes.collapse.parts.sparse_gaussian.solver_for", least_squares.NormalEquations
     )
-    monkeypatch.setattr(integrators, "_DEAR_WORK", 0)
 
 
 def crossed_model(rng, sizes, n_rows):

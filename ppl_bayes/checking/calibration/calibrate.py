@@ -25,7 +25,7 @@ from ppl_bayes.checking.calibration.uniformity import GRID, POWER, UniformityTes
 from ppl_bayes.graph.pymc.quantities import shape_of
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.graph.pymc.snapshot import resolve_model
-from ppl_bayes.sampling.choice import sample
+from ppl_bayes.sampling.sample import sample
 
 LOG_LIKELIHOOD = "log likelihood"
 _FEWEST_DRAWS = 20  # after thinning: among fewer, a rank hides much of an error
@@ -109,7 +109,7 @@ def calibrate(
 
 
 def sample_quietly(model: pm.Model, random_seed: int, method: str = "auto") -> xr.DataTree:
-    return sample(model, method=method, random_seed=random_seed, n_jobs=1, progressbar=False)
+    return sample(model, method=method, random_seed=random_seed, n_jobs=1, quiet=True)
 
 
 def _judge(fits: list[Fit], rows: list[str], alpha: float) -> Calibration:

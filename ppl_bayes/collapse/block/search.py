@@ -16,11 +16,13 @@ from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.collapse.block.algebra import DenseAlgebra, SparseAlgebra
 from ppl_bayes.collapse.block.conditional import Conditional, Parabolas
 from ppl_bayes.collapse.block.terms import BlockTerms
+from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.integrate.landscape import TRANSFORMED_REACH
 from ppl_bayes.integrate.peaks.newton import Newton, Peak
 
-_STARTS, _BLOCK_STARTS, _ITERATIONS = 3, 8, 25
+_BLOCK_STARTS, _ITERATIONS = 8, 25
+_PERIODIC = Op.SIN, Op.COS, Op.TAN, Op.MOD
 _RIVAL = 7.0  # nats below the best, within which another peak has a thousandth of the mass
 
 
@@ -44,6 +46,10 @@ class BlockSearch:
 
     def run(self, rng: np.random.Generator) -> Peak:
         terms = self.terms
+        programs = terms.features.coefficients, terms.fixed, terms.rows, terms.weights, terms.free
+        steps = (step for x in (*programs, *(x for _, x in terms.normals)) for step in x.steps)
+        if any(step.op in _PERIODIC for step in steps):
+            raise IntractableModelError("the density is periodic, and so may have several peaks")
         self.top = (
             self._variational_peak(rng) if terms.is_bent and len(terms.outer) else self._peak()
         )
@@ -88,12 +94,14 @@ class BlockSearch:
         reach = np.where(coordinates.warped[outer], TRANSFORMED_REACH, np.inf)
         if len(outer):
             drawn = self._prior_points(outer)
-            starts = np.column_stack([np.median(drawn, axis=1), drawn[:, : _STARTS - 1]])
-            starts = np.clip(starts.T, -reach / 2, reach / 2).T
+            drawn = np.column_stack([np.median(drawn, axis=1), drawn])
+            drawn = np.clip(drawn.T, -reach / 2, reach / 2).T
+            best_drawn = 2 + int(objective(drawn[:, 2:], None).argmax())
+            starts = drawn[:, [0, 1, best_drawn]]
             newton = Newton(
                 objective,
                 starts,
-                np.zeros(_STARTS, int),
+                np.zeros(3, int),
                 ends=(-reach, reach),
                 tolerance=0.4,
                 difference=0.6,

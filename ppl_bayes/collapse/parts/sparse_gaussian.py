@@ -82,6 +82,7 @@ class GaussianPart(Part):
         )
         self._solver = solver_for(system)
         self._order, self._group_of = sites[self._solver.order], system.groups[self._solver.order]
+        self.is_dense = isinstance(self._solver, NormalEquations)
         self._to_groups = adder(self._group_of, len(groups))
         self.cost = self._coefficients.cost + self._solver.cost
 
@@ -134,7 +135,15 @@ class GaussianPart(Part):
 
         return maxima
 
+    def _require_digits(self, given: Given) -> None:
+        if self.is_dense and len(loose := self._undetermined(given)):
+            raise IntractableModelError(
+                f"Some of {self._setting.density.names(loose)} are so nearly collinear that rounding "
+                "would spoil the answer, if there is one. Centre the predictors, or narrow their priors."
+            )
+
     def require_proper(self, given: Given) -> None:
+        self._require_digits(given)
         if len(loose := self._undetermined(given)):
             raise IntractableModelError(
                 f"The posterior of {self._setting.density.names(loose)} is improper: the data do not "
@@ -165,11 +174,7 @@ class GaussianPart(Part):
         for lanes, found in self._factors(given):
             points[:, lanes] = found.solve(np.ascontiguousarray(noise[:, lanes]))
             log_pdf[lanes] += _log_pivots(found).sum(axis=0)
-        if isinstance(self._solver, NormalEquations) and len(loose := self._undetermined(given)):
-            raise IntractableModelError(
-                f"Some of {self._setting.density.names(loose)} are so nearly collinear that rounding "
-                "would spoil the answer. Centre the predictors, or narrow their priors."
-            )
+        self._require_digits(given)
         natural = given.plus(self._order, points).run(self._natural)
         return natural, lambda: log_pdf - given.run(self._log_stretch).sum(axis=0)
 

@@ -21,6 +21,7 @@ from pytensor.tensor.random.type import RandomGeneratorType
 from ppl_bayes.base.arrays import Array
 from ppl_bayes.base.streams import stream
 from ppl_bayes.base.words import listing, plural
+from ppl_bayes.graph.pymc.bambi_models import from_bambi, is_bambi, layout_of
 from ppl_bayes.graph.pymc.interpreter import evaluate
 from ppl_bayes.graph.pymc.lowering import lowered
 from ppl_bayes.graph.pymc.measures import Measure, has_whole_type, measure_of
@@ -31,13 +32,10 @@ _MANY_VARIABLES = 30
 
 def resolve_model(model: pm.Model | None) -> pm.Model:
     """The given model, or else the one in context."""
-    if type(model).__module__.startswith("bambi."):
-        raise TypeError(
-            "`model` is a Bambi model. Make it with center_predictors=False, call its build(), and "
-            "pass its `backend.model`, which is the PyMC model."
-        )
+    if is_bambi(model):
+        return from_bambi(model)
     if model is not None and not isinstance(model, pm.Model):
-        raise TypeError(f"`model` must be a pm.Model, not {type(model).__name__}.")
+        raise TypeError(f"`model` must be a pm.Model or a bambi.Model, not {type(model).__name__}.")
     return pm.modelcontext(model)
 
 
@@ -45,7 +43,8 @@ class Snapshot:
     """Graphs are never changed in place, so keeping them and a copy of the data is enough."""
 
     def __init__(self, model: pm.Model | None) -> None:
-        model = lowered(resolve_model(model))
+        self.bambi = layout_of(model := resolve_model(model))
+        model = lowered(model)
         self.free = list(model.free_RVs)
         self.observed = list(model.observed_RVs)
         self.potentials = list(model.potentials)

@@ -247,6 +247,25 @@ class Unconstrained:
         real = self._transformed(states, list(self._forward)).values()
         return np.vstack([states[self.density.discrete], *real])
 
+    @property
+    def transformed_names(self) -> dict[str, _Map]:
+        """By PyMC's names, such as ``sigma_log__``."""
+        transforms = self.density.snapshot.transforms
+        return {
+            f"{x.variable.name}_{transform.name}__": x
+            for x in self._maps
+            if (transform := transforms[x.variable.rv])
+            and not isinstance(transform, CircularTransform)
+        }
+
+    def by_transformed_name(self, states: States) -> dict[str, Points]:
+        """Each has its own shape, and then the lanes."""
+        points = self.from_natural(states)
+        return {
+            name: points[np.searchsorted(self.slots, each.slots)]
+            for name, each in self.transformed_names.items()
+        }
+
     def ruled_out(self, states: States) -> dict[str, Mask]:
         """For each variable whose transform, such as ``ordered``, rules out some states, which."""
         names = [name for name in self._forward if name in self.restricted]

@@ -19,7 +19,6 @@ from ppl_bayes.base.datatree import datatree
 from ppl_bayes.base.labels import Labels
 from ppl_bayes.base.words import listing, plural
 from ppl_bayes.base.workers import progress
-from ppl_bayes.graph.draws import MAX_LOG_LIKELIHOODS
 from ppl_bayes.learners.beliefs import equal_tailed, in_parts
 from ppl_bayes.learners.classifier import Classifier
 from ppl_bayes.learners.columns import Cells
@@ -185,7 +184,7 @@ class ProbabilityClassifier(Classifier):
             )
         groups = {"posterior": {"layer_1": weights}, "sample_stats": stats}
         groups["observed_data"] = {"label": classes}
-        if len(classes) * len(self.classes_) * stats["lp"].size <= 2 * MAX_LOG_LIKELIHOODS:
+        if len(classes) * len(self.classes_) * stats["lp"].size <= 2**25:  # 256 MB
             logs = log_softmax(np.insert(inputs @ weights, 0, 0, axis=-1), axis=-1)
             groups["log_likelihood"] = {"label": logs[..., np.arange(len(classes)), classes]}
         labels = Labels({"layer_1": ("input", "class")}, self._coords)

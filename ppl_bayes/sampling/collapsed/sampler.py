@@ -19,7 +19,7 @@ from ppl_bayes.collapse.count_cuts import NestedCuts
 from ppl_bayes.collapse.funnels import open_neck
 from ppl_bayes.collapse.normalisation import normalisation_of
 from ppl_bayes.collapse.refining import refine
-from ppl_bayes.graph.draws import add_log_likelihood, to_datatree
+from ppl_bayes.graph.draws import to_datatree
 from ppl_bayes.graph.expressions.features import Roughness
 from ppl_bayes.integrate.landscape import Region, defined
 from ppl_bayes.integrate.peaks.search import climbed
@@ -92,7 +92,6 @@ class CollapsedSampler:
             estimate = attrs.pop("log_mass"), attrs.pop("log_mass_se")
             attrs |= normalisation_of(collapsed.coordinates).attrs(*estimate)
         tree["sample_stats"].attrs.update(attrs)
-        add_log_likelihood(tree, density, states)
         warnings = [
             f'Do not trust the draws of {self.collapser.names}: {x}. Try method="tempered".'
             for x in outer.doubts

@@ -19,7 +19,7 @@ import xarray as xr
 from ppl_bayes.base.arrays import Floats, LogValues
 from ppl_bayes.base.autocorrelation import autocorrelation_times
 from ppl_bayes.base.workers import progress
-from ppl_bayes.graph.draws import add_log_likelihood, to_datatree
+from ppl_bayes.graph.draws import to_datatree
 from ppl_bayes.graph.pymc.verify import verify_terms
 from ppl_bayes.sampling.moves.prepared import PreparedModel
 from ppl_bayes.sampling.moves.tempered_density import HUGE_PENALTY
@@ -100,7 +100,6 @@ class TemperedSampler:
             ladder=self.ensemble.ladder,
             swap_rejection=self.ensemble.rejection,
         )
-        add_log_likelihood(tree, density, states)
         return tree, doubts(self.ensemble, trace, states, draws)
 
     def _spread_over_hottest(self, start: Floats) -> float:

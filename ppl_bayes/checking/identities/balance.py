@@ -1,0 +1,47 @@
+"""Each discrete element against its full conditional, by the flow between neighbouring values.
+
+    E[ 1(x = v) P(v + 1 | v or v + 1, the rest) - 1(x = v + 1) P(v | v or v + 1, the rest) ] = 0
+
+For a binary element that is  E[P(1 | the rest) - x] = 0.  Barker (1965), "Monte Carlo calculations of
+the radial distribution functions for a proton-electron plasma".
+"""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ppl_bayes.base.arrays import States
+from ppl_bayes.checking.identities.means import Means
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.pymc.density import Density
+
+CONDITIONAL = "full conditional"
+_BINS = 8  # of an element's values
+_BOUND = 1.5  # with which no run that merely lacks a rare value is accused
+
+
+@np.errstate(all="ignore")
+def balance_tests(density: Density, states: States, layout: tuple[int, int]) -> pd.DataFrame:
+    """A row for each test, of the site ``place``."""
+    series, sites = [], []
+    for site in np.flatnonzero(density.discrete).tolist():
+        program = Program(density.tape, density.terms[density.terms_of_site[site]])
+        own, x = states[program.slots], states[site]
+        here, flows = program.total(own), []
+        for step in (1, -1):
+            own[program.slots == site] = np.clip(x + step, density.low[site], density.high[site])
+            chances = np.nan_to_num(special.expit(program.total(own) - here))
+            flows.append(
+                chances * (density.low[site] <= x + step) * (x + step <= density.high[site])
+            )
+        ends = np.unique(np.quantile(x, np.linspace(0, 1, _BINS + 1), method="nearest"))
+        for low, high in zip([-np.inf, *ends], [*ends, np.inf]):  # the steps from v in [low, high)
+            if low < density.high[site] and high > density.low[site]:
+                series.append(
+                    flows[0] * (low <= x) * (x < high) - flows[1] * (low < x) * (x <= high)
+                )
+                sites.append(site)
+    if not series:
+        return pd.DataFrame()
+    means = Means(np.reshape(series, (-1, *layout)), _BOUND)
+    return means.table(len(series)).assign(test=CONDITIONAL, place=sites, other=-1)

@@ -1,0 +1,181 @@
+"""The log likelihood of each row, with what belongs to that row alone summed or integrated out.
+
+    log p(y_i | the rest) = log integral of p(y_i | z_i) g(z_i)  -  log integral of g(z_i)
+
+Here g is the product of all other terms that use z_i. Given its own z_i, a row seems far better
+predicted than it would be if it were left out, and Pareto's k need not show that.
+
+Li, Qiu, Zhang and Feng (2016), "Approximating cross-validatory predictive evaluation in Bayesian
+latent variable models with integrated IS and WAIC".
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import networkx as nx
+import numpy as np
+from scipy import sparse, special
+
+from ppl_bayes.base.arrays import Floats, NodeIds, Points, States
+from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.program import Program, rebuild
+from ppl_bayes.graph.expressions.structure import Scope, entries_of, scopes
+from ppl_bayes.graph.expressions.tape import Tape
+from ppl_bayes.graph.pymc.unconstrained import Unconstrained
+
+_MOST_LINKED = 64  # elements of one term, beyond which moving them one at a time is too dear
+_MOST_STATES = 4096  # of one row
+_NEWTON_STEPS, _STEP = 10, 0.2
+_GRID = _STEP * np.arange(-22, 23)  # whose sinh reaches 40 widths
+_VALUES = 2**21  # held at once
+
+
+@dataclass(frozen=True)
+class _Own:
+    """A row's discrete sites with their lowest values and counts, and its continuous slot, if any."""
+
+    sites: Scope
+    lows: tuple[float, ...]
+    counts: tuple[int, ...]
+    slot: int | None
+
+
+class RowLatents:
+    """Of the ``rows``, which are nodes on the coordinates' tape. It writes to that tape.
+
+    Of a row's continuous elements, one is integrated out. ``kept`` are the sites that are not.
+    """
+
+    def __init__(self, coordinates: Unconstrained, rows: NodeIds, states: States) -> None:
+        density, rows = coordinates.density, _unchecked(coordinates.tape, rows)
+        self._coordinates, self._rows, self._states = coordinates, rows, states
+        numbers, sites = entries_of(scopes(Program(density.tape, rows)))
+        sizes = np.array([x.sites.size for x in density.variable_of])
+        is_own = (np.bincount(sites, minlength=density.n_sites) == 1) & (sizes > 1)
+        is_observed = np.isin(
+            density.owners, [*map(density.owner_list.index, density.snapshot.observed)]
+        )
+        self._others = np.flatnonzero(is_other := ~is_observed & ~density.is_check)
+        terms, used = (x[is_other[density.entries[0]]] for x in density.entries)
+        is_free = is_own.copy()
+        is_free[used[np.bincount(terms, is_own[used])[terms] > _MOST_LINKED]] = False
+        by_row = defaultdict(list)
+        for row, site in zip(numbers[is_free[sites]].tolist(), sites[is_free[sites]].tolist()):
+            by_row[row].append(site)
+        users = np.bincount(entries_of(coordinates.site_scopes)[1])
+        self._own, self._row_of = dict[int, _Own](), dict[int, int]()
+        for row, own in by_row.items():
+            whole, ends = [], list[tuple[float, int]]()
+            for site in (x for x in own if density.discrete[x]):
+                spread = 100 + 4 * np.abs(states[site]).max()  # for a count with no end
+                low, high = max(density.low[site], -spread), min(density.high[site], spread)
+                if (high - low + 1) * np.prod([n for _, n in ends]) <= _MOST_STATES:
+                    whole.append(site)
+                    ends.append((low, int(high - low + 1)))
+            slots = {x: coordinates.site_scopes[x] for x in own if not density.discrete[x]}
+            real = [x for x, each in slots.items() if len(each) == 1 and users[each[0]] == 1]
+            real = sorted(real, key=lambda x: -sizes[x])[:1]
+            if whole or real:
+                lows, counts = zip(*ends) if ends else ((), ())
+                self._own[row] = _Own(
+                    tuple(whole), lows, counts, slots[real[0]][0] if real else None
+                )
+                self._row_of |= dict.fromkeys(whole + real, row)
+        self.removed = list(self._row_of)
+        self.kept = np.setdiff1d(np.flatnonzero(is_own), self.removed)
+
+    @np.errstate(all="ignore")
+    def log_likelihoods(self) -> Floats:
+        """``(rows, lanes)``."""
+        program = Program(self._coordinates.tape, self._rows)
+        found = program(self._states[program.slots])
+        points = self._coordinates.from_natural(self._states) if self._own else found
+        for rows in self._batches():
+            values = self._integrated(rows, points)
+            found[rows] = np.where(np.isfinite(values), values, found[rows])
+        return found
+
+    def _batches(self) -> Iterator[list[int]]:
+        """Rows of one form that share no term, so that all can be moved at once."""
+        linked, density = nx.Graph(), self._coordinates.density
+        linked.add_nodes_from(self._own)
+        for term in self._others:
+            rows = {self._row_of[x] for x in density.scopes[term] if x in self._row_of}
+            linked.add_edges_from(itertools.combinations(sorted(rows), 2))
+        batches = defaultdict(list)
+        for row, colour in nx.greedy_color(linked).items():
+            own = self._own[row]
+            # Counts are rounded up, since a value beyond a site's range has no weight.
+            counts = tuple(n if n < 64 else 1 << (n - 1).bit_length() for n in own.counts)
+            batches[colour, counts, own.slot is None].append(row)
+        yield from batches.values()
+
+    def _integrated(self, rows: list[int], points: Points) -> Floats:
+        coordinates, density = self._coordinates, self._coordinates.density
+        own, place = [self._own[row] for row in rows], {row: k for k, row in enumerate(rows)}
+        place_of = {site: place[row] for site, row in self._row_of.items() if row in place}
+        others = np.append(density.terms[self._others], coordinates.jacobians)
+        used = [density.scopes[x] for x in self._others] + [
+            (x,) for x in coordinates.jacobian_sites
+        ]
+        targets = np.array([max([-1, *(place_of.get(x, -1) for x in each)]) for each in used], int)
+        nodes = coordinates.rewrite(np.append(self._rows[rows], others[targets >= 0]))
+        program, targets = Program(coordinates.tape, nodes), targets[targets >= 0]
+        add = sparse.csr_array(
+            (np.ones(len(targets)), (targets, np.arange(len(targets)))), (len(rows), len(targets))
+        )
+        whole = np.searchsorted(program.slots, np.array([x.sites for x in own], int))
+        real = np.searchsorted(program.slots, [x.slot for x in own if x.slot is not None])
+        lows, counts = np.array([x.lows for x in own]), np.array([x.counts for x in own], int)
+        points = points[np.searchsorted(coordinates.slots, program.slots)]
+        widths = np.nan_to_num(points[real].std(axis=1, keepdims=True)) + 1e-9 * np.abs(
+            points[real, :1]
+        )
+        found = []
+        for some in np.array_split(points, 1 + points.shape[1] * program.cost // _VALUES, axis=1):
+            totals, start = np.full((2, len(rows), some.shape[1]), -np.inf), some[real]
+            for state in np.ndindex(*counts.max(axis=0)):
+                some[whole] = (lows + np.minimum(state, counts - 1))[..., None]
+
+                def heights(x: Floats, with_row: bool, some: Points = some) -> Floats:
+                    some[real] = x
+                    values = program(some)
+                    total = add @ values[len(rows) :] + (values[: len(rows)] if with_row else 0)
+                    return np.where(total < np.inf, total, -np.inf)
+
+                both = [_log_integrals(heights, each, start, widths) for each in (True, False)]
+                is_valid = (np.array(state) < counts).all(axis=1, keepdims=True)
+                totals = np.logaddexp(totals, np.where(is_valid, both, -np.inf))
+            found.append(totals[0] - totals[1])
+        return np.hstack(found)
+
+
+def _unchecked(tape: Tape, nodes: NodeIds) -> NodeIds:
+    """PyMC checks the parameters of all rows at once, which would make each depend on them all."""
+    while True:
+        program = Program(tape, nodes)
+        if not len(places := np.flatnonzero(tape.op[program.nodes] == Op.CHECK)):
+            return nodes
+        nodes = rebuild(tape, program, places, tape.a[program.nodes[places]])
+
+
+def _log_integrals(
+    heights: Callable[[Floats, bool], Floats], with_row: bool, x: Floats, widths: Floats
+) -> Floats:
+    """By the trapezoid rule in sinh, around the peak above x. With no x, the heights themselves."""
+    top = heights(x, with_row)
+    if not len(x):
+        return top
+    for _ in range(_NEWTON_STEPS):
+        up, down = heights(x + widths, with_row), heights(x - widths, with_row)
+        bend = np.fmax(2 * top - up - down, 1 / 16)
+        step = widths * np.clip(np.nan_to_num((up - down) / (2 * bend)), -8, 8)
+        trials = np.array([top, heights(x + step, with_row), up, down])
+        x = x + np.choose(trials.argmax(axis=0), [0, step, widths, -widths])
+        top, before, widths = trials.max(axis=0), widths, widths / np.sqrt(np.fmin(bend, 16))
+        if not (np.abs(step / before) + np.abs(np.log(widths / before)) > 0.5).any():
+            break
+    logs = [heights(x + widths * np.sinh(t), with_row) + np.log(np.cosh(t)) for t in _GRID]
+    return special.logsumexp(logs, axis=0) + np.log(_STEP * widths)
