@@ -1,15 +1,19 @@
-"""How often the verdict is right, on draws whose faults are known. The argument is the seed count."""
+"""How often the verdict is right, on draws whose faults are known.
+
+python benchmarks/verdicts.py [seeds] [identities]
+"""
 
 import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
-from _common import hard_cases
+from _common import hard_cases, timed
 from cases import applied_cases
 from joblib import Parallel, delayed
 
@@ -120,8 +124,44 @@ def on_proportional_proposal(seeds: int) -> dict[str, Counter[str]]:
     }
 
 
+def by_identities(size: int, seeds: int) -> str:
+    """Counts with an effect for each group. Each seed has a run of NUTS, which is then spoilt."""
+    warnings.simplefilter("ignore")
+    rng, groups = np.random.default_rng(size), size - 2
+    counts = rng.poisson(np.exp(rng.normal(0.5, 0.5, (groups, 1))), (groups, 4))
+    with pm.Model() as model:
+        effects = pm.HalfNormal("scale") * pm.Normal("z", shape=(groups, 1))
+        pm.Poisson("y", pm.math.exp(pm.Normal("level") + effects), observed=counts)
+        mean_field = pm.fit(20_000, random_seed=size, progressbar=False)
+    caught, seconds = Counter[str](), np.zeros(2)
+    for seed in range(seeds):
+        sampling, run = timed(
+            partial(pm.sample, model=model, chains=4, cores=1, random_seed=seed, quiet=True)
+        )
+        right = run.posterior.to_dataset()
+        level, z = right["level"], right["z"]
+        spoilt = {
+            "right": right,
+            "shifted": right.assign(level=level + 0.2 * level.std()),
+            "narrow": right.assign(z=0.9 * z + 0.1 * z.mean(("chain", "draw"))),
+            "shuffled": right.assign(level=level.copy(data=rng.permuted(level.to_numpy(), axis=1))),
+            "ADVI": mean_field.sample(4000, random_seed=seed).posterior.to_dataset(),
+        }
+        for label, draws in spoilt.items():
+            checking, report = timed(partial(pb.check_draws, draws, model, method="identities"))
+            caught[label] += report.verdict == "disagrees"
+            seconds += [checking, sampling] if label == "right" else 0
+    shares = " | ".join(f"{count} of {seeds}" for count in caught.values())
+    return f"| {size:,} | {shares} | {seconds[0] / seconds[1]:.2f} |"
+
+
 if __name__ == "__main__":
     seeds = int(sys.argv[1]) if sys.argv[1:] else 10
+    print("| Dimensions | Right | Shifted | Narrow | Shuffled | ADVI | Time over the sampling's |")
+    for size in (10, 100, 1000):
+        print(by_identities(size, seeds), flush=True)
+    if "identities" in sys.argv:
+        sys.exit(0)
     jobs = [delayed(on_planted)(label, seeds) for label in planted()] + [
         delayed(on_proportional_proposal)(seeds)
     ]

@@ -112,7 +112,9 @@ class Run:
 
         def work() -> xr.DataTree:
             if (proposal := BlockProposal(self.coordinates, self.n_jobs)).terms.is_bent:
-                raise IntractableModelError("NUTS is quicker where the effects multiply each other")
+                proposal.require_one_peak(self.rng)
+                self.reasons.append("its effects multiply each other, and a search found one peak")
+                return self._plain_nuts()
             proposal.fit(self.rng)
             draws, progressbar = self.options["draws"], self._shows
             tree = sample_by_block(proposal, self.chains, draws, self.rng, progressbar=progressbar)

@@ -106,6 +106,12 @@ class BlockProposal:
             raise IntractableModelError(f"each draw would take {share:.2g} times the limit of work")
 
     @np.errstate(all="ignore")
+    def require_one_peak(self, rng: np.random.Generator) -> None:
+        """The search with which ``fit`` starts."""
+        with single_threaded_blas():
+            self._search.run(rng)
+
+    @np.errstate(all="ignore")
     def fit(self, rng: np.random.Generator) -> None:
         with single_threaded_blas():
             peak = self._search.run(rng)

@@ -121,7 +121,7 @@ class Part(ABC):
     free_terms : what is left of the groups' terms, which uses no inner site
     cost : of one lane, in nodes
     has_laws : whether it gives ``moments`` and ``summands``
-    is_dense = False  # whether each lane takes a large dense factorisation
+    is_dense : whether each lane takes a large dense factorisation
     noise : of its log masses from one lane to the next, which no outer rule can get below
     is_adaptive : whether it integrates by adaptive cells in every lane, which is slow
     accuracy : of the masses that have been asked for
@@ -134,8 +134,7 @@ class Part(ABC):
     sites: Indices
     cost: float
     free_terms: NodeIds = np.zeros(0, int)
-    has_laws, noise, is_adaptive = True, 0.0, False
-    is_dense = False  # whether each lane takes a large dense factorisation
+    has_laws, noise, is_adaptive, is_dense = True, 0.0, False, False
     accuracy = Accuracy()
     audit: Callable[[Given, bool], tuple[LogValues, Floats]] | None = None
 
