@@ -12,12 +12,14 @@ from scipy import special
 
 from ppl_bayes.base.arrays import Floats, LogValues, Mask, Points, Probabilities
 
-_KNOTS = np.array([-3.2, -2.2, -1, 0, 1, 2.2, 3.2])
-_INNER = _KNOTS[1:-1]  # those that are fitted
+_KNOTS = np.array([-4.2, -3.2, -2.2, -1, 0, 1, 2.2, 3.2, 4.2])
+_INNER = _KNOTS[2:-2]  # those that are fitted
 _FREEDOM = 8.0
 # Near zero a scale's likelihood levels off, and its logarithm has a tail like exp(u) that a pilot run
 # may not have reached. These least slopes, below and above, make the proposal's tail about as long.
 _WARPED_SLOPES = np.array([1.5, 0.5])
+# They are reached in two steps, or a narrow peak's own tail would get next to no draws.
+_FIRST_STRETCH = 3.0
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,10 @@ class Copula:
     @cached_property
     def quantiles(self) -> Floats:
         slopes = (np.diff(self.inner) / np.diff(_INNER))[:, [0, -1]]
-        slopes = np.maximum(slopes, np.outer(self.warped, _WARPED_SLOPES))
-        return np.column_stack(
-            [self.inner[:, 0] - slopes[:, 0], self.inner, self.inner[:, -1] + slopes[:, 1]]
+        far = np.maximum(slopes, np.outer(self.warped, _WARPED_SLOPES))
+        steps = np.cumsum([np.minimum(far, _FIRST_STRETCH * slopes), far], axis=0).T
+        return np.hstack(
+            [self.inner[:, :1] - steps[0, :, ::-1], self.inner, self.inner[:, -1:] + steps[1]]
         )
 
     def refitted(self, points: Points, weights: Probabilities) -> "Copula":

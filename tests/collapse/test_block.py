@@ -199,6 +199,21 @@ def test_every_way_to_write_a_gaussian_prior(name, seed):
         assert found.log_evidence == pytest.approx(evidence, abs=4 * found.error)
 
 
+@pytest.mark.parametrize("number", trials(2, 40))
+def test_scales_that_much_data_pin_down(number, seed):
+    """Narrow priors stand in for the data."""
+    rng = np.random.default_rng([seed, number])
+    shapes, y = 10 ** rng.uniform(2, 6, 3), rng.normal(size=30)
+    with pm.Model():
+        pm.Gamma("scales", shapes, shapes)
+        pm.Normal("y", pm.Normal("effects", shape=30), observed=y)
+        found = by_block(rng)
+    assert found.error < 0.02
+    truth = stats.norm.logpdf(y, scale=2**0.5).sum()
+    assert found.log_evidence == pytest.approx(truth, abs=4 * found.error)
+    assert_allclose(found.sd("scales") * shapes**0.5, 1, atol=3.5 * found.error)
+
+
 def test_a_process_with_an_unknown_length(seed):
     rng, places = np.random.default_rng(seed), np.arange(50.0)
     y, gaps = np.sin(places / 4) + rng.normal(0, 0.5, 50), np.abs(places - places[:, None])
