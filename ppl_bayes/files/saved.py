@@ -1,6 +1,9 @@
 """Results as netCDF files that ArviZ opens. They hold numbers and text: no pickle, and no code."""
 
 import json
+import mmap
+import re
+import struct
 from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
@@ -59,6 +62,7 @@ def read_tree(path: PathLike) -> xr.DataTree:
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     try:
+        _require_whole_heaps(path)
         with h5py.File(path) as file:
             dict(file.attrs)  # h5netcdf would meet any damage here while it is half made
         groups = groups_of(xr.load_datatree(path, engine="h5netcdf"))
@@ -72,6 +76,24 @@ def read_tree(path: PathLike) -> xr.DataTree:
             "Upgrade ppl_bayes."
         )
     return tree
+
+
+def _require_whole_heaps(path: PathLike) -> None:
+    """HDF5 loops for ever on a global heap in which an object's header has been zeroed."""
+    with (
+        Path(path).open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+    ):
+        for start in [heap.start() for heap in re.finditer(b"GCOL\x01\0\0\0", content)]:
+            place, end = (
+                start + 16,
+                start + int.from_bytes(content[start + 8 : start + 16], "little"),
+            )
+            while place + 16 <= min(end, len(content)):
+                index, size = struct.unpack_from("<H6xQ", content, place)
+                if not (index or size):
+                    raise ValueError
+                place += 16 + -(-size // 8) * 8 if index else size
 
 
 def write_groups(groups: Mapping[str, xr.Dataset], kind: str, path: PathLike) -> None:
