@@ -54,6 +54,7 @@ class RowLatents:
         numbers, sites = entries_of(scopes(Program(density.tape, rows)))
         sizes = np.array([x.sites.size for x in density.variable_of])
         is_own = (np.bincount(sites, minlength=density.n_sites) == 1) & (sizes > 1)
+        is_own &= len(rows) > 1  # with one row, there is nothing to leave out
         is_observed = np.isin(
             density.owners, [*map(density.owner_list.index, density.snapshot.observed)]
         )

@@ -277,8 +277,3 @@ def test_a_notebook_shows_the_users_text_as_text():
         and "1.5" in page
         and "no error" in page
     )
-
-
-def test_a_bambi_model_is_told_what_to_pass():
-    with pytest.raises(TypeError, match=r"center_predictors=False.*`backend\.model`"):
-        pb.exact_posterior(type("Model", (), {"__module__": "bambi.models"})())

@@ -80,6 +80,7 @@ def faults_against_a_collapse_by_hand(model, reference):
                 yield f"{(own <= end).mean()} of the draws of {name} are below its {level} quantile"
 
 
+@pytest.mark.filterwarnings("ignore:The draws have no `log_likelihood`")
 def test_inner_variables(seed):
     sweep(
         random_hierarchies.KINDS,

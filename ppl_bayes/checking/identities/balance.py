@@ -34,6 +34,11 @@ def balance_tests(density: Density, states: States, layout: tuple[int, int]) -> 
             flows.append(
                 chances * (density.low[site] <= x + step) * (x + step <= density.high[site])
             )
+        # Weighted by the upper value's chance, which is of the rest alone, it also tests the dependence.
+        uppers = np.array([flows[0], 1 - flows[1]])
+        weights = uppers - np.average(uppers, weights=(np.array(flows) > 0) + 1e-9)
+        series.append(flows[0] * weights[0] - flows[1] * weights[1])
+        sites.append(site)
         ends = np.unique(np.quantile(x, np.linspace(0, 1, _BINS + 1), method="nearest"))
         for low, high in zip([-np.inf, *ends], [*ends, np.inf]):  # the steps from v in [low, high)
             if low < density.high[site] and high > density.low[site]:
