@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import pymc as pm
+import pytest
 from cases import random_hierarchies, random_integrals
 from cases.sweeps import trials
 
