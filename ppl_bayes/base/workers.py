@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
+from importlib.util import find_spec
 
 from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 from rich.console import Console
@@ -55,7 +56,9 @@ _thread_pools = cache(ThreadpoolController)
 def progress(description: str, total: float, *, show: bool) -> Iterator[Callable[[float], None]]:
     """Give a function that advances a bar on standard error, drawn only where someone watches."""
     console = Console(stderr=True) if show else None
-    if console is None or not (console.is_terminal or console.is_jupyter):
+    if console is None or not (
+        find_spec("ipywidgets") if console.is_jupyter else console.is_terminal
+    ):
         yield lambda amount: None
         return
     with Progress(console=console, transient=True) as bar:

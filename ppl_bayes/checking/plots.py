@@ -50,8 +50,7 @@ def z_scores(table: pd.DataFrame, var_names: str | Sequence[str] | None) -> Plot
     collection, (axes,) = panels(["Worst identities"], [(("element",), table["z"].to_numpy(float))])
     colours = ["#B2182B" if x == "disagrees" else SAMPLED for x in table["verdict"]]
     axes.barh(range(len(table)), table["z"].abs(), color=colours)
-    names = [f"{row}: {test}" for row, test in table["test"].items()]
-    axes.set_yticks(range(len(table)), names, parse_math=False, fontsize="small")
+    axes.set_yticks(range(len(table)), table["test"], parse_math=False, fontsize="small")
     axes.set_xlabel("standard errors from zero")
     return collection
 

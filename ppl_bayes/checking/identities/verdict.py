@@ -84,10 +84,11 @@ def by_identities(snapshot: Snapshot, tree: xr.DataTree, names: list[str], alpha
     rank = is_wrong * (1 + (table["test"] != stein.SCORE))
     table = table.iloc[np.lexsort((-table["z"].abs().to_numpy(float), -rank.to_numpy(int)))]
     found = found or _faults(table[table["verdict"] == "disagrees"])
+    shown = table.drop_duplicates("row").assign(test=lambda x: x["row"] + ": " + x["test"])
     return Report(
         verdict="disagrees" if found else "inconclusive",
         reasons=(found or _sound(table)) + notes,
-        table=table.drop_duplicates("row").set_index("row").rename_axis(None)[_COLUMNS],
+        table=shown.set_index("row").rename_axis(None)[_COLUMNS],
         draws_needed=None,
         method=IDENTITIES,
         log_evidence=None,
@@ -157,7 +158,7 @@ def _spread_lanes(values: Floats) -> list[int]:
 
 def _faults(failed: pd.DataFrame) -> list[str]:
     if (failed["test"] == stein.CENTRE).any():
-        failed = failed[failed["test"] != stein.SCORE]
+        failed = failed[failed["test"] == stein.CENTRE]  # a shift upsets its neighbours' tests too
     failed, found = failed.drop_duplicates("row"), []
     for test in failed.head(_SHOWN).itertuples():
         fault = _FAULTS[test.test][int(test.z > 0)].format(other=test.other)

@@ -25,10 +25,12 @@ class BambiLayout:
     ----------
     intercepts : for each centred one, its name in Bambi, and the mean of each coefficient's columns
     offsets : for each, the names of its effect and of its scale
+    dims : in Bambi's order, which has the groups last
     """
 
     intercepts: dict[str, tuple[str, dict[str, xr.DataArray]]]
     offsets: dict[str, tuple[str, str]]
+    dims: list[str]
 
     def completed(self, draws: xr.Dataset) -> xr.Dataset:
         """With the free variables that Bambi leaves out."""
@@ -48,8 +50,7 @@ class BambiLayout:
             .to_dataset()
             .drop_vars([*self.intercepts, *self.offsets], errors="ignore")
         )
-        groups = [dim for dim in draws.dims if str(dim).endswith("__factor_dim")]
-        tree["posterior"] = draws.transpose("chain", "draw", ..., *groups)
+        tree["posterior"] = draws.transpose("chain", "draw", *self.dims, ..., missing_dims="ignore")
         for group in tree.children.values():
             group.attrs.update(_INTERFACE)
 
@@ -82,7 +83,8 @@ def from_bambi(bambi_model: Any) -> pm.Model:
         own = [x.name for x in ancestors([effect], model.free_RVs) if x in model.free_RVs]
         if (name := f"{effect.name}_offset") in own and len(own) == 2:
             offsets[name] = effect.name, next(x for x in own if x != name)
-    setattr(model, _ATTRIBUTE, BambiLayout(intercepts, offsets))
+    order = sorted(model.coords, key=lambda dim: dim.endswith("__factor_dim"))
+    setattr(model, _ATTRIBUTE, BambiLayout(intercepts, offsets, order))
     return model
 
 
