@@ -11,7 +11,7 @@ from ppl_bayes.base.workers import in_threads, progress, single_threaded_blas
 from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.collapse.funnels import open_neck
-from ppl_bayes.collapse.parts.gaussian import GAUSSIAN_ALGEBRA
+from ppl_bayes.collapse.parts.part import GAUSSIAN_ALGEBRA
 from ppl_bayes.graph.expressions.features import Roughness
 from ppl_bayes.integrate import importance, quadrature
 from ppl_bayes.integrate.interpolant import EVALUATIONS, Interpolant, InterpolatedIntegral

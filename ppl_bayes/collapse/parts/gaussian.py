@@ -16,8 +16,6 @@ from ppl_bayes.graph.expressions.quadratic_forms import split_squares
 from ppl_bayes.graph.expressions.tape import NotScalarError
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 
-GAUSSIAN_ALGEBRA = "by Gaussian algebra"
-
 
 def claim(setting: Setting, groups: list[Group]) -> list[Claim]:
     """A ``Method``. Its algebra is compiled, which pays only over many lanes."""

@@ -18,6 +18,8 @@ from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.integrate.nodes import Accuracy
 from ppl_bayes.integrate.scalar_laws import ScalarLaws, rescaled
 
+GAUSSIAN_ALGEBRA = "by Gaussian algebra"  # a part's ``method``
+
 
 @dataclass(frozen=True)
 class Given:

@@ -18,10 +18,10 @@ from scipy.sparse import csr_array
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, NodeIds
 from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.collapse.groups import Group
-from ppl_bayes.collapse.parts.gaussian import GAUSSIAN_ALGEBRA
 from ppl_bayes.collapse.parts.least_squares import Factors, NormalEquations, System, solver_for
 from ppl_bayes.collapse.parts.linear_maps import LinearMap, gaussian_terms
 from ppl_bayes.collapse.parts.part import (
+    GAUSSIAN_ALGEBRA,
     Draws,
     Given,
     Maxima,
