@@ -54,7 +54,7 @@ FORMULAS = {
 }
 
 
-@pytest.mark.parametrize("name", with_deep(FORMULAS, "slopes"))
+@pytest.mark.parametrize("name", with_deep(FORMULAS, *FORMULAS.keys() - {"groups"}))
 def test_our_draws_and_bambis_are_alike(name, rows, seed):
     formulas, options = FORMULAS[name]
     model = bmb.Model(bmb.Formula(*formulas), rows, **options)
