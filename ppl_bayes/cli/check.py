@@ -1,13 +1,16 @@
 """``ppl-bayes check``."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import matplotlib
 import pymc as pm
 
 import ppl_bayes as pb
+from ppl_bayes.base.errors import outcome
 from ppl_bayes.base.labels import Labels
 from ppl_bayes.base.words import listing
+from ppl_bayes.checking.reasons import no_reference
 from ppl_bayes.cli import output
 from ppl_bayes.cli.inputs import load_model, parse_given
 from ppl_bayes.files.saved import read_tree
@@ -32,7 +35,7 @@ def run(
     model, unobserved = load_model(target, parse_given(given))
     model = _observing(model, unobserved) if unobserved else model
     if exact_method == "auto":
-        exact = pb.reference_posterior(model, random_seed=seed, n_jobs=n_jobs)
+        exact = outcome(lambda: pb.reference_posterior(model, random_seed=seed, n_jobs=n_jobs))
     else:
         exact = pb.exact_posterior(model, method=exact_method, n_jobs=n_jobs)
     if out:
@@ -44,7 +47,11 @@ def run(
             raise ValueError(
                 f"PyMC's sampler failed: {str(error).strip().splitlines()[0]}"
             ) from None
-    report = pb.check_draws(draws, exact)
+    if isinstance(exact, pb.Posterior):
+        report = pb.check_draws(draws, exact)
+    else:
+        report = pb.check_draws(draws, model, method="identities")
+        report = replace(report, reasons=[*report.reasons, no_reference(exact)])
     table = report.table.reset_index(names="row")
     if out:
         from ppl_bayes.cli.pages import report_view, write_page
@@ -73,8 +80,8 @@ def run(
         "sampled_log_evidence",
     )
     result = {name: getattr(report, name) for name in fields} | {
-        "error": exact.error,
-        "error_kind": exact.error_kind,
+        "error": getattr(exact, "error", None),
+        "error_kind": getattr(exact, "error_kind", None),
         "table": table,
     }
     return output.as_json(result), report.verdict

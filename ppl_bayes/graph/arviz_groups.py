@@ -1,6 +1,5 @@
 """What ArviZ needs beside the draws: pointwise log densities, and the usual statistics."""
 
-import logging
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,7 +11,7 @@ from pytensor.graph.basic import Variable
 
 from ppl_bayes.base.arrays import Floats, States
 from ppl_bayes.base.deferred import deferred
-from ppl_bayes.base.streams import stream
+from ppl_bayes.base.words import plural
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.density import Density
@@ -21,7 +20,6 @@ from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.graph.row_latents import RowLatents
 
 _MAX_VALUES = 2**26  # 512 MB, unless the group is asked for
-_MOST_LABELS, _SORTED_SHARE = 12, 0.25
 
 type Wanted = bool | Sequence[str] | None  # variables by name; None is all, if they fit
 type Pointwise = tuple[tuple[int, ...], Callable[[], Floats]]  # a shape, and ``(elements, lanes)``
@@ -122,35 +120,16 @@ def _integrate_rows(
     compute, start = cache(latents.log_likelihoods), 0
     for rv in plain:
         rows = slice(start, start := start + math.prod(found[rv][0]))
-        found[rv] = found[rv][0], partial(lambda own: compute()[own], rows)
+        found[rv] = found[rv][0], partial(_settled, rv.name, compute, rows)
     return True
 
 
-def may_swap_labels(density: Density) -> bool:
-    """Whether it has discrete variables or mixtures, beside continuous ones."""
-    families = [
-        type(rv.owner.op).__name__ for rv in (*density.snapshot.free, *density.snapshot.observed)
-    ]
-    has_labels = density.discrete.any() or any("Mixture" in x for x in families)
-    return bool(has_labels and not density.discrete.all())
-
-
-def note_swapped_labels(density: Density, states: States) -> None:
-    """Where sorting a short vector leaves it far less spread than it would independent elements."""
-    rng = stream("shuffled elements")
-    for name, variable in density.variables.items() if may_swap_labels(density) else ():
-        if variable.discrete or not 1 < variable.sites.size <= _MOST_LABELS or states.shape[1] < 50:
-            continue
-        values = states[variable.sites.ravel()]
-        own, apart = (
-            np.sort(x, axis=0).var(axis=1).sum() for x in (values, rng.permuted(values, axis=1))
+def _settled(name: str, compute: Callable[[], Floats], rows: slice) -> Floats:
+    if count := np.isnan(values := compute()[rows]).any(axis=1).sum():
+        warnings.warn(
+            f"The log likelihood is NaN for {plural(int(count), 'row')} of `{name}`, whose own latent "
+            "variables could not be integrated out. A flat prior leaves such a row with no prediction.",
+            UserWarning,
+            stacklevel=2,
         )
-        if own < _SORTED_SHARE * apart:
-            logging.getLogger("ppl_bayes").warning(
-                "The elements of `%s` swap places from draw to draw, as a mixture's labels do, so their "
-                'means say little. For sorted ones, add pm.Deterministic("sorted", pt.sort(%s)), or give it '
-                "transform=pm.distributions.transforms.ordered.",
-                name,
-                name,
-            )
-            return
+    return values

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 import networkx as nx
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from ppl_bayes.base.arrays import Floats, NodeIds, Points, States
 from ppl_bayes.graph.expressions.operations import Op
@@ -27,8 +27,8 @@ from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 
 _MOST_LINKED = 64  # elements of one term, beyond which moving them one at a time is too dear
 _MOST_STATES = 4096  # of one row
-_NEWTON_STEPS, _STEP = 10, 0.2
-_GRID = _STEP * np.arange(-22, 23)  # whose sinh reaches 40 widths
+_NEWTON_STEPS, _LEVELS = 10, 7
+_TOLERANCE = 0.01  # nats between a rule and one of half its nodes, whose error is the larger
 _VALUES = 2**21  # held at once
 
 
@@ -89,13 +89,17 @@ class RowLatents:
 
     @np.errstate(all="ignore")
     def log_likelihoods(self) -> Floats:
-        """``(rows, lanes)``."""
+        """``(rows, lanes)``. A row whose integral does not settle is NaN."""
         program = Program(self._coordinates.tape, self._rows)
         found = program(self._states[program.slots])
         points = self._coordinates.from_natural(self._states) if self._own else found
         for rows in self._batches():
-            values = self._integrated(rows, points)
-            found[rows] = np.where(np.isfinite(values), values, found[rows])
+            for level in range(_LEVELS):
+                found[rows], coarse = self._integrated(rows, points, level)
+                is_settled = (np.abs(found[rows] - coarse) < _TOLERANCE).all(axis=1)
+                if not (rows := np.array(rows)[~is_settled].tolist()):
+                    break
+            found[rows] = np.nan
         return found
 
     def _batches(self) -> Iterator[list[int]]:
@@ -113,7 +117,8 @@ class RowLatents:
             batches[colour, counts, own.slot is None].append(row)
         yield from batches.values()
 
-    def _integrated(self, rows: list[int], points: Points) -> Floats:
+    def _integrated(self, rows: list[int], points: Points, level: int) -> Floats:
+        """``(2, rows, lanes)``, by a fine and a coarse rule."""
         coordinates, density = self._coordinates, self._coordinates.density
         own, place = [self._own[row] for row in rows], {row: k for k, row in enumerate(rows)}
         place_of = {site: place[row] for site, row in self._row_of.items() if row in place}
@@ -136,7 +141,7 @@ class RowLatents:
         )
         found = []
         for some in np.array_split(points, 1 + points.shape[1] * program.cost // _VALUES, axis=1):
-            totals, start = np.full((2, len(rows), some.shape[1]), -np.inf), some[real]
+            totals, start = np.full((2, 2, len(rows), some.shape[1]), -np.inf), some[real]
             for state in np.ndindex(*counts.max(axis=0)):
                 some[whole] = (lows + np.minimum(state, counts - 1))[..., None]
 
@@ -146,11 +151,13 @@ class RowLatents:
                     total = add @ values[len(rows) :] + (values[: len(rows)] if with_row else 0)
                     return np.where(total < np.inf, total, -np.inf)
 
-                both = [_log_integrals(heights, each, start, widths) for each in (True, False)]
+                both = [
+                    _log_integrals(heights, each, start, widths, level) for each in (True, False)
+                ]
                 is_valid = (np.array(state) < counts).all(axis=1, keepdims=True)
                 totals = np.logaddexp(totals, np.where(is_valid, both, -np.inf))
             found.append(totals[0] - totals[1])
-        return np.hstack(found)
+        return np.concatenate(found, axis=-1)
 
 
 def _unchecked(tape: Tape, nodes: NodeIds) -> NodeIds:
@@ -163,12 +170,15 @@ def _unchecked(tape: Tape, nodes: NodeIds) -> NodeIds:
 
 
 def _log_integrals(
-    heights: Callable[[Floats, bool], Floats], with_row: bool, x: Floats, widths: Floats
+    heights: Callable[[Floats, bool], Floats], with_row: bool, x: Floats, widths: Floats, level: int
 ) -> Floats:
-    """By the trapezoid rule in sinh, around the peak above x. With no x, the heights themselves."""
+    """By the trapezoid rule in sinh, around the peak above x. With no x, the heights themselves.
+
+    Each level has half the step and a longer reach. The second rule is both coarser and shorter.
+    """
     top = heights(x, with_row)
     if not len(x):
-        return top
+        return np.array([top, top])
     for _ in range(_NEWTON_STEPS):
         up, down = heights(x + widths, with_row), heights(x - widths, with_row)
         bend = np.fmax(2 * top - up - down, 1 / 16)
@@ -178,5 +188,10 @@ def _log_integrals(
         top, before, widths = trials.max(axis=0), widths, widths / np.sqrt(np.fmin(bend, 16))
         if not (np.abs(step / before) + np.abs(np.log(widths / before)) > 0.5).any():
             break
-    logs = [heights(x + widths * np.sinh(t), with_row) + np.log(np.cosh(t)) for t in _GRID]
-    return special.logsumexp(logs, axis=0) + np.log(_STEP * widths)
+    step, sums = 0.2 / 2**level, np.full((2, *top.shape), -np.inf)
+    last = (26 + 6 * level) * 2**level  # 90 widths, at first
+    for node in range(-last, last + 1):
+        logs = heights(x + widths * np.sinh(node * step), with_row) + np.log(np.cosh(node * step))
+        count = 1 + (node % 2 == 0 and abs(node) * step < last * step - 1)
+        sums[:count] = np.logaddexp(sums[:count], logs)
+    return sums + np.log(np.multiply.outer([step, 2 * step], widths))

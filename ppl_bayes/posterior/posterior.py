@@ -22,9 +22,10 @@ from ppl_bayes.base.streams import stream
 from ppl_bayes.base.words import listing
 from ppl_bayes.collapse.normalisation import normalisation_of
 from ppl_bayes.collapse.parts.quadrature import Quadrature
-from ppl_bayes.graph.arviz_groups import add_groups, may_swap_labels, note_swapped_labels
+from ppl_bayes.graph.arviz_groups import add_groups
 from ppl_bayes.graph.draws import completed, posterior_group, require_room, to_datatree
 from ppl_bayes.graph.pymc.quantities import Name, Names, Quantity
+from ppl_bayes.graph.swapped_labels import may_swap_labels, note_swapped_labels
 from ppl_bayes.integrate.nodes import Accuracy
 from ppl_bayes.posterior.hypothesis import Hypothesis
 from ppl_bayes.posterior.joint_table import joint_table

@@ -21,12 +21,13 @@ from ppl_bayes.base.arguments import (
 from ppl_bayes.base.arrays import RandomSeed
 from ppl_bayes.base.datatree import dataset
 from ppl_bayes.base.labels import Labels
-from ppl_bayes.graph.arviz_groups import add_groups, note_swapped_labels
+from ppl_bayes.graph.arviz_groups import add_groups
 from ppl_bayes.graph.draws import posterior_group, read_states, require_room
 from ppl_bayes.graph.pymc.bambi_models import layout_of
 from ppl_bayes.graph.pymc.reading import read_model
 from ppl_bayes.graph.pymc.snapshot import resolve_model
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
+from ppl_bayes.graph.swapped_labels import note_swapped_labels
 from ppl_bayes.sampling.choice import Run, with_method
 from ppl_bayes.sampling.starts import Initvals, untransformed
 

@@ -205,3 +205,20 @@ def test_query_writes_a_page(tmp_path):
     page = (tmp_path / "index.html").read_text(encoding="utf-8")
     assert "data:image/png" in page and "floor = damp" in page
     assert next(line for line in printed.splitlines() if line.startswith("P(evidence)")) in page
+
+
+def test_check_judges_draws_of_a_model_with_no_reference(tmp_path):
+    (tmp_path / "wide.py").write_text(
+        "import pymc as pm\nwith pm.Model() as model:\n    x = pm.StudentT('x', 4, shape=40)\n"
+        "    pm.Potential('link', 1e-9 * pm.math.sin(x.sum()))\n"
+    )
+    values = np.random.default_rng(0).standard_t(4, (4, 500, 40)) + 0.5 * (np.arange(40) == 7)
+    group = xr.Dataset({"x": (("chain", "draw", "x_dim_0"), values)})
+    xr.DataTree.from_dict({"posterior": group}).to_netcdf(tmp_path / "draws.nc")
+    result = run(
+        "check", tmp_path / "wide.py", "--draws", tmp_path / "draws.nc", "--out", tmp_path, "--json"
+    )
+    found = json.loads(result.stdout)
+    assert (result.exit_code, found["method"]) == (1, "identities")
+    assert "x[7] lie too high" in found["reasons"][0]
+    assert "By identities" in (tmp_path / "index.html").read_text()

@@ -15,6 +15,8 @@ from scipy import special, stats
 
 import ppl_bayes as pb
 from ppl_bayes.graph import arviz_groups
+from ppl_bayes.graph.pymc.reading import read_snapshot
+from ppl_bayes.graph.pymc.snapshot import Snapshot
 
 SCORES, ERRORS = np.array([[28.0, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])
 QUICK = {"chains": 2, "tune": 100, "random_seed": 1, "cores": 1, "quiet": True}
@@ -128,6 +130,31 @@ def test_what_belongs_to_one_row_is_summed_or_integrated_out(number, seed):
         draws = pb.exact_posterior().sample(10, chains=1, random_seed=rng)
     expected = [truth(c) for c in draws.posterior["centre"].to_numpy()[0]]
     assert_allclose(draws.log_likelihood["y"][0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("noise", [1, 0.1])
+def test_a_rows_effect_may_have_two_peaks(noise, seed):
+    """A sum of two Cauchy variables is Cauchy, and an outlier may be due to either."""
+    y = np.array([0.3, -1, 9])
+    with pm.Model() as model:
+        pm.Cauchy("y", pm.Cauchy("effect", 0, 1, shape=3), noise, observed=y)
+    found = row_log_likelihoods(
+        model, np.where(np.random.default_rng(seed).random((20, 3)) < 0.5, y, 0.1)
+    )
+    assert_allclose(found, np.tile(stats.cauchy.logpdf(y, 0, 1 + noise), (20, 1)), atol=0.01)
+
+
+def test_a_row_with_a_flat_prior_has_no_prediction():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Flat("effect", shape=2), observed=[0.0, 1.0])
+    with pytest.warns(UserWarning, match="NaN for 2 rows of `y`"):
+        assert np.isnan(row_log_likelihoods(model, np.array([[0.0, 1.0], [1.0, 2.0]]))).all()
+
+
+def row_log_likelihoods(model, effects):
+    tree = az.from_dict({"posterior": {"effect": effects[None]}})
+    arviz_groups.add_groups(tree, read_snapshot(Snapshot(model))[1], effects.T[:, None])
+    return tree.log_likelihood["y"][0].to_numpy()
 
 
 def test_a_hidden_state_is_summed_out_given_its_neighbours(seed):
