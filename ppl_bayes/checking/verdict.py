@@ -109,7 +109,7 @@ def check_draws(
         refusals = [reasons.no_reference(exact)]
     free = [rv.name for rv in snapshot.free]
     for name in (names := as_names(var_names or free)):
-        require_choice("With no reference, each of `var_names`", name, free)
+        require_choice("var_names", name, free)
     report = by_identities(snapshot, tree, names, alpha)
     return replace(report, reasons=report.reasons + refusals)
 

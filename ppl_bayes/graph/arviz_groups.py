@@ -128,7 +128,7 @@ def _settled(name: str, compute: Callable[[], Floats], rows: slice) -> Floats:
     if count := np.isnan(values := compute()[rows]).any(axis=1).sum():
         warnings.warn(
             f"The log likelihood is NaN for {plural(int(count), 'row')} of `{name}`, whose own latent "
-            "variables could not be integrated out. A flat prior leaves such a row with no prediction.",
+            "variables could not be integrated out. They may have a flat prior, or peaks far apart.",
             UserWarning,
             stacklevel=2,
         )

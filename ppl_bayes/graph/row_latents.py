@@ -18,7 +18,7 @@ import networkx as nx
 import numpy as np
 from scipy import sparse
 
-from ppl_bayes.base.arrays import Floats, NodeIds, Points, States
+from ppl_bayes.base.arrays import Floats, Indices, NodeIds, Points, States
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program, rebuild
 from ppl_bayes.graph.expressions.structure import Scope, entries_of, scopes
@@ -27,7 +27,7 @@ from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 
 _MOST_LINKED = 64  # elements of one term, beyond which moving them one at a time is too dear
 _MOST_STATES = 4096  # of one row
-_NEWTON_STEPS, _LEVELS = 10, 7
+_NEWTON_STEPS, _BISECTIONS, _LEVELS = 10, 12, 7
 _TOLERANCE = 0.01  # nats between a rule and one of half its nodes, whose error is the larger
 _VALUES = 2**21  # held at once
 
@@ -53,18 +53,23 @@ class RowLatents:
         self._coordinates, self._rows, self._states = coordinates, rows, states
         numbers, sites = entries_of(scopes(Program(density.tape, rows)))
         sizes = np.array([x.sites.size for x in density.variable_of])
-        is_own = (np.bincount(sites, minlength=density.n_sites) == 1) & (sizes > 1)
-        is_own &= len(rows) > 1  # with one row, there is nothing to leave out
         is_observed = np.isin(
             density.owners, [*map(density.owner_list.index, density.snapshot.observed)]
         )
         self._others = np.flatnonzero(is_other := ~is_observed & ~density.is_check)
         terms, used = (x[is_other[density.entries[0]]] for x in density.entries)
-        is_free = is_own.copy()
+        owners = _owners(numbers, sites, terms, used, density.n_sites)
+        # With one row, there is nothing to leave out.
+        is_own = (
+            (owners >= 0)
+            & np.array([x.sites.ndim > 0 for x in density.variable_of])
+            & (len(rows) > 1)
+        )
+        is_free, is_seen = is_own.copy(), np.isin(np.arange(density.n_sites), sites)
         is_free[used[np.bincount(terms, is_own[used])[terms] > _MOST_LINKED]] = False
         by_row = defaultdict(list)
-        for row, site in zip(numbers[is_free[sites]].tolist(), sites[is_free[sites]].tolist()):
-            by_row[row].append(site)
+        for site in np.flatnonzero(is_free).tolist():
+            by_row[int(owners[site])].append(site)
         users = np.bincount(entries_of(coordinates.site_scopes)[1])
         self._own, self._row_of = dict[int, _Own](), dict[int, int]()
         for row, own in by_row.items():
@@ -77,7 +82,7 @@ class RowLatents:
                     ends.append((low, int(high - low + 1)))
             slots = {x: coordinates.site_scopes[x] for x in own if not density.discrete[x]}
             real = [x for x, each in slots.items() if len(each) == 1 and users[each[0]] == 1]
-            real = sorted(real, key=lambda x: -sizes[x])[:1]
+            real = sorted(real, key=lambda x: (not is_seen[x], -sizes[x]))[:1]
             if whole or real:
                 lows, counts = zip(*ends) if ends else ((), ())
                 self._own[row] = _Own(
@@ -160,6 +165,27 @@ class RowLatents:
         return np.concatenate(found, axis=-1)
 
 
+def _owners(rows: Indices, sites: Indices, terms: Indices, used: Indices, n_sites: int) -> Indices:
+    """Each site's one row, or else -1. From the pairs of rows and their sites, and of other terms and theirs.
+
+    A site that no row uses belongs to one if all the rows' own sites that share a term with it do.
+    """
+
+    def matrix(a: Indices, b: Indices, shape: tuple[int, int]) -> sparse.csr_array:
+        return sparse.csr_array((np.ones(len(a)), (a, b)), shape)
+
+    reached = matrix(sites, rows, (n_sites, rows.max(initial=0) + 1))
+    uses = matrix(terms, used, (terms.max(initial=0) + 1, n_sites))
+    while True:
+        counts = np.diff(reached.indptr)
+        owners = np.where(counts == 1, np.append(reached.indices, 0)[reached.indptr[:-1]], -1)
+        own, unreached = (sparse.diags_array(1.0 * (counts == n)) for n in (1, 0))
+        if not (new := (uses @ unreached).T @ (uses @ own @ reached)).count_nonzero():
+            return owners
+        reached = sparse.csr_array(reached + new)
+        reached.eliminate_zeros()
+
+
 def _unchecked(tape: Tape, nodes: NodeIds) -> NodeIds:
     """PyMC checks the parameters of all rows at once, which would make each depend on them all."""
     while True:
@@ -181,17 +207,40 @@ def _log_integrals(
         return np.array([top, top])
     for _ in range(_NEWTON_STEPS):
         up, down = heights(x + widths, with_row), heights(x - widths, with_row)
-        bend = np.fmax(2 * top - up - down, 1 / 16)
+        # Where the density ends on one side, there is no curvature to tell a width by.
+        bend = np.where(np.isinf(up) != np.isinf(down), 1, np.fmax(2 * top - up - down, 1 / 16))
         step = widths * np.clip(np.nan_to_num((up - down) / (2 * bend)), -8, 8)
         trials = np.array([top, heights(x + step, with_row), up, down])
         x = x + np.choose(trials.argmax(axis=0), [0, step, widths, -widths])
         top, before, widths = trials.max(axis=0), widths, widths / np.sqrt(np.fmin(bend, 16))
         if not (np.abs(step / before) + np.abs(np.log(widths / before)) > 0.5).any():
             break
-    step, sums = 0.2 / 2**level, np.full((2, *top.shape), -np.inf)
-    last = (26 + 6 * level) * 2**level  # 90 widths, at first
-    for node in range(-last, last + 1):
-        logs = heights(x + widths * np.sinh(node * step), with_row) + np.log(np.cosh(node * step))
-        count = 1 + (node % 2 == 0 and abs(node) * step < last * step - 1)
-        sums[:count] = np.logaddexp(sums[:count], logs)
-    return sums + np.log(np.multiply.outer([step, 2 * step], widths))
+
+    def at(t: Floats | float) -> Floats:
+        return heights(x + widths * np.sinh(t), with_row) + np.log(np.cosh(t))
+
+    step, last = 0.2 / 2**level, (26 + 6 * level) * 2**level  # 90 widths, at first
+    reach, sums = last * step, np.full((2, *top.shape), -np.inf)
+    low, high = (_end(at, np.linspace(side * reach, 0, last + 1), top) for side in (-1, 1))
+    for node in range(2 * last + 1):
+        logs = at(t := low + (high - low) * node / (2 * last)) - np.log(2) * (
+            node % (2 * last) == 0
+        )
+        sums[0] = np.logaddexp(sums[0], logs)
+        if node % 2 == 0:
+            sums[1] = np.logaddexp(sums[1], np.where(np.abs(t) < reach - 1, logs, -np.inf))
+    return sums + np.log(np.multiply.outer([0.5, 1], widths * (high - low) / last))
+
+
+def _end(at: Callable[[Floats | float], Floats], inwards: Floats, top: Floats) -> Floats:
+    """The outermost place with any density. A rule converges slowly across such an end."""
+    inner = np.full(top.shape, np.nan)
+    for t in inwards:
+        inner[np.isnan(inner) & ((at(t) > -np.inf) | (t == 0))] = t
+        if not np.isnan(inner).any():
+            break
+    outer = np.where(inner == inwards[0], inner, inner + inwards[0] - inwards[1])
+    for _ in range(_BISECTIONS if (outer != inner).any() else 0):
+        is_inside = at(middle := (inner + outer) / 2) > -np.inf
+        inner, outer = np.where(is_inside, middle, inner), np.where(is_inside, outer, middle)
+    return inner

@@ -195,7 +195,7 @@ def _checked(
         density.snapshot.variable(name)
     for key in extras:
         require_choice(
-            "A key of `idata_kwargs`", key, (*_GROUPS, "include_transformed", "coords", "dims")
+            "idata_kwargs", key, (*_GROUPS, "include_transformed", "coords", "dims", "save_warmup")
         )
     for group, rvs in zip(_GROUPS, (density.snapshot.observed, density.snapshot.free)):
         if isinstance(extras.get(group), Sequence):

@@ -76,6 +76,8 @@ def _set(density: Density, state: Floats, name: str, value: Any) -> None:
         raise ValueError(
             f"`initvals` names `{name}`, but the free variables are {listing(density.variables)}."
         )
+    if isinstance(value, str) and value in ("prior", "support_point"):
+        return  # PyMC's strategies, which only NUTS needs: the other samplers start from the prior
     variable, numbers = density.variables[name], density.labels.value(name, value)
     if variable.discrete and (numbers % 1).any():
         raise ValueError(f"The initial value of `{name}` must be a whole number.")

@@ -119,3 +119,40 @@ def test_a_model_with_no_reference_still_gets_a_report(seed):
         assert report.method == "identities" and "no reference" in report.reasons[-1]
         with pytest.raises(pb.IntractableModelError):
             pb.check_draws(draws, method="reference")
+
+
+def judged(model, **draws):
+    return pb.check_draws(tree(**draws), model, method="identities", alpha=1e-3)
+
+
+def test_a_hierarchy_that_is_too_narrow_as_a_whole_is_caught(seed):
+    rng = np.random.default_rng(seed)
+    with pm.Model() as model:
+        pm.Normal("x", pm.Normal("mu", 0, 5), 0.5, shape=10)
+    for sd, verdict in ((5, "inconclusive"), (4, "disagrees")):
+        mu = rng.normal(0, sd, (4, 1000))
+        report = judged(model, mu=mu, x=rng.normal(mu[..., None], 0.5, (4, 1000, 10)))
+        assert report.verdict == verdict
+    assert "too narrow" in report.reasons[0]
+
+
+def test_the_narrowing_that_it_would_catch_is_caught_under_heavy_tails(seed):
+    rng = np.random.default_rng(seed)
+    with pm.Model() as model:
+        pm.Cauchy("x", 0, 1)
+    claim = judged(model, x=rng.standard_cauchy((4, 1000))).reasons[1]
+    scale = 1 - int(claim.split("%")[0].split()[-1]) / 100
+    runs = [judged(model, x=scale * rng.standard_cauchy((4, 1000))).verdict for _ in range(8)]
+    assert 0.7 < scale < 0.95 and runs.count("disagrees") >= 6
+
+
+def test_constraints_are_checked_and_their_coordinates_named(seed):
+    rng = np.random.default_rng(seed)
+    with pm.Model() as simplex:
+        pm.Dirichlet("w", np.full(4, 5.0))
+    assert "probability zero" in judged(simplex, w=rng.gamma(5, size=(4, 500, 4))).reasons[0]
+    assert "w_simplex__[" in judged(simplex, w=rng.dirichlet([5, 5, 5, 7], (4, 500))).reasons[0]
+    with pm.Model() as counts:
+        pm.Multinomial("k", 10, [0.2, 0.3, 0.5])
+    for chances, verdict in (([0.2, 0.3, 0.5], "inconclusive"), ([0.3, 0.3, 0.4], "disagrees")):
+        assert judged(counts, k=rng.multinomial(10, chances, (4, 500))).verdict == verdict

@@ -151,6 +151,26 @@ def test_a_row_with_a_flat_prior_has_no_prediction():
         assert np.isnan(row_log_likelihoods(model, np.array([[0.0, 1.0], [1.0, 2.0]]))).all()
 
 
+def test_a_rounded_value_is_integrated_between_its_ends(seed):
+    y = np.array([0.0, -1, 3])
+    with pm.Model() as model:
+        effect = pm.Normal("effect", 0, 2, shape=3)
+        pm.Uniform("y", effect - 0.5, effect + 0.5, observed=y)
+    found = row_log_likelihoods(model, y + np.random.default_rng(seed).uniform(-0.5, 0.5, (30, 3)))
+    assert (
+        np.abs(found - np.log(stats.norm.cdf(y + 0.5, 0, 2) - stats.norm.cdf(y - 0.5, 0, 2))).max()
+        < 2e-3
+    )
+
+
+def test_a_label_behind_a_rows_effect_is_summed_out_too(seed):
+    y = np.array([0.2, 2.9, 1.5])
+    with pm.Model():
+        pm.Normal("y", pm.Normal("z", 3 * pm.Bernoulli("kind", 0.3, shape=3), 0.4), 0.3, observed=y)
+        found = pb.exact_posterior().sample(5, chains=1, random_seed=seed).log_likelihood["y"][0]
+    assert np.abs(found - np.log(stats.norm.pdf(y[:, None], [0, 3], 0.5) @ [0.7, 0.3])).max() < 1e-4
+
+
 def row_log_likelihoods(model, effects):
     tree = az.from_dict({"posterior": {"effect": effects[None]}})
     arviz_groups.add_groups(tree, read_snapshot(Snapshot(model))[1], effects.T[:, None])

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ppl_bayes.base.arrays import States
+from ppl_bayes.base.arrays import Floats, States
 from ppl_bayes.checking.identities.means import Means
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.pymc.density import Density
@@ -20,20 +20,33 @@ _BINS = 8  # of an element's values
 _BOUND = 1.5  # with which no run that merely lacks a rare value is accused
 
 
+def _flows(density: Density, states: States, sites: list[int]) -> list[Floats]:
+    """The chances of a step up and down at the first site. A second one steps the other way."""
+    terms = np.unique(np.concatenate([density.terms_of_site[site] for site in sites]))
+    program, found = Program(density.tape, density.terms[terms]), []
+    here = program.total(own := states[program.slots])
+    for step in (1, -1):
+        moved = states[sites] + np.array([[step], [-step]])[: len(sites)]
+        inside = np.clip(moved, density.low[sites, None], density.high[sites, None])
+        for site, values in zip(sites, inside):
+            own[program.slots == site] = values
+        found.append(
+            np.nan_to_num(special.expit(program.total(own) - here)) * (moved == inside).all(axis=0)
+        )
+    return found
+
+
 @np.errstate(all="ignore")
 def balance_tests(density: Density, states: States, layout: tuple[int, int]) -> pd.DataFrame:
-    """A row for each test, of the site ``place``."""
+    """A row for each test, of the site ``place``. One that can never move has none."""
     series, sites = [], []
     for site in np.flatnonzero(density.discrete).tolist():
-        program = Program(density.tape, density.terms[density.terms_of_site[site]])
-        own, x = states[program.slots], states[site]
-        here, flows = program.total(own), []
-        for step in (1, -1):
-            own[program.slots == site] = np.clip(x + step, density.low[site], density.high[site])
-            chances = np.nan_to_num(special.expit(program.total(own) - here))
-            flows.append(
-                chances * (density.low[site] <= x + step) * (x + step <= density.high[site])
-            )
+        x, flows = states[site], _flows(density, states, [site])
+        if not np.any(flows) and len(peers := density.variable_of[site].sites.ravel()) > 1:
+            # Counts with a fixed total can only trade.
+            flows = _flows(density, states, [site, site + 1 if site < peers[-1] else site - 1])
+        if not np.any(flows):
+            continue
         # Weighted by the upper value's chance, which is of the rest alone, it also tests the dependence.
         uppers = np.array([flows[0], 1 - flows[1]])
         weights = uppers - np.average(uppers, weights=(np.array(flows) > 0) + 1e-9)

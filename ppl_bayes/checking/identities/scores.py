@@ -17,6 +17,14 @@ from ppl_bayes.graph.pymc.snapshot import Snapshot
 
 _LINE = np.sinh(np.linspace(-5, 5, 81)) / np.sinh(5)
 _REACH, _DEPTH, _JUMP = 5.0, 8.0, 0.02  # SDs; nats below the start; nats
+_ROUND_TRIP = 1e-3  # of the largest value: more than draws lose in a file of few digits
+
+
+def _rises_with(coordinates: Floats, values: Floats) -> bool:
+    if coordinates.shape != values.shape:
+        return False
+    with np.errstate(invalid="ignore"):
+        return not (np.diff(coordinates, axis=0) * np.diff(values, axis=0) < 0).any()
 
 
 class Scores:
@@ -26,6 +34,7 @@ class Scores:
     ----------
     points : ``(coordinates, lanes)``, the continuous ones
     places, shapes : of each continuous variable's coordinates
+    names : of those; PyMC's transformed name, unless each rises with the same element of the variable
     logs, slopes : the log density with its Jacobian, and its gradient
     """
 
@@ -34,6 +43,7 @@ class Scores:
         known = constants | {x: Lanes(values.astype(x.dtype)) for x, values in draws.items()}
         natural, inputs, total = dict[Variable, Variable](), dict[Variable, Floats](), []
         self.shapes: dict[Variable, tuple[int, ...]] = {}
+        self.names = {rv: rv.name for rv in snapshot.free}
         for rv in snapshot.free:
             transform = snapshot.transforms[rv] or _default_transform(rv.owner.op, rv)
             if isinstance(transform, CircularTransform):
@@ -46,6 +56,16 @@ class Scores:
                 value, interpreter = forward.type(), LaneInterpreter(count)
                 inputs[value] = np.array(interpreter.evaluate(forward, dict(known)), float)
                 inputs[value][interpreter.failed] = np.nan
+                # A transform drops what a constraint fixes, such as a simplex's total.
+                again = transform.backward(forward, *rv.owner.inputs)
+                misses = np.abs(
+                    np.array(interpreter.evaluate(again, dict(known)), float) - draws[rv]
+                )
+                slack = _ROUND_TRIP * np.abs(draws[rv]).max(initial=0)
+                is_off = ((misses > slack) & (misses < np.inf)).reshape(count, -1).any(axis=1)
+                inputs[value][is_off & (transform.ndim_supp != 0)] = np.nan
+                if not _rises_with(inputs[value], draws[rv]):
+                    self.names[rv] = f"{rv.name}_{transform.name}__"
                 graphs = [
                     f(value, *rv.owner.inputs) for f in (transform.backward, transform.log_jac_det)
                 ]

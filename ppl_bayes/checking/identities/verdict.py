@@ -23,6 +23,7 @@ _FAULTS = {
     stein.CENTRE: ("lie too low", "lie too high"),
     stein.SCORE: ("lie too high, given the rest", "lie too low, given the rest"),
     stein.SPREAD: ("are too widely spread, given the rest", "are too narrow, given the rest"),
+    stein.MARGINAL: ("are too widely spread", "are too narrow"),
     stein.TAIL: ("have the wrong lower tail",) * 2,
     stein.PAIR: ("depend wrongly on those of {other}",) * 2,
     CONDITIONAL: ("do not follow its law given the rest",) * 2,
@@ -65,7 +66,13 @@ def by_identities(snapshot: Snapshot, tree: xr.DataTree, names: list[str], alpha
     if has_discrete and not found:
         density = read_snapshot(snapshot)[0]
         states = np.vstack([x.reshape(len(x), -1).T for x in draws.values()])
-        if len(each := balance_tests(density, states, layout)):
+        each = balance_tests(density, states, layout)
+        is_free = density.discrete & (density.low < density.high)
+        if len(stuck := np.setdiff1d(np.flatnonzero(is_free), each.get("place", []))):
+            notes.append(
+                f"Not checked, since no small step is possible: {density.names(stuck.tolist())}."
+            )
+        if len(each):
             sites = each["place"].to_numpy()
             tests.append(each.assign(
                 row=[density.site_name(x) for x in sites],
@@ -126,7 +133,7 @@ def _continuous(
     names, rows = [], []
     for rv, shape in scores.shapes.items():
         names += [rv.name] * len(scores.places[rv])
-        rows += labels.elements(rv.name, shape)
+        rows += labels.elements(scores.names[rv], shape)
     owners, rows_of = np.array(names), np.array(rows, object)
     is_kept = np.isfinite(scores.slopes).all(axis=1) & np.isfinite(scores.points).all(axis=1)
     is_kept, examined = ~np.isin(owners, owners[~is_kept]), False
@@ -175,11 +182,10 @@ def _sound(table: pd.DataFrame) -> list[str]:
         "those that miss a separate mode would pass too."
     ]
     if len(centres := table[table["test"] == stein.CENTRE]):
-        spread = table.loc[table["test"] == stein.SPREAD, "caught"].median()
-        narrow = 1 - np.sqrt(np.clip(1 - spread / 0.8, 0, 1))  # the test function levels off
+        narrow = min(table.loc[table["test"] == stein.SPREAD, "caught"].median(), 1)
         weakest = centres.iloc[centres["caught"].argmax()]
         found.append(
-            f"In a typical element they would have caught a shift of {centres['caught'].median():.2g} "
+            f"In one typical element they would have caught a shift of {centres['caught'].median():.2g} "
             f"SD, or draws {narrow:.0%} too narrow. In {weakest.row}, only one of {weakest.caught:.2g} SD."
         )
     return found
