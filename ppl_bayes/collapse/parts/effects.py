@@ -31,6 +31,7 @@ from ppl_bayes.integrate.tabulated import Tabulated, cumulative, pieced
 
 _EVALUATIONS = {1: 80, 2: 1500}  # of each group's terms in one lane, typically
 _ADAPTIVE, _ADAPTIVE_LEVEL = 4000, 4
+_WITH_BOUNDS = 4  # times the cost of plain values
 _AUDITED_PAIRS = 3  # lanes, in each of which every pair takes a search of its own
 _VALUES = 2**18  # terms times nodes in one pass
 _HELD_EVALUATIONS = 2**23
@@ -108,10 +109,8 @@ class Effects(Part):
         self._may_use_cells = len(self._slots) == 1 and not self._has_one_peak
         self.noise = NOISE * len(groups) * (self.is_adaptive or self._may_use_cells)
         self.accuracy = Accuracy(is_proved=self._has_one_peak or self.is_adaptive)
-        evaluations = (
-            _ADAPTIVE if self.is_adaptive else _EVALUATIONS[len(self._slots)] * 2**self._level
-        )
-        self.cost = evaluations * self.terms.cost
+        evaluations = _EVALUATIONS[len(self._slots)] * 2**self._level
+        self.cost = (_ADAPTIVE * _WITH_BOUNDS if self.is_adaptive else evaluations) * self.terms.cost
 
     def _run(self, program: Program, given: Given, points: Floats) -> Iterator[Floats]:
         """``(outputs, nodes of a few lanes)`` at a time, at ``(dimensions, groups, lanes, nodes)``."""
