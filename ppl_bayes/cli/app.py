@@ -56,6 +56,18 @@ TableFile = Annotated[
     Path, typer.Argument(metavar="TABLE", help="CSV, TSV, .xlsx, Parquet or ARFF.")
 ]
 NoHeader = Annotated[bool, typer.Option("--no-header", help="The columns are then named 1, 2, ...")]
+Missing = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="TEXT",
+        help="What means missing, beside an empty cell. By default NA, ? and the like.",
+    ),
+]
+Marks = StrEnum("Marks", ["point", "comma"])
+Decimal = Annotated[
+    Marks | None, typer.Option(help="The decimal mark, where the file does not show it.")
+]
+Totals = StrEnum("Totals", ["keep", "drop"])
 
 
 def _one_line(label: str, message: object) -> None:
@@ -192,13 +204,23 @@ def fit(
     ] = None,
     numeric: Annotated[
         list[str] | None,
-        typer.Option(metavar="COLUMN", help="Read these as numbers, however few values they have."),
+        typer.Option(
+            metavar="COLUMN", help="Read these as numbers, or else name the cell that is none."
+        ),
     ] = None,
     values: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN=a,b,c", help="All of a column's possible values."),
     ] = None,
     no_header: NoHeader = False,
+    missing: Missing = None,
+    decimal: Decimal = None,
+    ignore_case: Annotated[
+        bool, typer.Option("--ignore-case", help="Read codes such as AA and Aa as one value.")
+    ] = False,
+    totals: Annotated[
+        Totals | None, typer.Option(help="What to do with rows that may be totals.")
+    ] = None,
     report: Annotated[
         Path | None,
         typer.Option(metavar="FILE.html", help="Also check, cross-validate and write a page."),
@@ -249,14 +271,17 @@ def fit(
         float | None, _learners("tree: the prior chance that a node splits. By default 0.5.")
     ] = None,
     bins: Annotated[
-        int | None, _learners("tree: the most bins of a numeric column. By default 12.")
+        int | None,
+        _learners("tree: the most bins of a numeric column. By default any gap may be cut."),
     ] = None,
 ) -> None:
     """Learn from a table, and save the fit."""
     from ppl_bayes.cli.fit import Reading, run
+    from ppl_bayes.files.tables import Notation
 
+    lists = ignore or [], categorical or [], numeric or [], values or []
     reading = Reading(
-        target, ignore or [], categorical or [], numeric or [], values or [], not no_header
+        target, *lists, not no_header, Notation.of(missing, decimal, ignore_case), totals
     )
     options: dict[str, Any] = {
         "rule": rule.value,
@@ -290,6 +315,8 @@ def predict(
         float | None, typer.Option(help="Of a regression's interval. By default 0.89.")
     ] = None,
     no_header: NoHeader = False,
+    missing: Missing = None,
+    decimal: Decimal = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="By default, standard output.")
     ] = None,
@@ -299,10 +326,19 @@ def predict(
 ) -> None:
     """Predict a table's rows from a fit, as CSV."""
     from ppl_bayes.cli.predict import run
+    from ppl_bayes.files.tables import Notation
 
     with _working():
         options = rule and rule.value, loss, prob, seed, jobs
-        text = run(fit, table, *options, out, header=not no_header, as_json=as_json)
+        text = run(
+            fit,
+            table,
+            *options,
+            out,
+            header=not no_header,
+            notation=Notation.of(missing, decimal),
+            as_json=as_json,
+        )
     print(text)
 
 

@@ -12,11 +12,12 @@ from ppl_bayes.base.arguments import require_choice
 from ppl_bayes.base.words import numbered
 from ppl_bayes.cli import output
 from ppl_bayes.files.atomic import require_writable
-from ppl_bayes.files.tables import Table, read_table
+from ppl_bayes.files.tables import Notation, Table, read_table
 from ppl_bayes.files.totals import totals
 from ppl_bayes.learners.columns import Column, as_text
 from ppl_bayes.learners.concepts.spaces import NAMED
 
+_LISTED_TOTALS = 3
 LEARNERS = {
     "concept": learners.ConceptClassifier,
     "naive-bayes": learners.NaiveBayesClassifier,
@@ -37,6 +38,8 @@ class Reading:
     numeric: list[str]
     values: list[str]
     header: bool
+    notation: Notation
+    totals: str | None  # "keep" or "drop", for rows that may be totals
 
 
 def _named(table: Table, options: list[str]) -> list[str]:
@@ -58,21 +61,31 @@ def _declared(options: list[str]) -> dict[str, list[str]]:
     return found
 
 
-def _without_totals(table: Table) -> Table:
-    found = totals(table.cells)
-    for line, is_sure in found.items():
-        output.notice(
-            f"Line {line} holds totals or other statistics of the rows above it, so it is left out."
-            if is_sure
-            else f"Line {line} may be a row of totals. It is learned from; delete it if it is one."
+def _without_totals(table: Table, choice: str | None) -> Table:
+    if choice == "keep":
+        return table
+    mark = table.decimal or "."
+    numbers = {name: x[mark].fillna(x["."]).fillna(x[","]) for name, x in table.readings.items()}
+    found = totals(table.cells, pd.DataFrame(numbers, table.cells.index))
+    if choice is None and (unsure := [line for line, is_sure in found.items() if not is_sure]):
+        text = " ".join(table.cells.loc[unsure[0]].dropna())[:60]
+        raise ValueError(
+            f"Line {unsure[0]} of {table.path} may be a row of totals: {text!r}. "
+            "Use --totals drop or --totals keep."
         )
-    return table.without([line for line, is_sure in found.items() if is_sure])
+    for line in list(found)[:_LISTED_TOTALS]:
+        output.notice(
+            f"Line {line} holds totals or other statistics of other rows, so it is left out."
+        )
+    if len(found) > _LISTED_TOTALS:
+        output.notice(f"So are {numbered('line', list(found)[_LISTED_TOTALS:])}.")
+    return table.without(list(found))
 
 
 def _training_data(
     table: Table, reading: Reading, *, numeric_target: bool
 ) -> tuple[pd.DataFrame, pd.Series, dict[str, Any]]:
-    table = _without_totals(table.declaring(_declared(reading.values)))
+    table = _without_totals(table.declaring(_declared(reading.values)), reading.totals)
     target, ignored = table.find(reading.target), _named(table, reading.ignore)
     declared, categorical = table.declared, _named(table, reading.categorical)
     numeric = _named(table, reading.numeric)
@@ -178,10 +191,19 @@ def run(
 ) -> str:
     learner = _learner(name, options)
     require_writable([out, report], sparing=[path])
-    table = read_table(path, header=reading.header, notify=output.notice)
+    table = read_table(path, header=reading.header, notify=output.notice, notation=reading.notation)
     X, y, categories = _training_data(table, reading, numeric_target=name == "regression")
     learner._keeps_empty_classes = True  # those of --values or ARFF are promised a column each
     learner.set_params(categories=categories or None).fit(X, y)
+    learner.columns_ = [
+        replace(
+            x,
+            missing=reading.notation.missing,
+            decimal=table.decimal or ".",
+            unit=table.unit(x.name) * (X[x.name].dtype.kind in "if"),
+        )
+        for x in learner.columns_
+    ]
     summary = learner.summary()
     pb.save(learner, out)
     if report:

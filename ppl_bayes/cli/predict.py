@@ -1,5 +1,6 @@
 """``ppl-bayes predict``."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ from ppl_bayes.base.arguments import require_jobs
 from ppl_bayes.base.words import plural, spelling
 from ppl_bayes.cli import output
 from ppl_bayes.files.atomic import require_writable
-from ppl_bayes.files.tables import read_table
+from ppl_bayes.files.numerals import is_numeral
+from ppl_bayes.files.tables import Notation, Table, read_table
 from ppl_bayes.learners.base import Learner
 from ppl_bayes.learners.classifier import Classifier
-from ppl_bayes.learners.columns import as_text
+from ppl_bayes.learners.columns import Column, as_text
 
 
 def run(
@@ -27,6 +29,7 @@ def run(
     out: Path | None,
     *,
     header: bool,
+    notation: Notation,
     as_json: bool,
 ) -> str:
     require_jobs(n_jobs)
@@ -35,12 +38,13 @@ def run(
         raise ValueError(f"{fit_file} is not a fit. Make one with `ppl-bayes fit`.")
     require_writable([out], sparing=[fit_file, path, loss_file])
     learner.set_params(rule=rule or learner.rule, random_state=seed, n_jobs=n_jobs)
-    table = read_table(path, header=header, notify=output.notice)
+    if notation.missing is None:
+        notation = replace(notation, missing=learner.columns_[0].missing)
+    table = read_table(
+        path, header=header, notify=output.notice, notation=notation, keeps_empty=True
+    )
     table = table.declaring({c.name: c.labels for c in learner.columns_ if c.values})
-    X = pd.DataFrame({
-        c.name: table.numbers(table.find(c.name)) if c.values is None else table.cells[table.find(c.name)]
-        for c in learner.columns_
-    })  # fmt: skip
+    X = pd.DataFrame({column.name: _cells(table, column) for column in learner.columns_})
     rows = X if hasattr(learner, "feature_names_in_") else X.to_numpy(object, na_value=float("nan"))
     if isinstance(learner, Classifier):
         if prob is not None:
@@ -67,6 +71,14 @@ def run(
         if out
         else output.as_csv(result).rstrip("\n")
     )
+
+
+def _cells(table: Table, column: Column) -> pd.Series:
+    name = table.find(column.name)
+    are_numbers = all(type(x) in (int, float) and abs(x) < 2**53 for x in column.values or ())
+    if column.values is None or (are_numbers and is_numeral(table.readings[name]).all()):
+        return table.numbers(name, column.unit, column.decimal)
+    return table.cells[name]
 
 
 def _loss(path: Path, learner: Classifier) -> pd.DataFrame:

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from ppl_bayes import learners
+from ppl_bayes.files.migrations import from_format_1
 from ppl_bayes.learners.base import Learner
 from ppl_bayes.learners.columns import Column
 from ppl_bayes.learners.concepts.spaces import NAMED
@@ -79,12 +80,14 @@ def fit_groups(learner: Learner) -> dict[str, xr.Dataset]:
     return groups
 
 
-def learner_of(tree: xr.DataTree) -> Learner:
+def learner_of(tree: xr.DataTree, version: int) -> Learner:
     stored = tree["fit"].to_dataset()
     arrays = {str(name): variable.to_numpy() for name, variable in stored.items()}
     if _digest(stored.attrs["settings"], arrays) != stored.attrs["sha256"]:
         raise ValueError("its checksum does not match")
     settings = json.loads(stored.attrs["settings"])
+    if version == 1:
+        from_format_1(settings, arrays)
     params = settings["params"]
     if isinstance(params.get("space"), dict):
         params["space"] = _SPACES[params["space"].pop("name")](**params["space"])
@@ -97,7 +100,7 @@ def learner_of(tree: xr.DataTree) -> Learner:
         settings["learner"]
     ](**params)
     learner.columns_ = [
-        Column(c["name"], _tuples(c["values"]), c["declared"]) for c in settings["columns"]
+        Column(**{key: _tuples(value) for key, value in c.items()}) for c in settings["columns"]
     ]
     learner.inference_, learner._arrays, learner.n_features_in_ = (
         settings["inference"],
@@ -110,4 +113,10 @@ def learner_of(tree: xr.DataTree) -> Learner:
         learner.classes_ = np.array(settings["classes"]["values"], settings["classes"]["dtype"])
     if "posterior" in tree.children:
         learner.draws_ = tree.drop_nodes("fit")
+    if (
+        isinstance(learner, learners.ConceptClassifier)
+        and learner.inference_ == "exact"
+        and "noise" not in arrays
+    ):
+        learner.set_params(inference="auto")._solve()  # a migration has dropped a wrong solution
     return learner

@@ -29,6 +29,8 @@ class Grid:
     is_named: bool = False  # whether the format itself names the columns
     declared: Declared = field(default_factory=dict)
     merged: list[Block] = field(default_factory=list)
+    separator: str = ""
+    quoted: frozenset[str] = frozenset()  # the words of two letters that stand in quotes
 
 
 def read_grid(path: Path) -> Grid:
@@ -55,7 +57,7 @@ def read_grid(path: Path) -> Grid:
         ) from None
     except (zipfile.BadZipFile, KeyError) as error:
         raise ValueError(f"{path} is not an .xlsx workbook, or is damaged: {error}") from None
-    return _arff(path, text) if kind == ".arff" else Grid(_delimited(path, text))
+    return _arff(path, text) if kind == ".arff" else _delimited(path, text)
 
 
 def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
@@ -109,7 +111,7 @@ def _rows(text: str, separator: str) -> "csv._reader":  # type: ignore[name-defi
     return csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t")
 
 
-def _delimited(path: Path, text: str) -> pd.DataFrame:
+def _delimited(path: Path, text: str) -> Grid:
     """The separator is the one that gives most lines the same number of cells.
 
     csv.Sniffer gives up on a title or a blank line, which are what this has to cope with.
@@ -136,6 +138,8 @@ def _delimited(path: Path, text: str) -> pd.DataFrame:
     widest = max(widths, key=widths.__getitem__, default=0)
     if (width := widths.get(widest, 0)) * len(rows) > 100 * sum(widths.values()) + 10**6:
         raise ValueError(f"Line {widest} of {path} has {width:,} cells, far more than the others.")
-    return pd.DataFrame(
+    cells = pd.DataFrame(
         [row + [None] * (width - len(row)) for row in rows.values()], list(rows), dtype="str"
     )
+    quoted = frozenset(re.findall(r'"(\w\w)"', text))
+    return Grid(cells, separator=reader.dialect.delimiter, quoted=quoted)

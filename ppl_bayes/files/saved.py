@@ -18,7 +18,7 @@ from ppl_bayes.base.arrays import Array
 from ppl_bayes.checking.report import Report
 from ppl_bayes.files.atomic import PathLike, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VERSION, _KIND = "ppl_bayes_format_version", "ppl_bayes_kind"
 _ZONE, _COPY = "ppl_bayes_time_zone", "ppl_bayes_copy"
 # Fletcher's sum of a zeroed chunk is zero, and so passes; zlib's own does not.
@@ -52,7 +52,7 @@ def load(path: PathLike) -> Any:
         if tree.attrs.get(_KIND) == "fit":
             from ppl_bayes.files.fits import learner_of
 
-            return learner_of(tree)
+            return learner_of(tree, tree.attrs.get(_VERSION, FORMAT_VERSION))
         return _report_of(tree) if tree.attrs.get(_KIND) == "report" else tree
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: {error}.") from None

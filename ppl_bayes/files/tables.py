@@ -1,32 +1,56 @@
-"""Tables as people save them. Whatever is changed on the way in is said in a notice."""
+"""Tables as people save them. A cell with one sensible reading gets it; one with two is an error."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from ppl_bayes.base.words import listing, numbered, plural, spelling
-from ppl_bayes.files.grids import Declared, read_grid
-from ppl_bayes.files.workbooks import UNCOMPUTED, Block
+from ppl_bayes.base.words import listing, spelling
+from ppl_bayes.files.grids import Declared, Grid, read_grid
+from ppl_bayes.files.layout import Notify, find_table
+from ppl_bayes.files.numerals import MARKS, is_numeral, readings
 
-_MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null")
-_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
-_MINUS = "\N{MINUS SIGN}"
-_NUMBER = rf"[+{_MINUS}-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+{_MINUS}-]?\d+)?"
-_DECORATED = r"[-+$€£]?\s?\d[\d.,' \xa0]*\s?[%$€£]?"  # a number with a unit or grouped digits
-_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
-_LONG = r"[+-]?\d{16,}"  # more digits than a double holds
-_CODE = rf"0\d+|\d+[eE]\d+|{_LONG}|{_THOUSANDS}"  # which a number would not spell again
-_MANY_WORDS = 20  # different ones, from which words are no slips among numbers
-_ID_NAME = re.compile(
-    r"(.*[ _.-])?id|(?-i:.*[a-z]I[dD])|index|row_?names?|row|#|no\.?|unnamed.*", re.IGNORECASE
+_MISSING = (
+    "?",
+    "NA",
+    "na",
+    "N/A",
+    "n/a",
+    "N/a",
+    "#N/A",
+    "NaN",
+    "nan",
+    "NAN",
+    "null",
+    "Null",
+    "NULL",
 )
+_SHORT_WORDS = ("no", "on", "off", "ok", "y", "n", "t", "f", "m")  # which are no codes
+_LONG = r"[+-]?\d{16,}"  # more digits than a double holds
+_CODE = rf"0\d+|\d+[eE]\d+|{_LONG}"  # which a number would not spell again
+_MANY_WORDS = 20  # different ones, from which words are no slips among numbers
+_FEW_UNITS = 3  # different ones, beyond which letters after digits are part of a code
+_ID_NAME = re.compile(r"(.*[ _.-])?id|(?-i:.*[a-z]I[dD])|row_?names?|unnamed.*", re.IGNORECASE)
+_COUNTER_NAME = re.compile(r"index|row|#|no\.?", re.IGNORECASE)  # which may be a measurement's too
 
-type Notify = Callable[[str], None]
+
+@dataclass(frozen=True)
+class Notation:
+    """What the user says of a file's cells."""
+
+    missing: tuple[str, ...] | None = None  # the texts that mean it, beside an empty cell
+    decimal: str | None = None
+    ignore_case: bool = False
+
+    @classmethod
+    def of(
+        cls, missing: list[str] | None, decimal: str | None, ignore_case: bool = False
+    ) -> "Notation":
+        """From the commands' options."""
+        return cls(tuple(missing) if missing else None, decimal and MARKS[decimal], ignore_case)
 
 
 @dataclass(frozen=True)
@@ -37,15 +61,34 @@ class Table:
     grid: pd.DataFrame
     declared: Declared
     notify: Notify
+    source: Grid
+    notation: Notation
 
     @cached_property
     def cells(self) -> pd.DataFrame:
         """Text, with NaN where it is missing. A declared value never is, though it be spelled NA."""
-        cells = {}
+        cells, missing = {}, _MISSING if self.notation.missing is None else self.notation.missing
         for name, column in self.grid.items():
-            kept = column.isin(self.declared.get(name, []))
-            cells[name] = column.where(kept | ~column.str.casefold().isin(_MISSING))
+            kept = column.isin(self.declared.get(str(name), []))
+            cells[name] = column.where(kept | ~column.isin(["", *missing]))
         return pd.DataFrame(cells)
+
+    @cached_property
+    def readings(self) -> dict[str, pd.DataFrame]:
+        return {str(name): readings(column) for name, column in self.cells.items()}
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        """The decimal marks that some column of numbers cannot be read without."""
+        fitting = (
+            [x for x in MARKS.values() if each[x].notna().all()] for each in self.readings.values()
+        )
+        return {marks[0] for marks in fitting if len(marks) == 1}
+
+    @property
+    def decimal(self) -> str | None:
+        """The file's decimal mark, if anything tells it."""
+        return self.notation.decimal or (next(iter(self._marks)) if len(self._marks) == 1 else None)
 
     def declaring(self, values: Declared) -> "Table":
         found = {self.find(name): each for name, each in values.items()}
@@ -66,15 +109,24 @@ class Table:
         column = self.cells[name]
         if name in self.declared:
             return column
-        if _are_plain_numbers(column.dropna().drop_duplicates()):
+        if self._are_plain_numbers(name):
             return self.numbers(name)
-        usual: dict[str, str] = {}
         counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        self._require_clear_missing(name, counts.index)
+        usual: dict[str, str] = {}
         for word in counts.index:
             usual.setdefault(spelling(word), word)
         respelled = {
             word: usual[spelling(word)] for word in counts.index if usual[spelling(word)] != word
         }
+        for word, other in () if self.notation.ignore_case else respelled.items():
+            if _is_code(spelling(word)) and word.casefold() == other.casefold():
+                raise ValueError(
+                    f"In `{name}`, line {(column == word).idxmax()} of {self.path} has {word!r}, "
+                    f"and others have {other!r}. If they are one value, use --ignore-case. "
+                    "If not, list them: --values "
+                    f"'{name}={listing(sorted(counts.index), 12).replace(', ', ',')}'."
+                )
         if respelled:
             changes = listing((f"{a} is read as {b}" for a, b in respelled.items()), 4)
             self.notify(f"In `{name}`, {changes}. --values would keep them apart.")
@@ -86,42 +138,118 @@ class Table:
             )
         return column.replace(respelled) if respelled else column
 
-    def numbers(self, name: str) -> pd.Series:
-        column = self.cells[name]
-        given = column.dropna()
-        if len(words := given[~given.str.fullmatch(_NUMBER)]):
-            raise ValueError(
-                f"`{name}` holds numbers, but line {words.index[0]} of {self.path} has {words.iloc[0]!r}. "
-                f"Correct that cell, or fit with --categorical {name!r} or --ignore {name!r}."
-            )
-        if len(commas := given[given.str.contains(",")]):
-            if commas.str.fullmatch(_THOUSANDS).all() or given.str.contains(".", regex=False).any():
+    def _require_clear_missing(self, name: str, words: pd.Index) -> None:
+        """Among codes such as EU, NA may be one too. R settles that, by quoting all but the missing."""
+        for mark, like in (
+            (("NA", "[A-Z]{2}"), ("na", "[a-z]{2}")) if self.notation.missing is None else ()
+        ):
+            codes = [
+                x for x in words[words.str.fullmatch(like)] if x.casefold() not in _SHORT_WORDS
+            ]
+            is_mark, quoted = self.grid[name] == mark, self.source.quoted
+            if codes and is_mark.any() and (mark in quoted or codes[0] not in quoted):
                 raise ValueError(
-                    f"In `{name}`, line {commas.index[0]} of {self.path} has {commas.iloc[0]!r}, whose comma "
-                    "may mark thousands or decimals. Save the numbers with a decimal point only."
+                    f"In `{name}`, line {is_mark.idxmax()} of {self.path} has {mark!r}, which may be "
+                    f"missing, or a code like {codes[0]!r}. Use --missing {mark}; "
+                    "or --missing '' if only empty cells are."
                 )
-            column = column.str.replace(",", ".")
-        values = column.str.replace(_MINUS, "-").astype(float)
-        return (
-            values.astype("Int64")
-            if (values.dropna() % 1 == 0).all() and values.abs().max() < 2**53
-            else values
+
+    def _are_plain_numbers(self, name: str) -> bool:
+        """Not codes such as 007, or 1.1 beside 1.10."""
+        distinct = self.cells[name].dropna().drop_duplicates()
+        found = self.readings[name].loc[distinct.index]
+        values = found["."].fillna(found[","])
+        return bool(
+            len(found)
+            and distinct.str.fullmatch(r"\W?[\d.,eE+-]+").all()
+            and (
+                values.notna() & (found["unit"] == "") & (values == found[","].fillna(values))
+            ).all()
+            and not distinct.str.fullmatch(_CODE).any()
+            and not (values.duplicated() & (values % 1 != 0)).any()
+        )
+
+    def unit(self, name: str) -> str:
+        units = self.readings[name]["unit"]
+        return str(units[units != ""].mode().iloc[0]) if (units != "").any() else ""
+
+    def numbers(self, name: str, unit: str | None = None, decimal: str | None = None) -> pd.Series:
+        """``unit`` and ``decimal`` are those of an earlier file, whose numbers these must match."""
+        found, column, unit = (
+            self.readings[name],
+            self.cells[name],
+            self.unit(name) if unit is None else unit,
+        )
+        if self.notation.missing is None:  # in any letter case, since they cannot be names here
+            found = found[~column[found.index].str.casefold().isin(_MISSING)]
+        # A bare number among percentages may be a fraction.
+        is_bare = (found["unit"] == "") & ((unit != "%") | (found["."] == 0))
+        if len(odd := found.index[~(is_numeral(found) & ((found["unit"] == unit) | is_bare))]):
+            raise ValueError(
+                f"`{name}` holds numbers{f' in {unit}' * bool(unit)}, but line {odd[0]} of {self.path} has "
+                f"{column[odd[0]]!r}. Correct that cell, or fit with "
+                f"--categorical {name!r} or --ignore {name!r}."
+            )
+        values = found[self._mark_of(name, found, decimal)].reindex(column.index)
+        is_whole = (values.dropna() % 1 == 0).all() and values.abs().max() < 2**53
+        return (values.astype("Int64") if is_whole else values).rename(name)
+
+    def _mark_of(self, name: str, found: pd.DataFrame, earlier: str | None) -> str:
+        """A cell such as 1.500 has two readings. The column, the file or the earlier file may choose."""
+        column, given = self.cells[name], self.notation.decimal
+        fitting = [x for x in ([given] if given else MARKS.values()) if found[x].notna().all()]
+        if not fitting:
+            line = (
+                found[given or ("." if found["."].count() >= found[","].count() else ",")]
+                .isna()
+                .idxmax()
+            )
+            raise ValueError(
+                f"In `{name}`, line {line} of {self.path} has {column[line]!r}, whose decimal mark "
+                "is not that of the others. Correct that cell."
+            )
+        twofold = column[found.index[(found["."] - found[","]).abs() > 0]]
+        if given or twofold.empty:
+            return fitting[0]
+        mark = (
+            fitting[0] if len(fitting) == 1 else self.decimal or ("," if earlier == "," else None)
+        )
+        is_foreign = "," in self._marks or (self.source.separator == ";" and not earlier)
+        if mark is None and not is_foreign and twofold.str.contains(".", regex=False).all():
+            mark = "."
+        grouped = twofold[~twofold.str.contains(mark, regex=False)] if mark else twofold
+        # Thousands with no decimals, in a column that has decimals, may be a slip of the mark.
+        if mark is None or (len(grouped) and (found[mark] % 1 != 0).any()):
+            raise ValueError(
+                f"In `{name}`, line {grouped.index[0]} of {self.path} has {grouped.iloc[0]!r}, whose "
+                "comma or point may mark thousands or decimals. Say which marks decimals: "
+                "--decimal point or --decimal comma."
+            )
+        if len(grouped) and len(fitting) > 1:
+            value = found.at[grouped.index[0], mark]
+            self.notify(
+                f"In `{name}`, {grouped.iloc[0]} is read as {value:.0f}. --decimal would change that."
+            )
+        return mark
+
+    def _is_numeric(self, name: str) -> bool:
+        """If all cells are numbers, or nearly all: a few words among numbers are a fault."""
+        found, given = self.readings[name], self.cells[name].dropna()
+        is_number, n_units = is_numeral(found), found["unit"].nunique()
+        if n_units > _FEW_UNITS or (
+            n_units > 1 and (found["unit"] != "").mean() > 0.5 and given.nunique() <= 4
+        ):
+            is_number &= found["unit"] == ""
+        return bool(
+            is_number.mean() >= 0.9
+            or (
+                is_number.mean() > 0.5
+                and (given[is_number].nunique() > 10 or (~is_number).sum() == 1)
+            )
         )
 
     def typed(self, name: str) -> pd.Series:
-        """Numbers if all cells are; words if many are not. A few words among numbers are a fault."""
-        given = self.cells[name].dropna()
-        is_number = given.str.fullmatch(_NUMBER)
-        numeric = is_number.mean() >= 0.9 or (
-            is_number.mean() > 0.5 and (given[is_number].nunique() > 10 or (~is_number).sum() == 1)
-        )
-        if (
-            not numeric
-            and len(given)
-            and given.str.fullmatch(_DECORATED).all()
-            and given.nunique() > 10
-        ):
-            numeric = True  # so that the first such cell is named
+        given, numeric = self.cells[name].dropna(), self._is_numeric(name)
         if numeric and given.str.fullmatch(_LONG).any() and given.str.isdigit().all():
             self.notify(f"`{name}` has more digits than a number holds, so it is read as codes.")
             numeric = False
@@ -130,121 +258,46 @@ class Table:
     def identifiers(self, spared: Collection[str]) -> list[str]:
         """Columns that only name the rows, or hold free text."""
         found = []
-        for name, column in self.cells.items():
-            if name in spared or name in self.declared:
-                continue
-            distinct = column.dropna().drop_duplicates()
-            n_words = (~distinct.str.fullmatch(f"{_DECORATED}|{_NUMBER}")).sum()
-            is_id = len(distinct) == len(column) and (
-                n_words == len(column) >= 8 or (len(column) > 2 and _ID_NAME.fullmatch(str(name)))
-            )
-            if is_id or (n_words > _MANY_WORDS and 2 * len(distinct) > column.count()):
-                found.append(str(name))
+        for name in (x for x in self.grid.columns if x not in spared and x not in self.declared):
+            column, values = self.cells[name], self.readings[name]["."]
+            distinct, is_numeric = column.dropna().drop_duplicates(), self._is_numeric(name)
+            is_unique = len(distinct) == len(column) > 2
+            if is_numeric:
+                is_counter = _COUNTER_NAME.fullmatch(
+                    name
+                ) and values.max() - values.min() < 2 * len(column)
+                is_id = (
+                    is_unique
+                    and (values % 1 == 0).all()
+                    and (_ID_NAME.fullmatch(name) or is_counter)
+                )
+            else:
+                is_named = _ID_NAME.fullmatch(name) or _COUNTER_NAME.fullmatch(name)
+                is_id = (is_unique and (len(column) >= 8 or is_named)) or (
+                    len(distinct) > max(_MANY_WORDS, column.count() / 2)
+                )
+            found += [name] * bool(is_id)
         return found
 
     def without(self, lines: Collection[int]) -> "Table":
         return replace(self, grid=self.grid.drop(list(lines))) if lines else self
 
 
-def _are_plain_numbers(distinct: pd.Series) -> bool:
-    """Not codes such as 007, or 1.1 beside 1.10."""
-    if (
-        distinct.empty
-        or not distinct.str.fullmatch(_NUMBER).all()
-        or distinct.str.fullmatch(_CODE).any()
-    ):
-        return False
-    values = distinct.str.replace(",", ".").str.replace(_MINUS, "-").astype(float)
-    return not (values.duplicated() & (values % 1 != 0)).any()
+def _is_code(word: str) -> bool:
+    """Whether letter case may mean something in it, as in Co and CO, or in the genotype AaBb."""
+    is_short = len(set(filter(str.isalpha, word))) < 3 and len(word) < 5
+    return word not in _SHORT_WORDS and bool(is_short or re.fullmatch(r"(?:(\w)\1)+", word))
 
 
-def read_table(path: Path, *, header: bool, notify: Notify) -> Table:
+def read_table(
+    path: Path,
+    *,
+    header: bool,
+    notify: Notify,
+    notation: Notation | None = None,
+    keeps_empty: bool = False,
+) -> Table:
     """Read CSV, TSV, space-separated text, .xlsx, Parquet or ARFF."""
-    content = read_grid(path)
-    grid = content.cells.astype("str").apply(lambda column: column.str.strip())
-    filled = grid.fillna("") != ""
-    if not content.is_named:
-        grid = _body(path, grid[filled.any(axis=1)], notify)
-        grid = grid.loc[:, (grid.fillna("") != "").any(axis=0)]
-        places = grid.columns
-        if header and len(grid):
-            grid = _with_header(path, grid)
-        else:
-            grid.columns = pd.Index([str(place + 1) for place in range(grid.shape[1])])
-        grid = _unmerged(grid, places, content.merged, notify)
-    if grid.empty:
-        raise ValueError(f"{path} has no rows of data.")
-    return Table(path, _without_errors(grid.rename(columns=str), notify), content.declared, notify)
-
-
-def _unmerged(
-    grid: pd.DataFrame, places: pd.Index, merged: list[Block], notify: Notify
-) -> pd.DataFrame:
-    """A merged cell's value holds for all that it covers. One across the whole table is a remark."""
-    grid, changed = grid.copy(), set()
-    for lines, columns in merged:
-        if lines[0] in grid.index and columns[0] in places:
-            names = grid.columns[(places >= columns.start) & (places < columns.stop)]
-            if len(names) < len(places):
-                grid.loc[lines[0] : lines[-1], names] = grid.at[lines[0], names[0]]
-                changed.update(names)
-    if changed:
-        names = listing(f"`{name}`" for name in grid.columns if name in changed)
-        notify(f"In {names}, a merged cell's value is read in every cell that it covers.")
-    return grid
-
-
-def _without_errors(grid: pd.DataFrame, notify: Notify) -> pd.DataFrame:
-    failed = grid.isin([*_ERRORS, UNCOMPUTED])
-    for name in grid.columns[failed.any()]:
-        for error, cells in grid.loc[failed[name]].groupby(name):
-            cause = str(error).replace(UNCOMPUTED, "a formula that was saved without its value")
-            where = numbered("line", cells.index)
-            notify(f"`{name}` has {cause} in {where}, which counts as missing.")
-    return grid.mask(failed, "")
-
-
-def _body(path: Path, grid: pd.DataFrame, notify: Notify) -> pd.DataFrame:
-    """Without the lines above the table. Every other line must have the usual number of cells."""
-    if grid.empty:
-        return grid
-    widths, used = (
-        grid.notna().sum(axis=1).to_numpy(),
-        (grid.fillna("") != "").sum(axis=1).to_numpy(),
-    )
-    usual, typical = np.bincount(widths)[::-1].argmax(), np.median(used)
-    usual = widths.max() - usual
-    is_title = (
-        ((used == 1) & (typical > 1))
-        | (used <= typical / 2)
-        | ((widths != usual) & (np.abs(used - typical) > 1))
-    )
-    is_title |= grid.iloc[:, 0].fillna("").str.match(r"#\s|sep=").to_numpy() & (widths != usual)
-    start = int(is_title.argmin())
-    if start:
-        notify(f"A title above the table is skipped: {numbered('line', grid.index[:start])}.")
-    grid, widths = grid.iloc[start:], widths[start:]
-    beyond = (grid.iloc[:, usual:].fillna("") != "").any(axis=1).to_numpy()
-    short = widths < np.flatnonzero((grid.iloc[:, :usual].fillna("") != "").any(axis=0))[-1] + 1
-    if (odd := beyond | short).any():
-        line = grid.index[odd.argmax()]
-        text = " ".join(grid.loc[line].dropna())[:60]
-        raise ValueError(
-            f"Line {line} of {path} has {plural(widths[odd.argmax()], 'cell')}, "
-            f"where the others have {usual}: {text!r}"
-        )
-    return grid
-
-
-def _with_header(path: Path, grid: pd.DataFrame) -> pd.DataFrame:
-    head, body = grid.iloc[0].fillna(""), grid.iloc[1:]
-    names = [" ".join(name.split()) or f"unnamed {place + 1}" for place, name in enumerate(head)]
-    if len(again := body.index[(body.fillna("") == head).all(axis=1)]):
-        raise ValueError(
-            f"Line {again[0]} of {path} repeats the header. Remove it, or use --no-header."
-        )
-    if twice := [name for place, name in enumerate(names) if name in names[:place]]:
-        raise ValueError(
-            f"{path} has two columns called `{twice[0]}`. Rename one, or use --no-header."
-        )
-    return body.set_axis(names, axis=1)
+    content, notation = read_grid(path), notation or Notation()
+    grid = find_table(path, content, notify, header=header, keeps_empty=keeps_empty)
+    return Table(path, grid, content.declared, notify, content, notation)

@@ -21,14 +21,19 @@ from ppl_bayes.decisions.rules import RULES
 from ppl_bayes.learners.columns import (
     Cells,
     Column,
-    Numbers,
     encode,
     read_columns,
-    warn_of_false_categories,
+    refuse_false_categories,
 )
 
 INFERENCES = ("auto", "exact", "mcmc")
-_DESCRIBED = {"exact": "exact inference", "mcmc": "MCMC", "optimisation": "optimisation only"}
+_DESCRIBED = {
+    "exact": "exact inference",
+    "mcmc": "MCMC",
+    "optimisation": "optimisation only",
+    "approximate": "approximate inference",
+}
+_MAX_REPEATED = 2**27  # cells: 1 GB of numbers
 
 
 class Summary(str):
@@ -53,7 +58,7 @@ class Learner(BaseEstimator, ABC):
     random_state: Any = None
     n_jobs: int = -1
     progressbar: bool = True
-    _numbers: ClassVar[Numbers] = "all"
+    _has_numbers: ClassVar[bool] = True  # or else every column is read as values
     _sampler: ClassVar[str] = "tempered"
     # Cached, and never stored.
     _derived: ClassVar[tuple[str, ...]] = ("model_", "posterior_", "_belief")
@@ -74,10 +79,13 @@ class Learner(BaseEstimator, ABC):
     def _describe(self) -> list[str]:
         """The lines of the summary that say what was learned."""
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn from a DataFrame or array, and one target for each row."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from a DataFrame or array, and one target for each row.
+
+        ``sample_weight`` says how many times each row was seen.
+        """
         try:
-            frame = self._start(X, y)
+            frame, y = self._start(X, y, sample_weight)
             self._fit(encode(self.columns_, frame), y)
             if self.inference_ == "mcmc":
                 _ = self.draws_
@@ -88,7 +96,7 @@ class Learner(BaseEstimator, ABC):
             raise
         return self
 
-    def _start(self, X: Any, y: Any) -> pd.DataFrame:
+    def _start(self, X: Any, y: Any, counts: Any) -> tuple[pd.DataFrame, Any]:
         require_choice("inference", self.inference, INFERENCES)
         require_jobs(self.n_jobs)
         require_choice("rule", self.rule, RULES)
@@ -97,13 +105,39 @@ class Learner(BaseEstimator, ABC):
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         self._forget()
-        frame = self._frame(X, reset=True)
-        self.columns_: list[Column] = read_columns(frame, self.categories, self._numbers)
+        frame, y = self._repeated(self._frame(X, reset=True), y, counts)
+        self.columns_: list[Column] = read_columns(
+            frame, self.categories, has_numbers=self._has_numbers
+        )
         for column, (_, series) in zip(self.columns_, frame.items()):
-            warn_of_false_categories(column, series)
+            refuse_false_categories(column, series)
         self.inference_ = "mcmc" if self.inference == "mcmc" else "exact"
         self._arrays = {"seed": np.array(self._rng().integers(2**31))}
-        return frame
+        return frame, y
+
+    def _repeated(self, frame: pd.DataFrame, y: Any, counts: Any) -> tuple[pd.DataFrame, Any]:
+        if counts is None:
+            return frame, y
+        counts = check_array(counts, ensure_2d=False, dtype=float, input_name="sample_weight")
+        if counts.shape != (len(frame),):
+            raise ValueError(
+                f"`sample_weight` has shape {counts.shape}, and X has {len(frame):,} rows."
+            )
+        if len(odd := counts[(counts < 0) | (counts % 1 != 0)]) or not counts.any():
+            raise ValueError(
+                "`sample_weight` counts how often each row was seen, so it takes whole numbers from 0 up, "
+                + (f"not {odd[0]:g}." if len(odd) else "and not every weight can be zero.")
+            )
+        if counts.sum() * frame.shape[1] > _MAX_REPEATED:
+            raise ValueError(
+                f"`sample_weight` makes {counts.sum():,.0f} rows, and the limit is {_MAX_REPEATED:,} cells."
+            )
+        rows, targets = (
+            np.repeat(np.arange(len(frame)), counts.astype(int)),
+            self._targets(y, len(frame)),
+        )
+        is_declared = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
+        return frame.iloc[rows], (pd.Categorical(y) if is_declared else targets)[rows]
 
     def _forget(self) -> None:
         for name in (*self._derived, "draws_"):
@@ -149,8 +183,7 @@ class Learner(BaseEstimator, ABC):
     def _cells(self, X: Any) -> Cells:
         check_is_fitted(self)
         require_choice("rule", self.rule, RULES)
-        frame = self._frame(X, reset=False)
-        return encode(self.columns_, frame, may_be_numbers=self._numbers == "measured")
+        return encode(self.columns_, self._frame(X, reset=False))
 
     def _targets(self, y: Any, n_rows: int) -> Array:
         # NumPy would turn a NaN among strings into the text "nan".

@@ -51,6 +51,10 @@ class Belief[Fit: Fitted](ABC):
     def probabilities(self, cells: Cells, rule: str) -> Probabilities:
         """P(class | x) as ``(rows, classes)``, averaged over the hypotheses that the rule weighs."""
 
+    def log_probabilities(self, cells: Cells, rule: str) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(self.probabilities(cells, rule))
+
     def rivals(self, cells: Cells, rule: str) -> list[Probabilities]:
         """The same under single hypotheses that tie for MAP or ML, if they can disagree."""
         return []

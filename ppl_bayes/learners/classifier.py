@@ -30,7 +30,7 @@ class Classifier(ClassifierMixin, Learner):
     _exact: ClassVar[type[Belief[Any]]]
     _sampled: ClassVar[type[Belief[Any]]]
     # Whether a declared class with no rows stays among `classes_` when two others have rows.
-    _keeps_empty_classes = True
+    _keeps_empty_classes = False
 
     @cached_property
     def _belief(self) -> Any:
@@ -55,7 +55,7 @@ class Classifier(ClassifierMixin, Learner):
     @property
     def _can_be_predicted(self) -> Array:
         """A class with no rows has only its prior, which is wide enough to win an outlier."""
-        return self._arrays.get("has_rows", np.ones(len(self.classes_))) > 0
+        return self._arrays["has_rows"] > 0
 
     @property
     def _class_names(self) -> list[str]:
@@ -70,6 +70,11 @@ class Classifier(ClassifierMixin, Learner):
         """The rule's P(class | x). The Gibbs rule's is the optimal rule's, from which it draws."""
         cells = self._cells(X)
         return self._belief.probabilities(cells, self._averaging)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of ``predict_proba``."""
+        cells = self._cells(X)
+        return self._belief.log_probabilities(cells, self._averaging)
 
     def predict(self, X: Any) -> Array:
         """The rule's label for each row; the first class where several are equally probable."""

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,6 @@ from ppl_bayes.base.arrays import Array
 from ppl_bayes.base.words import listing, plural, spelling
 
 MISSING, UNSEEN = -1, -2
-_FEW_NUMBERS = 20  # up to this many whole numbers can be the codes of a category
 
 _FEW_QUANTITIES = 4  # up to this many, such as "5 mg" and "10 mg", serve well as categories
 _FEW_WORDS = 7  # up to this many need not repeat
@@ -29,9 +28,7 @@ _QUANTITY = re.compile(
     re.VERBOSE,
 )
 
-# Which columns of numbers stay numbers: none, those that do not look like codes, or all.
 type Cells = list[Array]  # for each column, its rows as `encode` gives them
-type Numbers = Literal["none", "measured", "all"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +36,10 @@ class Column:
     name: str
     values: tuple[Any, ...] | None  # None for a numeric column
     declared: bool = False
+    # How a file wrote its cells, which holds for a later file too.
+    missing: tuple[str, ...] | None = None
+    unit: str = ""
+    decimal: str = "."
 
     @property
     def size(self) -> int:
@@ -50,7 +51,7 @@ class Column:
 
     def describe(self) -> str:
         if self.values is None:
-            return "numbers"
+            return "numbers" + f" in {self.unit}" * bool(self.unit)
         how = "declared" if self.declared else "seen"
         return f"{plural(self.size, 'value')} {how}: {listing(self.labels)}"
 
@@ -132,7 +133,7 @@ def _distinct(series: pd.Series) -> tuple[Any, ...]:
     )
 
 
-def read_columns(frame: pd.DataFrame, categories: Any, numbers: Numbers) -> list[Column]:
+def read_columns(frame: pd.DataFrame, categories: Any, *, has_numbers: bool) -> list[Column]:
     """``categories`` maps names or positions to values or "numbers", or lists one of those or None."""
     if not isinstance(categories, Mapping):
         if categories is not None and len(categories) != frame.shape[1]:
@@ -147,20 +148,20 @@ def read_columns(frame: pd.DataFrame, categories: Any, numbers: Numbers) -> list
         )
     declared = {names[key]: values for key, values in categories.items() if values is not None}
     return [
-        _read_column(str(name), series, declared.get(name), numbers)
+        _read_column(str(name), series, declared.get(name), has_numbers)
         for name, series in frame.items()
     ]
 
 
 def _read_column(
-    name: str, series: pd.Series, declared: Sequence[Any] | None, numbers: Numbers
+    name: str, series: pd.Series, declared: Sequence[Any] | None, has_numbers: bool
 ) -> Column:
     if isinstance(declared, str):
         if declared != "numbers":
             raise ValueError(
                 f'`{name}` must be declared as a list of values, or "numbers"; not {declared!r}.'
             )
-        if numbers == "none":
+        if not has_numbers:
             raise ValueError(
                 f"This learner reads every column as values, so `{name}` cannot be numbers."
             )
@@ -175,8 +176,8 @@ def _read_column(
         raise ValueError(f"`{name}` holds dates or times. Turn them into numbers, or leave it out.")
     if pd.api.types.infer_dtype(series) in ("decimal", "mixed-integer-float"):
         series = pd.to_numeric(series)
-    is_number = series.dtype.kind in "iuf"
-    if is_number and (numbers == "all" or (numbers == "measured" and _is_measured(series))):
+    is_code = series.dtype.kind in "iu" and series.count() and series.abs().max() > 2**53
+    if has_numbers and series.dtype.kind in "iuf" and not is_code:  # a float would merge such codes
         return Column(name, None)
     values = _distinct(series)
     if not values:
@@ -184,57 +185,66 @@ def _read_column(
     return Column(name, values)
 
 
-def warn_of_false_categories(column: Column, series: pd.Series) -> None:
+def refuse_false_categories(column: Column, series: pd.Series) -> None:
     """Text is read as categories, which have no order, and teach nothing unless they repeat."""
     words = [value for value in column.values or () if isinstance(value, str)]
     if column.declared or len(words) <= _FEW_QUANTITIES:
         return
+    declare = "if categories are meant, declare them in `categories`, or with --categorical."
     quantities = [word for word in words if _QUANTITY.fullmatch(word.strip())]
     are_codes = all(word.isdigit() for word in words)  # as astype(str) makes on purpose
     if 2 * len(quantities) > len(words) and not are_codes:
-        cause = f"holds numbers or times as text, such as {quantities[0]!r}"
-        remedy = "Turn them into plain numbers"
-    elif len(words) > max(_FEW_WORDS, series.count() / 2):
-        cause, remedy = "seldom repeats a value, as with an id or free text", "Leave it out"
-    else:
-        return
-    warnings.warn(
-        f"`{column.name}` {cause}, and is read as {column.size:,} unrelated categories. {remedy}; "
-        "or if categories are meant, declare them in `categories`, or with --categorical.",
-        UserWarning,
-        stacklevel=4,
-    )
+        raise ValueError(
+            f"`{column.name}` holds numbers or times as text, such as {quantities[0]!r}. Turn them "
+            f"into plain numbers; or {declare}"
+        )
+    if seldom_repeats(column, series.count()):
+        warnings.warn(
+            f"`{column.name}` seldom repeats a value, as with an id or free text, and is read as "
+            f"{column.size:,} unrelated categories. Leave it out; or {declare}",
+            UserWarning,
+            stacklevel=4,
+        )
 
 
-def _is_measured(series: pd.Series) -> bool:
-    """Codes are few whole numbers, which are small or repeat."""
-    for sample in (series.iloc[:1000], series):
-        values = pd.unique(sample)
-        values = np.asarray(values[~pd.isna(values)], float)
-        if len(values) > _FEW_NUMBERS or (values != np.round(values)).any():
-            return True
-    return len(values) > max(series.count() / 2, 5) and np.abs(values).max() > _FEW_NUMBERS
+def seldom_repeats(column: Column, n_rows: int) -> bool:
+    return column.size > max(_FEW_WORDS, n_rows / 2)
 
 
-def encode(
-    columns: Sequence[Column], frame: pd.DataFrame, *, may_be_numbers: bool = False
-) -> list[Array]:
-    """Numbers with NaN, or codes with ``MISSING``, which a value never seen also counts as."""
+def encode(columns: Sequence[Column], frame: pd.DataFrame) -> Cells:
+    """Numbers with NaN, or codes with ``MISSING`` and ``UNSEEN``."""
     found = []
     for column, (_, series) in zip(columns, frame.items()):
         found.append(column.numbers(series) if column.values is None else column.codes(series))
         if column.values is not None and (unseen := found[-1] == UNSEEN).any():
-            is_whole = may_be_numbers and all(type(value) is int for value in column.values)
             warnings.warn(
                 f"`{column.name}` has values that training never saw, in {plural(unseen.sum(), 'row')}: "
-                f"{listing(map(as_text, pd.unique(series[unseen])), 5)}. They count as missing."
-                + (
-                    ' Declare it as "numbers", or --numeric, if it is a measurement.'
-                    if is_whole
-                    else ""
-                ),
+                f"{listing(map(as_text, pd.unique(series[unseen])), 5)}.",
                 UserWarning,
                 stacklevel=4,
             )
-            found[-1][unseen] = MISSING
     return found
+
+
+def is_unknown(cells: Array) -> Array:
+    """Of one column: which rows are missing, or have a value that training never saw."""
+    return np.isnan(cells) if cells.dtype.kind == "f" else cells < 0
+
+
+def quantile_cuts(numbers: Array, bins: int) -> Array:
+    """``(cuts, 2)``: neighbouring values, as near as ties allow to the ends of bins of equal counts."""
+    values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    gaps = np.arange(len(values) - 1)
+    if len(values) > bins:
+        # A common value can fill only one bin, and leaves the other bins to the rest.
+        rest = counts.sum() - np.append(0, np.cumsum(np.sort(counts)[:-bins:-1]))
+        counts = np.minimum(counts, (rest / np.arange(bins, 0, -1)).min())
+        below, wanted = np.cumsum(counts)[:-1], np.arange(1, bins) * counts.sum() / bins
+        gaps = np.unique(np.interp(wanted, below, gaps).round().astype(int))
+    return np.column_stack([values[gaps], values[gaps + 1]])
+
+
+def middles(gaps: Array) -> Array:
+    """Of ``(gaps, 2)``. Each is below its upper end, however close the two ends are."""
+    found = gaps[:, 0] / 2 + gaps[:, 1] / 2
+    return np.where(found < gaps[:, 1], found, gaps[:, 0])

@@ -5,7 +5,8 @@ Then the missing part m of a row, given its known part k, is
 
     x_m | x_k ~ Normal(-P_mm^-1 P_mk x_k, P_mm^-1).
 
-The law is fitted to all rows by EM: Dempster, Laird and Rubin (1977); Little and Rubin (2019),
+The law is fitted to all rows by EM, together with the target, on which the gaps may then depend too:
+Dempster, Laird and Rubin (1977); Little and Rubin (2019),
 "Statistical Analysis with Missing Data", chapter 11.
 """
 
@@ -19,13 +20,17 @@ _MAX_STEPS, _SETTLED = 100, 1e-5  # of EM; the largest change of a filled value,
 _VALUES_AT_ONCE = 2**22
 
 
-def covariance_of(centred: Floats, extra: Floats | float = 0.0) -> Floats:
+def covariance_of(centred: Floats, groups: Indices, extra: Floats | float = 0.0) -> Floats:
     """Shrunk towards independence by a row for each predictor, so that few rows are not overfitted.
 
-    It is also widened by the error of the fitted regressions, which a new row's gaps inherit.
+    The predictors of a group, which are one column's contrasts, are shrunk towards one variance. It is
+    also widened by the error of the fitted regressions, which a new row's gaps inherit.
     """
-    count, width = centred.shape
-    shrunk = (centred.T @ centred + extra + width * np.eye(width)) / (count + width)
+    (count, width), squares = centred.shape, centred.T @ centred + extra
+    usual = (np.bincount(groups, np.diag(squares)) / np.maximum(np.bincount(groups), 1))[
+        groups
+    ] / count
+    shrunk = (squares + width * np.diag(np.where(usual > 1e-12, usual, 1))) / (count + width)
     return shrunk * _widening(centred)
 
 
@@ -64,6 +69,13 @@ class MissingNumbers:
             found[some] = (second[places[:, :, None], places[:, None, :]] * spread).sum(axis=(1, 2))
         return found
 
+    def covariance_with(self, weights: Floats) -> Floats:
+        """Cov[x, w . x] in each row."""
+        found = np.zeros(self.gaps.shape)
+        for some, places, spread in _conditionals(self._precision, self.gaps):
+            found[some[:, None], places] = np.einsum("rij,rj->ri", spread, weights[places])
+        return found
+
     def completed(self, normals: Floats) -> Floats:
         """``(completions, rows, predictors)``, from standard ``(completions, predictors)`` noise."""
         found = np.repeat(self.expected[None], len(normals), axis=0)
@@ -74,12 +86,12 @@ class MissingNumbers:
         return found
 
 
-def fit_law(rows: Floats) -> tuple[Floats, Floats]:
+def fit_law(rows: Floats, groups: Indices) -> tuple[Floats, Floats]:
     """The mean and covariance of roughly standardised rows with gaps."""
-    filled, extra = np.nan_to_num(rows), np.diag(np.isnan(rows).sum(axis=0) * 1.0)
+    filled, extra = np.nan_to_num(rows), 0.0 * np.eye(rows.shape[1])
     for _ in range(_MAX_STEPS):
         mean = filled.mean(axis=0)
-        covariance = covariance_of(filled - mean, extra)
+        covariance = covariance_of(filled - mean, groups, extra)
         missing = MissingNumbers(rows - mean, covariance)
         change = np.abs(missing.expected + mean - filled).max()
         filled, extra = missing.expected + mean, missing.total_covariance / _widening(rows)

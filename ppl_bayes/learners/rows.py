@@ -34,7 +34,8 @@ def distinct_rows(rows: Array) -> tuple[Array, Array]:
     """The distinct rows, and which of them each row is."""
     group = np.zeros(len(rows), np.int64)
     for column in rows.T:
-        group = pd.factorize(group * (int(column.max(initial=0)) + 2) + column + 1)[0]
+        column = pd.factorize(column)[0] if column.dtype.kind == "f" else column
+        group = pd.factorize(group * (int(column.max(initial=0)) + 3) + column + 2)[0]
     return rows[np.unique(group, return_index=True)[1]], group
 
 

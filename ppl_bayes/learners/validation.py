@@ -1,6 +1,5 @@
 """Cross-validation of the four rules, each fold fitted once."""
 
-import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,8 +14,7 @@ from ppl_bayes.decisions.rules import RULES
 from ppl_bayes.learners.base import Learner
 from ppl_bayes.learners.classifier import Classifier
 
-FOLDS, FLOOR, BINS = 5, 1e-3, 10
-_PATIENCE = 20.0  # seconds, after which no new fold starts
+FOLDS, BINS = 5, 10
 LEVELS = (0.1, 0.3, 0.5, 0.7, 0.89, 0.97)
 
 
@@ -26,7 +24,6 @@ class Validation:
     calibration: dict[str, tuple[Any, Any]]  # what was promised, and what happened
     refusals: dict[str, str]
     n_folds: int
-    n_done: int
 
 
 def cross_validate(
@@ -44,14 +41,12 @@ def cross_validate(
     target = y if classes is None else pd.Series(pd.Categorical(y, classes), y.index)
     outcomes: dict[str, list[Any]] = {rule: [] for rule in RULES}
     refusals: dict[str, str] = {}
-    started, n_done = time.monotonic(), 0
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
-        for train, test in folds.split(X, target.cat.codes if stratified else None):
-            if n_done and time.monotonic() - started > _PATIENCE:
-                break
-            n_done += 1
-            announce(f"Cross-validating, fold {n_done} of {folds.n_splits}")
+        for number, (train, test) in enumerate(
+            folds.split(X, target.cat.codes if stratified else None)
+        ):
+            announce(f"Cross-validating, fold {number + 1} of {folds.n_splits}")
             fold = clone(learner).set_params(rule="optimal")
             fold._keeps_empty_classes = True  # a fold may lack a rare class
             for rule in RULES:
@@ -68,7 +63,7 @@ def cross_validate(
     summaries = {rule: summarise(result) for rule, result in results.items()}
     scores = pd.DataFrame({rule: each[0] for rule, each in summaries.items()}).T
     calibration = {rule: each[1] for rule, each in summaries.items()}
-    return Validation(scores, calibration, refusals, folds.n_splits, n_done)
+    return Validation(scores, calibration, refusals, folds.n_splits)
 
 
 def _outcomes(fold: Any, X: pd.DataFrame, truth: Any) -> pd.DataFrame:
@@ -83,7 +78,7 @@ def _outcomes(fold: Any, X: pd.DataFrame, truth: Any) -> pd.DataFrame:
     favourite = chances.argmax(axis=1)
     columns = {
         "right": decided["prediction"].to_numpy() == truth,
-        "chance": (chances * is_true).sum(axis=1),
+        "log_chance": fold.predict_log_proba(X)[is_true],
     }
     return pd.DataFrame(
         columns | {"confidence": chances.max(axis=1), "hit": is_true[range(len(X)), favourite]}
@@ -95,7 +90,7 @@ def _class_scores(result: pd.DataFrame) -> tuple[dict[str, float], tuple[Any, An
     promised, happened = bins["confidence"].mean(), bins["hit"].mean()
     scores = {
         "accuracy": result["right"].mean(),
-        "log loss": -np.log(np.maximum(result["chance"], FLOOR)).mean(),
+        "log loss": -result["log_chance"].mean(),
         "calibration error": np.average(np.abs(promised - happened), weights=bins.size()),
     }
     return scores, (promised.to_numpy(), happened.to_numpy())

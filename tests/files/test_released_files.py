@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -36,5 +37,10 @@ def test_a_fit_keeps_predictions_that_a_fresh_one_would_not_make(name):
     """
     folder = FOLDER.with_name("format_1_predictions")
     old, table = pb.load(folder / f"{name}.nc"), pd.read_csv(folder / f"{name}.csv")
+    if name == "precise":  # the release took the missing category for known, which was too sure
+        assert np.ptp(old.predict_interval(table[1:])) > 3 * np.ptp(
+            table.filter(like="expected")[1:]
+        )
+        table = table[:1]
     found = old.predict_interval(table) if name == "precise" else old.predict_proba(table)
     assert_allclose(found, table.filter(like="expected"), 1e-9, 1e-12)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from pathlib import Path
 
 import h5py
@@ -12,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from sklearn.datasets import load_wine
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from typer.testing import CliRunner
 
 import ppl_bayes as pb
@@ -255,10 +256,10 @@ def test_a_tree_fit_is_checked_drawn_and_used(tmp_path):
     assert "--max-depth does not apply" in fit(table, "--max-depth", 2).stderr
 
 
-def test_few_whole_numbers_can_be_declared_numeric(tmp_path):
+def test_whole_numbers_keep_their_order_unless_declared_categorical(tmp_path):
     table = saved(tmp_path, "age,flowered\n" + "".join(f"{n},{n > 4}\n" for n in [*range(9)] * 3))
-    assert "age <= 4.5" not in fit(table, learner="tree").stdout
-    assert "age <= 4.5" in fit(table, "--numeric", "Age", learner="tree").stdout
+    assert "age <= 4.5" not in fit(table, "--categorical", "Age", learner="tree").stdout
+    assert "age <= 4.5" in fit(table, learner="tree").stdout
     found = json.loads(
         run(
             "predict", tmp_path / "fit.nc", saved(tmp_path, "age\n40\n", "new.csv"), "--json"
@@ -331,8 +332,10 @@ def test_a_row_of_totals_is_left_out(label, evidence, tmp_path):
 
 
 def test_a_row_that_only_resembles_totals_is_kept(tmp_path):
-    found, notices = facts(saved(tmp_path, CLEAN + "1.5,2.5,total loss,3.5,no\n"))
-    assert (found["rows"], "Line 16 may be" in notices) == (15, True)
+    assert facts(saved(tmp_path, CLEAN + "1.5,2.5,total loss,3.5,no\n"))[0]["rows"] == 15
+    table = saved(tmp_path, CLEAN + "1.5,2.5,Total,3.5,no\n")
+    assert "Line 16" in fit(table).stderr
+    assert [facts(table, "--totals", x)[0]["rows"] for x in ("keep", "drop")] == [15, 14]
 
 
 def test_values_that_differ_by_a_full_stop_are_named(tmp_path):
@@ -398,12 +401,24 @@ def test_a_declared_class_with_no_rows_keeps_its_column_and_never_wins(tmp_path)
     assert found["p_maybe"].tolist() == [0] * 14
 
 
-def test_a_report_on_a_larger_table_says_what_it_leaves_out(tmp_path):
-    load_wine(as_frame=True).frame.to_csv(table := tmp_path / "wine.csv", index=False)
-    result = fit(table, "--report", tmp_path / "page.html", target="target")
-    assert "leaves out the check" in result.stderr
-    assert "fold 1 of 5" in result.stderr
-    assert "can take minutes" in (tmp_path / "page.html").read_text()
+def test_a_report_on_a_larger_table_checks_a_part_and_gives_the_true_score(tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=300)
+    echoes = (
+        pd.DataFrame(rng.normal(y)[:, None] + rng.normal(0, 0.05, (300, 70)))
+        .round(3)
+        .add_prefix("x")
+    )
+    echoes.assign(y=y).to_csv(table := tmp_path / "t.csv", index=False)
+    assert "fold 5 of 5" in fit(table, "--report", tmp_path / "page.html", target="y").stderr
+    page = (tmp_path / "page.html").read_text()
+    assert "rows at random" in page and "verdict agrees" in page
+    loss = float(re.findall(r">([\d.]+)</td>", page[page.index("<td>optimal") :])[1])
+    folds = StratifiedKFold(5, shuffle=True, random_state=1)
+    logs = cross_val_predict(
+        NaiveBayesClassifier(), echoes, y, cv=folds, method="predict_log_proba"
+    )
+    assert loss == pytest.approx(-logs[range(300), y].mean(), rel=0.01) and loss > 4
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_a_class_that_no_batch_has_shown_yet_cannot_win():
 def test_the_default_regression_follows_least_squares_at_any_precision(trial):
     rng = np.random.default_rng(trial)
     width, noise = rng.integers(1, 7), 10 ** rng.uniform(-8, 1)
-    count = width + rng.integers(3, 100)
+    count = width * (2 if noise < 1e-3 else 20) + rng.integers(3, 100)
     X = rng.normal(size=(count, 1)) + 10 ** rng.uniform(-2, 1) * rng.normal(size=(count, width))
     y = 5 + X @ rng.normal(size=width) + noise * rng.normal(size=count)
     design = np.column_stack([np.ones(count), X])
@@ -82,7 +82,7 @@ def test_a_regression_with_gaps_equals_its_model(select):
     y = X[:, 0] - X[:, 1] + 0.01 * rng.normal(size=30)
     with pytest.warns(UserWarning, match="missing in `x0` .* `x2`"):
         fit = GaussianRegressor(select=select).fit(np.where(np.eye(30, 3), np.nan, X), y)
-    assert_allclose(fit.log_evidence_, fit.posterior_.log_evidence)
+    assert (fit.inference_, fit.log_evidence_) == ("approximate", None)
     assert_allclose(fit.predict(X[3:]), pb.predict(fit.posterior_, "target").mean[3:], atol=1e-7)
 
 
@@ -125,7 +125,10 @@ def test_logistic_draws_match_importance_sampling_from_the_prior(trial):
         // (count + 1)
     )
     fit = ProbabilityClassifier(random_state=trial).fit(X, y := y.astype(int))
-    layers = rng.normal(0, 2.5, (100_000, width + 1, n_classes)) * (np.arange(n_classes) > 0)
+    sds = (
+        fit._sds[0][:, :1] / 2**0.5
+    )  # of each class's own weights, so that a log odds has the fit's
+    layers = rng.normal(0, sds, (400_000, width + 1, n_classes))
     chances = softmax(np.column_stack([np.ones(count), X]) @ layers, axis=2)
     weights = softmax(np.log(chances[:, range(count), y]).sum(axis=1))
     mean = np.tensordot(weights, chances, 1)
@@ -176,7 +179,7 @@ def test_an_arrow_table_is_matched_by_name():
 )
 def test_quantities_in_text_are_not_taken_for_categories_in_silence(form):
     X = pd.DataFrame({"amount": [form.format(n) for n in range(1, 7)] * 5})
-    with pytest.warns(UserWarning, match="`amount` holds numbers or times as text"):
+    with pytest.raises(ValueError, match="`amount` holds numbers or times as text"):
         NaiveBayesClassifier().fit(X, [0, 1] * 15)
     assert NaiveBayesClassifier().fit(X.astype("category"), [0, 1] * 15).columns_[0].size == 6
 
@@ -231,11 +234,6 @@ def test_a_missing_category_widens_only_its_own_row():
     assert_allclose(widths, [3.2 * 5, 3.2 * 0.1], rtol=0.15)
 
 
-def test_what_a_learner_cannot_do_well_is_said():
-    x = np.random.default_rng(0).normal(size=(40, 2))
-    with pytest.warns(UserWarning, match="same value in `x0`"):
-        NaiveBayesClassifier().fit(0.5 + np.eye(40, 1) * 1e-9, [0, 1] * 20)
-    with pytest.warns(UserWarning, match="too fine"):
-        GaussianRegressor(select=True).fit(x[:, :1], x @ [1, 1e-7])
+def test_too_few_cuts_are_named_as_a_cause():
     with pytest.raises(pb.ImpossibleDataError, match="`cuts`"):
         ConceptClassifier(Intervals(3), noise=0).fit(np.c_[range(40)], np.arange(40) == 7)

@@ -157,11 +157,11 @@ def test_the_last_step_of_the_evolution_is_the_posterior(space):
 
 def test_positive_examples_need_an_instance_space():
     rows = [[4, 4], [5, 6], [6, 5]]
-    with pytest.warns(UserWarning, match="only the values seen.*`categories`"):
-        fit = ConceptClassifier("rectangles").fit(rows, [True] * 3)
-    with pytest.warns(UserWarning, match="`x0` lies outside 4 to 6"):
-        fit.predict([[100, 5]])
+    with pytest.raises(ValueError, match="sizes.*`x1`.*`categories`"):
+        ConceptClassifier("rectangles", categories={0: range(10)}).fit(rows, [True] * 3)
     fit = ConceptClassifier("rectangles", categories=[range(10)] * 2).fit(rows, [True] * 3)
+    with pytest.raises(ValueError, match="`x0` is 100 .* from 0 to 9"):
+        fit.predict([[100, 5]])
     assert fit.predict_proba([[9, 9]])[0, 1] < 0.01
     assert_allclose(fit.hypotheses(1)["likelihood"], 9.0**-3)
 

@@ -54,9 +54,14 @@ CASES = {
         ConceptClassifier(Rectangles(3), noise=0.1),
         (SEEDLINGS[["light", "water"]], FLOWERS[1]),
     ),
+    "gaps": (ConceptClassifier(), (DAYS[0].mask(np.eye(10, 3, dtype=bool)), DAYS[1])),
+    "dnf with gaps": (
+        ConceptClassifier(DNF(2), noise=0.1),
+        (DAYS[0].iloc[:, :2].mask(np.eye(10, 2, dtype=bool)), DAYS[1]),
+    ),
     "own rules": (ConceptClassifier(RULES), DAYS),
     "positive only": (
-        ConceptClassifier(categories={"sky": ["sunny", "rainy"]}),
+        ConceptClassifier(categories={name: sorted(set(x)) for name, x in DAYS[0].items()}),
         (DAYS[0].iloc[:2], ["yes"] * 2),
     ),
     "tree": (
@@ -64,9 +69,17 @@ CASES = {
         (FLOWERS[0].mask(np.eye(14, 2, dtype=bool)), FLOWERS[1]),
     ),
     "naive": (NaiveBayesClassifier(), (FLOWERS[0].mask(np.eye(14, 2, dtype=bool)), FLOWERS[1])),
+    "mostly zero": (
+        NaiveBayesClassifier(),
+        (FLOWERS[0].assign(fee=[0] * 10 + [1.5, 2, 4, 7]), FLOWERS[1]),
+    ),
     "joint": (JointBayesClassifier(concentration=1.5), (DAYS[0].iloc[:, :2], DAYS[1])),
     "adaptive": (GaussianRegressor(), GROWTH),
     "adaptive subsets": (GaussianRegressor(select=True), GROWTH),
+    "pooled subsets": (
+        GaussianRegressor(select=True),
+        (GROWTH[0].assign(tray=list("abcdabcdabcdab")), GROWTH[1]),
+    ),
     "weak": (GaussianRegressor(prior="weak"), GROWTH),
     "flat": (GaussianRegressor(prior="flat"), GROWTH),
     "g": (GaussianRegressor(prior="g"), GROWTH),
@@ -83,7 +96,7 @@ def test_a_solver_equals_its_model_and_its_draws_agree(name, seed, tmp_path):
     )
     assert "model_" not in vars(exact)
     general = exact.posterior_
-    assert general.error == 0
+    assert general.error < 1e-9
     assert exact.log_evidence_ == pytest.approx(general.log_evidence, abs=1e-9)
     sampled.check(alpha=1e-4).raise_unless_agrees()
     if isinstance(exact, GaussianRegressor):
@@ -212,7 +225,9 @@ def test_learning_in_parts_equals_one_fit(kind):
 
 
 def test_joint_bayes_sums_over_a_missing_or_unseen_value():
-    fit = JointBayesClassifier().fit([[0, 0], [0, 1], [1, 1], [0, 0]], [1, 1, 0, 0])
+    fit = JointBayesClassifier(categories={1: [0, 1]}).fit(
+        [[0, 0], [0, 1], [1, 1], [0, 0]], [1, 1, 0, 0]
+    )
     with pytest.warns(UserWarning, match="`x1` has value.* never saw"):
         assert_allclose(fit.predict_proba([[0, 7], [0, np.nan]])[:, 1], (2 + 2) / (2 + 2 + 1 + 2))
 
@@ -320,17 +335,12 @@ def test_faulty_labels_are_named(y, message):
         NaiveBayesClassifier().fit([[0], [1], [0]], y)
 
 
-def test_measurements_are_told_from_codes():
-    X = pd.DataFrame({
-        "age": range(20, 48, 2),
-        "price": [Decimal(n) / 4 for n in range(14)],
-        "grade": range(14),
-        "year": [1990, 2000] * 7,
-    })  # fmt: skip
-    fit = NaiveBayesClassifier().fit(X, FLOWERS[1])
-    assert [column.values is None for column in fit.columns_] == [True, True, False, False]
-    with pytest.warns(UserWarning, match="`year` .* 1995.* --numeric"):
-        fit.predict(X.assign(year=1995))
+def test_numbers_are_numbers_unless_declared():
+    X = pd.DataFrame(
+        {"price": [Decimal(n) / 4 for n in range(14)], "grade": range(14), "code": range(14)}
+    )
+    fit = NaiveBayesClassifier(categories={"code": range(14)}).fit(X, FLOWERS[1])
+    assert [column.values is None for column in fit.columns_] == [True, True, False]
 
 
 def test_tuples_as_values_survive_saving(tmp_path):

@@ -116,7 +116,9 @@ def test_everything_equals_a_sum_over_listed_trees(seed, shape, n_classes, chanc
     grid, joint, likelihood, predictions, uses = brute_force(
         codes, labels, sizes, ordered, n_classes, depth, chance
     )
-    fit = TreeClassifier(max_depth=depth, split_probability=chance, concentration=ALPHAS).fit(
+    fit = TreeClassifier(max_depth=depth, split_probability=chance, concentration=ALPHAS)
+    fit._keeps_empty_classes = True
+    fit.fit(
         as_table(codes, sizes, ordered, missing),
         pd.Series(pd.Categorical(labels, range(n_classes))),
     )
@@ -182,7 +184,7 @@ def test_many_rows_and_values_neither_underflow_nor_depend_on_the_cores():
     X = pd.DataFrame({"town": rng.integers(150, size=9000).astype(str), "age": rng.random(9000)})
     chance = np.where(X["town"] == "77", 0.95, np.where(X["age"] > 0.5, 0.7, 0.2))
     y = rng.random(9000) < chance
-    one, two = (TreeClassifier(max_depth=3, n_jobs=n).fit(X, y) for n in (1, 2))
+    one, two = (TreeClassifier(max_depth=3, bins=12, n_jobs=n).fit(X, y) for n in (1, 2))
     assert one.log_evidence_ == two.log_evidence_ < -4000
     assert_array_equal(found := one.predict_proba(X[:500]), two.predict_proba(X[:500]))
     assert np.abs(found[:, 1] - chance[:500]).mean() < 0.02
@@ -191,7 +193,7 @@ def test_many_rows_and_values_neither_underflow_nor_depend_on_the_cores():
 
 def test_a_depth_is_chosen_or_refused_by_counting():
     X = pd.DataFrame(np.random.default_rng(0).integers(2, size=(12, 700)))
-    fit = TreeClassifier().fit(X, X[3])
+    fit = TreeClassifier(inference="exact").fit(X, X[3])
     assert fit.max_depth_ == 2
     assert "depth at most 2, the greatest that fits" in fit.summary()
     for depth in (3, 10**9, None):
@@ -238,7 +240,7 @@ def test_monks_problems_match_an_independent_trial(shared, number, loss):
         pd.read_csv(shared / f"data/uci/monks-{number}.{part}", sep=r"\s+", header=None)
         for part in ("train", "test")
     )
-    fit = TreeClassifier().fit(train.iloc[:, 1:7], train[0])
+    fit = TreeClassifier().fit(train.iloc[:, 1:7].astype("category"), train[0])
     assert round(math.log10(fit.n_trees_)) == 213
     chances = np.clip(fit.predict_proba(test.iloc[:, 1:7])[:, 1], 0.001, 0.999)
     assert log_loss(test[0], chances) == pytest.approx(loss, abs=0.001)
@@ -246,7 +248,7 @@ def test_monks_problems_match_an_independent_trial(shared, number, loss):
 
 def test_a_common_value_leaves_the_other_bins_to_the_rest():
     x = np.append(np.zeros(950), np.arange(1.5, 56))
-    fit = TreeClassifier().fit(x[:, None], x > 26)
+    fit = TreeClassifier(bins=12).fit(x[:, None], x > 26)
     assert "Bins: x0 (12)" in fit.summary()
     assert fit.score(x[:, None], x > 26) == 1
 
@@ -263,4 +265,4 @@ def test_a_vast_count_of_trees_still_prints():
 def test_a_depth_too_small_for_the_classes_is_warned_of():
     X = np.random.default_rng(0).normal(size=(30, 2000))
     with pytest.warns(UserWarning, match="depth 1, whose 2 leaves cannot tell 3 classes"):
-        TreeClassifier().fit(X, np.arange(30) % 3)
+        TreeClassifier(bins=12).fit(X, np.arange(30) % 3)

@@ -148,6 +148,8 @@ def _continuous(
         for place in suspects.groupby("name").head(_SUSPECTS)["place"]:
             if is_kept[place] and scores.has_edge(place, _spread_lanes(scores.points[place])):
                 is_kept &= owners != owners[place]
+        if is_kept.sum() == len(kept):
+            break
     if (
         left := listing(f"`{x}`" for x in dict.fromkeys(owners[~is_kept]))
         if not is_kept.all()

@@ -110,7 +110,9 @@ class Effects(Part):
         self.noise = NOISE * len(groups) * (self.is_adaptive or self._may_use_cells)
         self.accuracy = Accuracy(is_proved=self._has_one_peak or self.is_adaptive)
         evaluations = _EVALUATIONS[len(self._slots)] * 2**self._level
-        self.cost = (_ADAPTIVE * _WITH_BOUNDS if self.is_adaptive else evaluations) * self.terms.cost
+        self.cost = (
+            _ADAPTIVE * _WITH_BOUNDS if self.is_adaptive else evaluations
+        ) * self.terms.cost
 
     def _run(self, program: Program, given: Given, points: Floats) -> Iterator[Floats]:
         """``(outputs, nodes of a few lanes)`` at a time, at ``(dimensions, groups, lanes, nodes)``."""

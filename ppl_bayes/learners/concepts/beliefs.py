@@ -96,8 +96,8 @@ class SampledRules(SampledConceptBelief):
         return distinct, counts / counts.sum()
 
     def _under_each(self, choices: Indices, cells: Cells) -> tuple[Probabilities, Floats]:
-        rates = self.problem.rates[self.problem.errors(choices)][:, None]
-        return np.where(self.problem.says(choices, cells), 1 - rates, rates), rates
+        rates = self.problem.fit_of(choices).rates[:, None]
+        return rates + (1 - 2 * rates) * self.problem.chances(choices, cells), rates
 
     def by_draw(self, cells: Cells) -> Floats:
         choices, which = self._visits
@@ -117,6 +117,6 @@ class ExactFunctions(ConceptBelief):
 
 class SampledFunctions(SampledConceptBelief, ExactFunctions):
     def by_draw(self, cells: Cells) -> Floats:
-        rates, places = self._rates()[:, None], self.problem.places(cells)
-        chances = np.where(self.fit._drawn("output")[:, places], 1 - rates, rates)
-        return self.by_class(np.where(places < 0, 0.5, chances))
+        rates = self._rates()[:, None]
+        chances = np.where(self.fit._drawn("output"), 1 - rates, rates)
+        return self.by_class(0.5 + (chances - 0.5) @ self.problem.matches(cells).T)

@@ -23,11 +23,11 @@ def boundaries(problem: ListedProblem) -> tuple[list[str], list[str]]:
     """S and G, both empty if no hypothesis fits."""
     slots = [_Candidates(problem, place) for place in range(len(problem.slots))]
     general = _general(slots)
-    if problem.space.has_empty_concept and not problem.labels.any():
+    if problem.space.has_empty_concept and not problem.sure_labels.any():
         specific: list[Choice] = [(EMPTY,)]
         general = general or specific
     else:
-        narrowest = itertools.product(*(_extremes(x.spans, x.tests, widest=False) for x in slots))
+        narrowest = itertools.product(*(extremes(x.spans, x.tests, widest=False) for x in slots))
         specific = [h for h in narrowest if not _covered(slots, h).any()]
     return sorted(map(problem.rule, specific)), sorted(map(problem.rule, general))
 
@@ -41,20 +41,20 @@ class _Candidates:
                 "S and G boundaries are worked out for conjunctions, thresholds, intervals and "
                 "rectangles, and this space is none of those."
             )
-        self.spans, self.tests = spans, problem.tests_passing(place, problem.labels)
+        self.spans, self.tests = spans, problem.tests_passing(place, problem.sure_labels)
         self._problem, self._place = problem, place
         self.narrowed = cache(self._narrowed)
 
     def negatives(self, test: int) -> Mask:
         """Which of the negative rows pass it."""
-        return self._problem.passes(self._place, test)[~self._problem.labels]
+        return self._problem.passes(self._place, test)[~self._problem.sure_labels]
 
     def _narrowed(self, test: int, negative: int) -> list[int]:
         """The widest tests inside this one that the negative row fails."""
-        row = int(np.flatnonzero(~self._problem.labels)[negative])
+        row = int(np.flatnonzero(~self._problem.sure_labels)[negative])
         fails = ~self._problem.row_passes(self._place, row)[self.tests]
         inside = _holds(self.spans[test], self.spans[self.tests])
-        return _extremes(self.spans, self.tests[fails & inside], widest=True)
+        return extremes(self.spans, self.tests[fails & inside], widest=True)
 
 
 def _holds(outer: Floats, inner: Floats) -> Mask:
@@ -64,10 +64,10 @@ def _holds(outer: Floats, inner: Floats) -> Mask:
     return is_everything | ((outer[..., 0] == inner[..., 0]) & within)
 
 
-def _extremes(spans: Floats, tests: Indices, *, widest: bool) -> list[int]:
+def extremes(spans: Floats, tests: Indices, *, widest: bool) -> list[int]:
     """Those of the tests that no other holds; or else that hold no other."""
     if not widest and len(tests) > 1:
-        tests = tests[tests > 0]  # the first test passes everything
+        tests = tests[np.isfinite(spans[tests, 1:]).any(axis=1)]  # but for the span of everything
     found, sign = [], 1 if widest else -1
     for column in np.unique(spans[tests, 0]):
         own = tests[spans[tests, 0] == column]

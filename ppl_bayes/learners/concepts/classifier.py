@@ -1,11 +1,10 @@
 """Brute-force Bayesian concept learning, as an estimator."""
 
 import math
-import warnings
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -16,15 +15,20 @@ from ppl_bayes.base.arguments import require_choice, require_count
 from ppl_bayes.base.arrays import Array, Indices, Probabilities
 from ppl_bayes.base.conflicts import smallest_conflict
 from ppl_bayes.base.errors import ImpossibleDataError, IntractableModelError
+from ppl_bayes.base.ties import ties_for_best
 from ppl_bayes.base.words import Count, count_text, listing, numbered, plural
 from ppl_bayes.learners.classifier import Classifier
-from ppl_bayes.learners.columns import Cells, Column, encode
+from ppl_bayes.learners.columns import Cells, Column, encode, is_unknown, seldom_repeats
 from ppl_bayes.learners.concepts import beliefs, evolution, priors, spaces
 from ppl_bayes.learners.concepts import noise as noises
 from ppl_bayes.learners.concepts.all_functions import AllFunctionsProblem
+from ppl_bayes.learners.concepts.attributes import Attribute
 from ppl_bayes.learners.concepts.boundaries import boundaries
-from ppl_bayes.learners.concepts.labels import two_classes
-from ppl_bayes.learners.concepts.listed import MAX_WORK, N_BEST, ListedProblem
+from ppl_bayes.learners.concepts.labels import says_yes, two_classes
+from ppl_bayes.learners.concepts.listed import ListedProblem
+from ppl_bayes.learners.concepts.problem import MAX_WORK, N_BEST, Problem
+from ppl_bayes.learners.concepts.ranges import RangeProblem
+from ppl_bayes.learners.concepts.rectangle_ends import place_ends
 from ppl_bayes.learners.rows import sum_by_row
 
 if TYPE_CHECKING:
@@ -42,8 +46,8 @@ class ConceptClassifier(Classifier):
     space : space, str, list, dict or function
         A space such as ``Conjunctions()``, or its name: "conjunctions", "monotone", "disjunctions",
         "dnf", "thresholds", "intervals", "rectangles" or "all". Or your own hypotheses, as a list or
-        a dict by name of functions from a DataFrame to booleans; or a function that makes those from
-        a dict of each column's values.
+        a dict by name of functions from a DataFrame to booleans or chances; or a function that makes
+        those from a dict of each column's values.
     noise : float, optional
         The chance that a label is flipped. By default it is integrated out, uniform on [0, 1/2).
     prior : {"uniform", "description_length"}, dict or function
@@ -51,9 +55,9 @@ class ConceptClassifier(Classifier):
         has a weight for each rule, by the words that ``hypotheses()`` shows, and a function takes
         those words. Weights are normalised, and a rule of weight 0 leaves the space.
     positive : optional
-        The class that concepts describe. By default one such as "yes" or 1, or else the last.
-        If every example has it, they are taken as noise-free draws from the concept, and smaller
-        concepts gain by the size principle. Sizes count the values in ``categories``.
+        The class that concepts describe. By default one such as "yes" or 1, or else the one
+        that they describe better. If every example has it, they are taken as noise-free draws from the
+        concept, and smaller concepts gain by the size principle. Sizes need ``categories``.
     categories, inference, rule, random_state, n_jobs, progressbar
         As for every learner. "auto" is exact if the space can be walked in about half a minute.
 
@@ -66,8 +70,8 @@ class ConceptClassifier(Classifier):
     0  sky = sun    0.1         1.0          1.0
     """
 
-    _numbers = "none"
-    _derived = (*Classifier._derived, "_problem")
+    _has_numbers = False
+    _derived = (*Classifier._derived, "_problem", "_attributes")
 
     space: Any = "conjunctions"
     _: KW_ONLY
@@ -91,34 +95,40 @@ class ConceptClassifier(Classifier):
             else spaces.Listed(self.space)
         )
 
-    def _start(self, X: Any, y: Any) -> pd.DataFrame:
-        frame = super()._start(X, y)
+    def _start(self, X: Any, y: Any, counts: Any) -> tuple[pd.DataFrame, Any]:
+        frame, y = super()._start(X, y, counts)
         self._row_names = frame.index
-        return frame
+        return frame, y
 
     def _cells(self, X: Any) -> Cells:
-        """Ranges and users' functions can judge a number that training never saw."""
+        """Ranges judge a number that training never saw, and users' functions see any value as it is."""
         check_is_fitted(self)
         if not isinstance(self._space, (*spaces.NUMERIC_SPACES, spaces.Listed)):
             return super()._cells(X)
-
-        def as_read(column: Column) -> Column:
-            is_real = any(isinstance(value, float) for value in column.values or ())
-            return (
-                replace(column, values=None)
-                if is_real
-                or isinstance(self._space, spaces.NUMERIC_SPACES)
-                or (
-                    not column.declared and all(type(value) is int for value in column.values or ())
-                )
-                else column
-            )
-
-        cells = encode(list(map(as_read, self.columns_)), self._frame(X, reset=False))
-        for column, numbers in zip(self.columns_, cells) if self._positive_only else ():
-            if numbers.dtype.kind == "f":
-                _warn_if_outside(column, numbers)
+        frame = self._frame(X, reset=False)
+        if isinstance(self._space, spaces.Listed):
+            return [
+                _as_given(column, series)
+                for column, (_, series) in zip(self.columns_, frame.items())
+            ]
+        cells = encode([replace(column, values=None) for column in self.columns_], frame)
+        for column, numbers in zip(self._attributes, cells) if self._positive_only else ():
+            _require_inside(column, numbers)
         return cells
+
+    @cached_property
+    def _attributes(self) -> list[Attribute]:
+        """Examples that are drawn from a concept do not tell how common each value is."""
+        found = []
+        for place, (column, codes) in enumerate(zip(self.columns_, self._arrays["cells"])):
+            counts = np.bincount(codes[codes >= 0], minlength=column.size)
+            shares = None if self._positive_only or not counts.any() else counts / counts.sum()
+            found.append(
+                Attribute(
+                    **vars(column), frequencies=shares, ends=self._arrays.get(f"ends_{place}")
+                )
+            )
+        return found
 
     @property
     def _positive_only(self) -> bool:
@@ -130,25 +140,38 @@ class ConceptClassifier(Classifier):
         check_is_fitted(self)
         exact, sampled = (
             (beliefs.ExactRules, beliefs.SampledRules)
-            if isinstance(self._problem, ListedProblem)
+            if isinstance(self._problem, Problem)
             else (beliefs.ExactFunctions, beliefs.SampledFunctions)
         )
         return (exact if self.inference_ == "exact" else sampled)(self)
 
     @cached_property
-    def _problem(self) -> ListedProblem | AllFunctionsProblem:
+    def _problem(self) -> Problem | AllFunctionsProblem:
         return self._problem_of(slice(None))
 
-    def _problem_of(self, rows: Array | slice) -> ListedProblem | AllFunctionsProblem:
+    def _problem_of(self, rows: Array | slice, *, listed: bool = False) -> Any:
+        """Only a ``listed`` problem has a PyMC model."""
         cells, labels = list(self._arrays["cells"][:, rows]), self._arrays["labels"][rows] > 0
         space, noise = self._space, noises.read_noise(self.noise)
         if isinstance(space, spaces.AllFunctions):
-            return AllFunctionsProblem(self.columns_, cells, labels, noise)
+            return AllFunctionsProblem(self._attributes, cells, labels, noise)
         if "prior_weights" in self._arrays:
             space = priors.Weighted(space, self._arrays["prior_weights"])
-        evidence = (None, 0.0) if self._positive_only else (labels, noise)
-        weighs_bits = self._prior_name != "uniform"
-        return ListedProblem(space, self.columns_, cells, *evidence, weighs_bits=weighs_bits)
+        given: Any = (
+            self._attributes,
+            cells,
+            *((None, 0.0) if self._positive_only else (labels, noise)),
+        )
+        weighs_bits, listed = self._prior_name != "uniform", listed or self.inference_ == "mcmc"
+        if (
+            isinstance(space, spaces.Thresholds | spaces.Intervals)
+            and space.cuts is None
+            and not listed
+        ):
+            return RangeProblem(
+                *given, two_sided=isinstance(space, spaces.Intervals), weighs_bits=weighs_bits
+            )
+        return ListedProblem(space, *given, weighs_bits=weighs_bits)
 
     @property
     def _prior_name(self) -> str:
@@ -161,48 +184,103 @@ class ConceptClassifier(Classifier):
             if self._prior_name != "uniform":
                 raise ValueError('The space of all functions takes only prior="uniform".')
         elif not isinstance(self.prior, str):
-            self._arrays["prior_weights"] = priors.read_weights(self.prior, space, self.columns_)
+            self._arrays["prior_weights"] = priors.read_weights(self.prior, space, self._attributes)
 
     def _stored_params(self) -> dict[str, Any]:
         """A prior is stored as its weights, since a function is code."""
         params, space = super()._stored_params(), self._space
         if "prior_weights" in self._arrays and isinstance(space, spaces.Space):
-            rules = priors.all_rules(space, space.slots(self.columns_))[1]
+            rules = priors.all_rules(space, space.slots(self._attributes))[1]
             params["prior"] = dict(zip(rules, self._arrays["prior_weights"].tolist()))
         return params
 
     def _fit(self, cells: Cells, y: Any) -> None:
-        self._read_prior()
-        codes = self._read_classes(y, len(cells[0]))
+        codes, names = self._read_classes(y, len(cells[0])), self.__dict__.pop("_row_names")
         seen = self.classes_[codes]
         self.classes_, positive = two_classes(self.classes_, self.positive)
-        labels, self._arrays["positive"] = seen == self.classes_[positive], np.array(positive)
-        self._arrays.update(cells=np.array(cells), labels=labels.astype(np.int8))
-        names, problem = self.__dict__.pop("_row_names"), self._problem
-        if self.noise == 0:
-            self._require_no_clash(names)
-        if self._positive_only and not any(column.declared for column in self.columns_):
-            warnings.warn(
-                "Every example is positive, so concepts are judged by their sizes; but only the "
-                f"values seen are counted, and concepts come out far too wide. {_DECLARE}",
-                UserWarning,
-                stacklevel=3,
-            )
-        if self._positive_only and self._coarseness:
-            warnings.warn(self._coarseness[0], UserWarning, stacklevel=3)
-        if self.inference == "mcmc" or (
-            self.inference == "auto" and getattr(problem, "work", 0) > MAX_WORK
-        ):
-            self.inference_ = "mcmc"
-            return
-        if isinstance(problem, ListedProblem):
-            problem.require_exact()
-        self._arrays |= problem.solve()
-        if self._arrays["log_evidence"] == -np.inf:
+        start, tried = self._arrays | {"cells": np.array(cells)}, []
+        for place in (0, 1) if positive is None else (positive,):
+            labels = (seen == self.classes_[place]).astype(np.int8)
+            self._forget()
+            self._arrays = start | {"labels": labels, "positive": np.array(place)}
+            self._require_sound_columns()
+            if self.noise == 0:
+                self._require_no_clash(names)
+            self._place_ends()
+            self._read_prior()
+            self._solve()
+            tried.append(self._arrays)
+        if positive is None:
+            self._choose_class(tried)
+        if self._arrays.get("log_evidence") == -np.inf:
             raise ImpossibleDataError(
                 f"No hypothesis of this space fits {numbered('row', names[self._conflict()])} without "
                 + " ".join(["noise. Allow noise, or use a richer space.", *self._coarseness])
             )
+
+    def _solve(self) -> None:
+        problem = self._problem
+        if self.inference == "mcmc" or (
+            self.inference == "auto" and getattr(problem, "work", 0) > MAX_WORK
+        ):
+            self.inference_ = "mcmc"
+            self._forget()
+            return
+        if isinstance(problem, Problem):
+            problem.require_exact()
+        self._arrays |= problem.solve()
+
+    def _choose_class(self, tried: list[dict[str, Array]]) -> None:
+        """By the evidence. That always ties in a space which holds the opposite of each concept."""
+        evidences = np.array([each.get("log_evidence", np.nan) for each in tried], float)
+        has_opposites = isinstance(self._space, spaces.Thresholds | spaces.AllFunctions)
+        is_clear = not np.isnan(evidences).any() and (
+            evidences.max() == -np.inf or not ties_for_best(evidences).all()
+        )
+        if not (is_clear or (has_opposites and "prior_weights" not in self._arrays)):
+            raise ValueError(
+                f"Say which class the concepts describe, {' or '.join(self._class_names)}, with "
+                "`positive` or --positive."
+            )
+        self._forget()
+        self._arrays = tried[int(evidences.argmax()) if is_clear else 1]
+
+    def _require_sound_columns(self) -> None:
+        space, unsure = self._space, [x for x in self.columns_ if not x.declared]
+        if self._positive_only and unsure:
+            raise ValueError(
+                "With only one class of examples, concepts are judged by their sizes, which the values "
+                f"seen in {listing(f'`{x.name}`' for x in unsure)} do not tell. {_DECLARE}"
+            )
+        for column in () if isinstance(space, (*spaces.NUMERIC_SPACES, spaces.Listed)) else unsure:
+            are_numbers = all(isinstance(x, int | float) for x in column.values or ())
+            if are_numbers and seldom_repeats(column, int(self._arrays["n_rows"])):
+                raise ValueError(
+                    f"`{column.name}` holds {column.size:,} different numbers, and this space only asks "
+                    'which one a row has. Use "rectangles", "intervals" or "thresholds"; or if categories '
+                    "are meant, declare them in `categories`, or with --categorical."
+                )
+            is_told = are_numbers or column.size != 2 or any(map(says_yes, column.labels))
+            if space == spaces.Conjunctions(monotone=True) and not is_told:
+                raise ValueError(
+                    f"Say which value of `{column.name}` is true: give {listing(column.labels)} in "
+                    "`categories`, or with --values, and put that one last."
+                )
+
+    def _place_ends(self) -> None:
+        space, arrays = self._space, self._arrays
+        if (
+            isinstance(space, spaces.Rectangles)
+            and space.cuts is None
+            and isinstance(self.prior, str)
+        ):
+            rows, count = (
+                (list(arrays["cells"]), arrays["labels"] > 0),
+                space.n_cuts(len(self.columns_)),
+            )
+            ends = place_ends(self._attributes, *rows, count, positive_only=self._positive_only)
+            arrays |= {f"ends_{place}": each for place, each in ends.items()}
+            self._forget()
 
     @property
     def _coarseness(self) -> list[str]:
@@ -211,12 +289,19 @@ class ConceptClassifier(Classifier):
         text = (
             f"Ranges of {listing(names)} can end at only some of the values; `cuts` sets how many."
         )
+        if any(column.ends is not None for column in self._attributes):
+            text += (
+                " The labels placed them, so the sums are exact only for the space with these ends."
+            )
         return [text] if names else []
 
     def _require_no_clash(self, names: pd.Index) -> None:
         labels = self._arrays["labels"] > 0
         _, counts, group = sum_by_row(self._arrays["cells"].T, np.column_stack([~labels, labels]))
-        if len(clashes := np.flatnonzero(counts.min(axis=1))):
+        counts[group[is_unknown(self._arrays["cells"]).any(axis=0)]] = 0  # such rows may differ
+        if not isinstance(self._space, spaces.Listed) and len(
+            clashes := np.flatnonzero(counts.min(axis=1))
+        ):
             rows = [names[((group == clashes[0]) & (labels == x)).argmax()] for x in (True, False)]
             raise ImpossibleDataError(
                 f"Rows {rows[0]} and {rows[1]} have the same attributes but different labels, which "
@@ -239,11 +324,11 @@ class ConceptClassifier(Classifier):
         return smallest_conflict(int(self._arrays["n_rows"]), fits, 50)
 
     def _build_model(self) -> pm.Model:
-        return self._problem.model()
+        return self._problem_of(slice(None), listed=True).model()
 
-    def _listed(self, what: str) -> ListedProblem:
+    def _listed(self, what: str) -> Problem:
         check_is_fitted(self)
-        if not isinstance(problem := self._problem, ListedProblem):
+        if not isinstance(problem := self._problem, Problem):
             raise ValueError(f"The space of all functions is never listed, so it has no {what}.")
         return problem
 
@@ -262,15 +347,13 @@ class ConceptClassifier(Classifier):
         """
         problem = self._listed("list of hypotheses")
         choices, shares = self._ranking(k)
-        logs = {
-            "prior": problem.log_priors(choices),
-            "likelihood": problem.log_likelihoods(choices),
-        }
+        fit = problem.fit_of(choices)
+        logs = {"prior": problem.log_priors(choices), "likelihood": fit.log_likelihoods}
         return pd.DataFrame(
             {
                 "rule": map(problem.rule, choices),
                 "probability": shares,
-                "errors": problem.errors(choices),
+                "errors": fit.errors,
                 **{name: np.exp(each) for name, each in logs.items()},
                 **{f"{name}_bits": -each / math.log(2) + 0.0 for name, each in logs.items()},
             }
@@ -283,7 +366,7 @@ class ConceptClassifier(Classifier):
         problem = self._problem
         return (
             Count(problem.n_hypotheses)
-            if isinstance(problem, ListedProblem)
+            if isinstance(problem, Problem)
             else _power_of_two(problem.n_instances)
         )
 
@@ -306,10 +389,14 @@ class ConceptClassifier(Classifier):
         For conjunctions, thresholds, intervals and rectangles.
         """
         problem, space = self._listed("boundaries"), self._space
-        if isinstance(problem.space, priors.Weighted) and isinstance(space, spaces.Space):
+        if is_unknown(self._arrays["cells"]).any():
+            raise ValueError("S and G are worked out only for rows with no missing value.")
+        if isinstance(problem, RangeProblem):
+            return dict(zip("SG", problem.boundaries()))
+        if isinstance(space, spaces.Space) and "prior_weights" in self._arrays:
             rows = problem.cells, problem.labels
-            problem = ListedProblem(space, self.columns_, *rows, 0.0, weighs_bits=False)
-        return dict(zip("SG", boundaries(problem)))
+            problem = ListedProblem(space, self._attributes, *rows, 0.0, weighs_bits=False)
+        return dict(zip("SG", boundaries(cast(ListedProblem, problem))))
 
     def posterior_by_row(self, k: int = 5, *, from_prior: bool = False) -> pd.DataFrame:
         """After each row: the log evidence, the version space's size, and the final best ``k`` rules.
@@ -335,8 +422,6 @@ class ConceptClassifier(Classifier):
             lines.append(
                 "Every example is positive, so they count as noise-free draws from the concept."
             )
-            if undeclared := [column.name for column in self.columns_ if not column.declared]:
-                lines.append(f"Sizes count only the values seen in {listing(undeclared)}.")
         else:
             lines.append(noises.describe(problem.noise, self._belief.noise()))
         if isinstance(problem, AllFunctionsProblem):
@@ -363,15 +448,24 @@ class ConceptClassifier(Classifier):
         ]
 
 
-def _warn_if_outside(column: Column, numbers: Array) -> None:
+def _as_given(column: Column, series: pd.Series) -> Array:
+    """A known value in its usual spelling, and any other as it is."""
+    if series.dtype.kind not in "biuf" and all(
+        type(x) in (int, float) for x in column.values or ()
+    ):
+        series = pd.Series(column.numbers(series))
+    codes, found = column.codes(series), series.to_numpy(object, copy=True)
+    found[codes >= 0] = pd.Series(column.values).to_numpy(object)[codes[codes >= 0]]
+    return found
+
+
+def _require_inside(column: Attribute, numbers: Array) -> None:
     """A range that takes in the last known value has no end, as no example lies beyond it."""
-    known = np.array(column.values, float)
-    if count := int(((numbers < known.min()) | (numbers > known.max())).sum()):
-        warnings.warn(
-            f"In {plural(count, 'row')}, `{column.name}` lies outside {known.min():g} to "
-            f"{known.max():g}, of which positive examples alone say nothing. {_DECLARE}",
-            UserWarning,
-            stacklevel=5,
+    low, high = column.levels.min(), column.levels.max()
+    if len(beyond := numbers[(numbers < low) | (numbers > high)]):
+        raise ValueError(
+            f"`{column.name}` is {beyond[0]:g} in a row, but sizes were counted from {low:g} to {high:g}, "
+            f"so positive examples say nothing of it. {_DECLARE}"
         )
 
 

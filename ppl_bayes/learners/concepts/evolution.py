@@ -9,7 +9,7 @@ import pandas as pd
 from ppl_bayes.base.arrays import Indices
 from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.base.ties import ties_for_best
-from ppl_bayes.learners.concepts.listed import MAX_WORK, ListedProblem
+from ppl_bayes.learners.concepts.problem import MAX_WORK, Problem
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -19,7 +19,7 @@ _MAX_LINES, _MAX_MARKED = 10, 30
 
 
 def posterior_by_row(
-    after: Callable[[int], ListedProblem], n_rows: int, final: Indices, *, from_prior: bool
+    after: Callable[[int], Problem], n_rows: int, final: Indices, *, from_prior: bool
 ) -> pd.DataFrame:
     """``after(n)`` is the problem of the first n rows. The ``final`` hypotheses are always followed."""
     whole = after(n_rows)

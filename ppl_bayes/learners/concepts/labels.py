@@ -9,6 +9,7 @@ from ppl_bayes.base.words import listing
 from ppl_bayes.learners.columns import as_text
 
 _YES = ("1", "yes", "y", "true", "t", "+", "positive", "pos")
+_NO = ("0", "-1", "false", "no", "n", "f", "-", "negative", "neg")
 _OPPOSITES = [
     (0, 1),
     ("0", "1"),
@@ -23,8 +24,10 @@ def says_yes(label: str) -> bool:
     return label.casefold() in _YES
 
 
-def two_classes(seen: Array, positive: Any) -> tuple[Array, int]:
-    """The classes, with an opposite made up where only one was seen; and the positive one's place."""
+def two_classes(seen: Array, positive: Any) -> tuple[Array, int | None]:
+    """The classes, with an opposite made up where only one was seen; and the positive one's place, if
+    ``positive`` or their names tell it.
+    """
     classes = seen
     if len(seen) == 1:
         only = seen.tolist()[0]
@@ -41,7 +44,10 @@ def two_classes(seen: Array, positive: Any) -> tuple[Array, int]:
             f"{listing(names)}. Use naive Bayes or trees, or make the target yes or no."
         )
     if positive is None:
-        return classes, 0 if says_yes(names[0]) and not says_yes(names[-1]) else len(classes) - 1
+        # A 1 means yes beside a 0, and nothing beside a 2.
+        signs = [(says_yes(x) and x != "1") - (x.casefold() in _NO) for x in names]
+        is_told = signs[0] != signs[1] and (classes.dtype.kind not in "iuf" or "1" in names)
+        return classes, int(np.argmax(signs)) if is_told else None
     if not len(place := np.flatnonzero((classes == positive) | (np.array(names) == str(positive)))):
         raise ValueError(f"`positive` is {positive!r}, but the classes are {listing(names)}.")
     return classes, int(place[0])

@@ -1,61 +1,60 @@
 """The posterior over a space of slots: its exact solver, and its PyMC model."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from scipy import sparse
 from scipy.special import logsumexp
 
-from ppl_bayes.base.arrays import Array, Indices, LogValues, Mask, Probabilities
+from ppl_bayes.base.arrays import Array, Floats, Indices, LogValues, Mask, Probabilities
 from ppl_bayes.base.errors import IntractableModelError
-from ppl_bayes.base.ties import ROUNDING, tie_margin
-from ppl_bayes.base.words import count_text
-from ppl_bayes.learners.columns import Cells, Column
+from ppl_bayes.learners.columns import Cells
 from ppl_bayes.learners.concepts import formulas, walk
 from ppl_bayes.learners.concepts import noise as noises
+from ppl_bayes.learners.concepts.attributes import Attribute, completions, is_missing
+from ppl_bayes.learners.concepts.problem import BLOCK, N_BEST, Fit, Problem, ordered
 from ppl_bayes.learners.concepts.spaces import EMPTY, Slot, Space
-from ppl_bayes.learners.rows import pack
+from ppl_bayes.learners.rows import distinct_rows, pack
 
-MAX_WORK = 10**10  # hypotheses times words of rows: about half a minute
-N_BEST = 100
 _JOINED_TESTS = 256
-_MAX_BITS = 2**33
-_NEGLIGIBLE = 40.0  # all hypotheses this far below the mean weight add up to under 1e-17
+_MAX_BITS, _MAX_CHANCES = 2**33, 2**27  # tests times rows
+_STEPS_PER_CHANCE = 4
 
 
-def packed(slot: Slot, cells: Cells) -> Array:
-    step = max(1, 2**24 // max(len(cells[0]), 1))
-    return np.vstack(
-        [pack(slot.passes(cells, slice(i, i + step))) for i in range(0, len(slot.words), step)]
-    )
+def _packed(slot: Slot, cells: Cells) -> tuple[Array, Mask]:
+    """Which rows are sure to pass each test; and the rows of which some test is unsure."""
+    step, found = max(1, 2 * BLOCK // max(len(cells[0]), 1)), []
+    is_unsure = np.zeros(len(cells[0]), bool)
+    for start in range(0, len(slot.words), step):
+        if (chances := slot.passes(cells, slice(start, start + step))).dtype != bool:
+            is_unsure |= (chances % 1 != 0).any(axis=0)
+        found.append(pack(chances >= 1))
+    return np.vstack(found), is_unsure
 
 
-class ListedProblem:
-    """``labels`` is None where the rows are positive examples, drawn from the concept itself.
+class ListedProblem(Problem):
+    """A choice has one test from each slot. Its prior weight is 2^-bits if ``weighs_bits``, or else 1.
 
-    A hypothesis is a *choice* of one test from each slot. It has prior weight 2^-bits if
-    ``weighs_bits``, and otherwise 1.
+    Where every test is sure of every training row, a compiled walk over their bits does the sums.
     """
 
     def __init__(
         self,
         space: Space,
-        columns: Sequence[Column],
+        columns: Sequence[Attribute],
         cells: Cells,
         labels: Array | None,
         noise: float | None,
         *,
         weighs_bits: bool,
     ) -> None:
-        self.space, self.cells, self.noise = space, cells, noise
-        self.slots, self.n_rows = space.slots(columns), len(cells[0])
-        self.positive_only, self.labels = (
-            labels is None,
-            np.ones(self.n_rows, bool) if labels is None else labels,
-        )
+        super().__init__(columns, cells, labels, noise)
+        self.space, self.slots = space, space.slots(columns)
         if (bits := sum(len(slot.words) for slot in self.slots) * self.n_rows) > _MAX_BITS:
             raise IntractableModelError(
                 f"This space's tests on all rows take {bits:,} bits, above the limit of {_MAX_BITS:,}. "
@@ -68,19 +67,52 @@ class ListedProblem:
                 "Every example is positive, and the size principle needs each hypothesis's size: use "
                 "conjunctions, ranges, or a list over at most 10^7 hypotheses times instances."
             )
-        weights = [2.0 ** (-slot.bits * weighs_bits) for slot in self.slots]
+        weights = [slot.counts * 2.0 ** (-slot.bits * weighs_bits) for slot in self.slots]
         self.priors = [each / each.sum() for each in weights]
         log_total = sum(math.log(each.sum()) for each in weights)
         self.log_empty = -np.logaddexp(0, log_total) if space.has_empty_concept else -np.inf
         self.n_hypotheses = math.prod(map(len, weights)) + space.has_empty_concept
-        self.log_likelihood, self.rates = noises.by_errors(self.n_rows, noise)
-        self._wanted = pack((self.labels != space.is_negated)[None])[0]
-        self._passes = [packed(slot, cells) for slot in self.slots]
-        self._log_instances = self.positive_only * sum(math.log(x.size) for x in columns)
+        is_whole = ~np.any([is_missing(x) for x in cells], axis=0)
+        passes, is_unsure = self._read([x[is_whole] for x in cells])
+        self._is_sure = is_whole.copy()
+        self._is_sure[is_whole] = ~is_unsure
+        self._passes = (
+            self._read([x[self._is_sure] for x in cells])[0] if is_unsure.any() else passes
+        )
+        self.sure_labels, self._walks = self.labels[self._is_sure], bool(self._is_sure.all())
+        self._n_kept = N_BEST * (20 if space.is_unordered else 1)  # a formula has many spellings
+        self.log_likelihood, self.rates = noises.by_errors(len(self.sure_labels), noise)
+        self._wanted = pack((self.sure_labels != space.is_negated)[None])[0]
         self._log_sizes = [self._log_size(slot) for slot in self.slots]
         # Without noise, a test that fails a row which must pass is out, whatever else is chosen.
-        required = (self.labels != space.is_negated) & (noise == 0)
+        required = (self.sure_labels != space.is_negated) & (noise == 0)
         self._kept = [self.tests_passing(place, required) for place in range(len(self.slots))]
+
+    def _read(self, cells: Cells) -> tuple[list[Array], Mask]:
+        passes, is_unsure = zip(*(_packed(slot, cells) for slot in self.slots))
+        return list(passes), np.any(is_unsure, axis=0)
+
+    def _completed(self, cells: Cells) -> tuple[Cells, sparse.csr_array]:
+        """Rows that the tests can take; and how they are averaged into these."""
+        if self.space.needs_whole_rows:
+            return completions(self.columns, cells)
+        return cells, sparse.eye_array(len(cells[0]), format="csr")
+
+    def _tables(self, cells: Cells) -> tuple[list[Array], sparse.csr_array]:
+        """Each slot's ``(tests, completed rows)`` chances, and the averaging."""
+        cells, average = self._completed(cells)
+        if (size := sum(len(slot.words) for slot in self.slots) * len(cells[0])) > _MAX_CHANCES:
+            raise IntractableModelError(
+                f"This space's tests on these rows take {size:,} values, above the limit of "
+                f"{_MAX_CHANCES:,}. Use fewer rows, columns or `cuts`, or leave out rows with gaps."
+            )
+        return [slot.passes(cells, slice(None)) for slot in self.slots], average
+
+    @cached_property
+    def _unsure(self) -> tuple[tuple[list[Array], sparse.csr_array], Mask, Indices]:
+        """Of the distinct training rows that are not sure: their tables, labels and repeats."""
+        rows, which = distinct_rows(np.column_stack([*self.cells, self.labels])[~self._is_sure])
+        return self._tables(list(rows.T[:-1])), rows[:, -1] > 0, np.bincount(which)
 
     def _log_size(self, slot: Slot) -> Array:
         """Each test's part of log(1 / the concept's size), which is the likelihood of an example."""
@@ -97,19 +129,27 @@ class ListedProblem:
         )
 
     @property
-    def work(self) -> int:
-        return math.prod(map(len, self._kept)) * max(len(self._wanted), 1)
-
-    def require_exact(self) -> None:
-        if self.work > MAX_WORK:
-            raise IntractableModelError(
-                f"The space has {count_text(self.n_hypotheses)} hypotheses, and scoring them takes "
-                f"{count_text(self.work)} steps, above the limit of {MAX_WORK:,}. Use fewer columns, "
-                'noise=0, or inference="mcmc".'
+    def work(self) -> float:
+        steps = max(len(self._wanted), 1)
+        if not self._walks:
+            (_, average), n_nodes = self._unsure[0], len(noises.nodes(self.n_rows, self.noise)[0])
+            values = len(self.slots) * (steps + average.shape[0]) + n_nodes * (
+                average.shape[1] + 10
             )
+            steps = _STEPS_PER_CHANCE * values
+        return math.prod(map(len, self._kept)) * steps
+
+    def candidates(self) -> Iterator[Indices]:
+        sizes = [len(x) for x in self._kept]
+        if self.space.has_empty_concept or not all(sizes):  # there must be one to find impossible
+            yield np.full((1, len(sizes)), EMPTY if self.space.has_empty_concept else 0)
+        step = 1 + BLOCK // (len(self.slots) + len(self._wanted) + self._unsure[0][1].shape[0])
+        for start in range(0, total := math.prod(sizes), step):
+            places = np.unravel_index(np.arange(start, min(start + step, total)), sizes)
+            yield np.column_stack([kept[x] for kept, x in zip(self._kept, places)])
 
     def _tests(
-        self, *, with_prior: bool, new: Cells | None = None, joined: bool = True
+        self, *, with_prior: bool, new: list[Array] | None = None, joined: bool = True
     ) -> tuple[walk.Tests, float]:
         """And the log of the factor that was taken out of the weights."""
         logs = [
@@ -119,11 +159,7 @@ class ListedProblem:
         scale = sum(each.max() for each in logs) + (
             math.log1p(-math.exp(self.log_empty)) if with_prior else 0
         )
-        passes = (
-            self._passes
-            if new is None
-            else [np.hstack([x, packed(s, new)]) for x, s in zip(self._passes, self.slots)]
-        )
+        passes = self._passes if new is None else list(map(np.hstack, zip(self._passes, new)))
         passes = [each[kept] for each, kept in zip(passes, self._kept)]
         for _ in range(self._n_joined - 1 if joined else 0):
             logs[-2:] = [np.add.outer(*logs[-2:]).ravel()]
@@ -137,6 +173,8 @@ class ListedProblem:
         return float(self.log_empty * with_prior + self.log_likelihood[self.labels.sum()])
 
     def solve(self, *, with_prior: bool = True) -> dict[str, Array]:
+        if not self._walks:
+            return super().solve(with_prior=with_prior)
         empty, n_positive = self._empty_score(with_prior=with_prior), self.labels.sum()
         by_errors, count = np.full(self.n_rows + 1, -np.inf), np.zeros(self.n_rows + 1, int)
         scores, best = np.zeros(0), np.zeros((0, len(self.slots)), int)
@@ -153,13 +191,14 @@ class ListedProblem:
             chosen = [*places[:-1], *np.unravel_index(places[-1], sizes)]
             best = np.column_stack([kept[x] for kept, x in zip(self._kept, chosen)])
         by_errors[n_positive] = np.logaddexp(by_errors[n_positive], empty)
-        scores, best = np.append(scores, empty), np.vstack([best, np.full(len(self.slots), EMPTY)])
-        order = np.lexsort((*best.T[::-1], -scores.round(10)))[: (scores > -np.inf).sum()]
+        best, scores = ordered(
+            np.vstack([best, np.full(len(self.slots), EMPTY)]), np.append(scores, empty)
+        )
         evidence = logsumexp(by_errors)
         return {
             "log_evidence": np.array(evidence),
-            "best": best[order],
-            "best_scores": scores[order],
+            "best": best,
+            "best_scores": scores,
             "version_space_size": count[0] + (self.space.has_empty_concept and not n_positive),
             "noise": np.exp(by_errors - max(evidence, -1e308)) @ self.rates,
         }
@@ -167,83 +206,113 @@ class ListedProblem:
     def ranking(self, solved: Mapping[str, Array]) -> tuple[Indices, LogValues]:
         """The best hypotheses with their log joints, where a formula stands for all its spellings."""
         if not self.space.is_unordered:
-            return solved["best"], solved["best_scores"]
+            return super().ranking(solved)
+        if not self._walks:
+            choices = np.unique(self.canonical(solved["best"]), axis=0)
+            return ordered(choices, self.log_joints(choices))
         tests, scale = self._tests(with_prior=True, joined=False)
         scores, places = formulas.best_formulas(tests, self.log_likelihood, N_BEST)
-        order = np.lexsort((*places.T[::-1], -scores.round(10)))[: (scores > -np.inf).sum()]
-        return self._kept[0][places[order]], scores[order] + scale
+        return ordered(self._kept[0][places], scores + scale)
 
     def chance_of_positive(
         self, new: Cells, best: Indices, rule: str
     ) -> tuple[Probabilities, float]:
-        """Averaged over the posterior, or equally over the hypotheses that tie for MAP or ML; and
-        the noise rate to expect. ``best`` is a MAP hypothesis.
-        """
-        with_prior = rule != "ml"
-        best = best if with_prior else self.solve(with_prior=False)["best"][0]
-        top = float(self.scores(best[None], with_prior=with_prior)[0])
-        floor = top - tie_margin(top, ROUNDING * self.n_rows * self._log_instances)
-        if rule == "optimal":
-            floor = top - _NEGLIGIBLE - math.log(self.n_hypotheses)
+        if not self._walks:
+            return super().chance_of_positive(new, best, rule)
+        (top, floor), (new, average) = self._top_and_floor(best, rule), self._completed(new)
         n_new, rate = len(new[0]), self.rates[self.labels.sum()]
-        empty = self._empty_score(with_prior=with_prior)
+        empty = self._empty_score(with_prior=rule != "ml")
         weight = math.exp(empty - top) if empty >= floor else 0.0
         votes, contrast, noise, total = np.zeros(n_new), 0.0, weight * rate, weight
         if self.work:
-            tests, scale = self._tests(with_prior=with_prior, new=new)
+            passes, is_unsure = self._read(new)
+            tests, scale = self._tests(with_prior=rule != "ml", new=passes)
             gain = np.exp(np.minimum(self.log_likelihood + scale - top, 700))
             gains = (
                 np.column_stack([1 - 2 * self.rates, self.rates, np.ones(len(gain))])
                 * gain[:, None]
             )
-            votes, (contrast, more_noise, more) = walk.vote(
-                tests, self.log_likelihood, floor - scale, gains
-            )
-            noise, total = noise + more_noise, total + more
-        votes = contrast - votes[:n_new] if self.space.is_negated else votes[:n_new]
-        return np.clip((noise + votes) / total, 0, 1), noise / total
+            n_parts = 1 + int(is_unsure.sum()) * len(tests.weight) // (8 * BLOCK)
+            for number, rows in enumerate(np.array_split(np.flatnonzero(is_unsure), n_parts)):
+                chances = self._joined_chances([x[rows] for x in new])
+                sure, unsure, sums = walk.vote(
+                    tests, self.log_likelihood, floor - scale, gains, chances
+                )
+                votes = votes if number else sure[:n_new]
+                votes[rows] = unsure
+            contrast, noise, total = sums[0], noise + sums[1], total + sums[2]
+        votes = contrast - votes if self.space.is_negated else votes
+        return np.clip((noise + votes) @ average / total, 0, 1), noise / total
+
+    def _joined_chances(self, cells: Cells) -> Floats:
+        """In the order of ``_tests``."""
+        if not len(cells[0]):
+            return np.zeros((0, 0))
+        found = [
+            1.0 * slot.passes(cells, slice(None))[kept]
+            for slot, kept in zip(self.slots, self._kept)
+        ]
+        for _ in range(self._n_joined - 1):
+            found[-2:] = [np.vstack([each * found[-1] for each in found[-2]])]
+        return np.ascontiguousarray(np.vstack(found))
 
     def passes(self, place: int, test: int) -> Mask:
-        """Which training rows pass one test of a slot."""
+        """Which of the sure training rows pass one test of a slot."""
         packed_rows = self._passes[place][test].view(np.uint8)
-        return np.unpackbits(packed_rows, count=self.n_rows, bitorder="little") > 0
+        return np.unpackbits(packed_rows, count=len(self.sure_labels), bitorder="little") > 0
 
     def row_passes(self, place: int, row: int) -> Mask:
-        """Which of a slot's tests one training row passes."""
+        """Which of a slot's tests one sure training row passes."""
         return self._passes[place][:, row // 64] >> np.uint64(row % 64) & np.uint64(1) > 0
 
     def tests_passing(self, place: int, rows: Mask) -> Indices:
         wanted = pack(rows[None])[0]
         return np.flatnonzero((self._passes[place] & wanted == wanted).all(axis=1))
 
-    def says(self, choices: Array, cells: Cells) -> Array:
-        """What each of some hypotheses says of each row."""
-        passing = np.bitwise_and.reduce(
-            [packed(slot, cells)[x] for slot, x in zip(self.slots, choices.T)]
+    def _chances(self, choices: Indices, tables: list[Array], average: sparse.csr_array) -> Floats:
+        holds = np.ones((len(choices), average.shape[0]))
+        for table, tests in zip(tables, choices.T):
+            holds *= table[tests]
+        return np.minimum(
+            np.abs(self.space.is_negated - holds) * (choices[:, :1] != EMPTY) @ average, 1
         )
-        holds = (
-            np.unpackbits(passing.view(np.uint8), axis=1, count=len(cells[0]), bitorder="little")
-            > 0
-        )
-        return (holds != self.space.is_negated) & (choices[:, :1] != EMPTY)
 
-    def errors(self, choices: Indices) -> Indices:
-        return (self.says(choices, self.cells) != self.labels).sum(axis=1)
+    def chances(self, choices: Indices, cells: Cells) -> Floats:
+        """That each of some hypotheses calls each row positive."""
+        return self._chances(choices, *self._tables(cells))
 
-    def log_likelihoods(self, choices: Indices) -> LogValues:
+    def votes(self, choices: Indices, weights: Floats, new: Cells) -> Floats:
+        found, step = [], 1 + BLOCK // sum(len(slot.words) for slot in self.slots)
+        for start in range(0, len(new[0]), step):
+            tables, average = self._tables([x[start : start + step] for x in new])
+            parts = np.array_split(
+                np.arange(len(choices)), 1 + len(choices) * average.shape[0] // BLOCK
+            )
+            found.append(
+                sum(weights[x] @ self._chances(choices[x], tables, average) for x in parts)
+            )
+        return np.concatenate(found)
+
+    def fit_of(self, choices: Indices) -> Fit:
+        is_empty = choices[:, 0] == EMPTY
+        passing = np.bitwise_and.reduce([each[x] for each, x in zip(self._passes, choices.T)])
+        errors = np.bitwise_count(passing ^ self._wanted).sum(axis=1, dtype=int)
+        errors[is_empty] = self.sure_labels.sum()
+        logs, rates = self.log_likelihood[errors], self.rates[errors]
+        if not self._walks:
+            tables, labels, repeats = self._unsure
+            right = np.abs(~labels - self._chances(choices, *tables))
+            logs, rates = noises.by_chances(
+                errors, len(self.sure_labels), right, repeats, self.noise
+            )
+            errors += (right < 1e-12) @ repeats
         sizes = sum(each[x] for each, x in zip(self._log_sizes, choices.T))
-        return self.log_likelihood[self.errors(choices)] + self.n_rows * sizes * (
-            choices[:, 0] != EMPTY
-        )
+        return Fit(logs + self.n_rows * sizes * ~is_empty, rates, errors)
 
-    def _log_priors_of_spellings(self, choices: Indices) -> LogValues:
+    def log_priors_of_spellings(self, choices: Indices) -> LogValues:
         logs = sum(np.log(each[x]) for each, x in zip(self.priors, choices.T))
         logs += math.log1p(-math.exp(self.log_empty))
         return np.where(choices[:, 0] == EMPTY, self.log_empty, logs)
-
-    def scores(self, choices: Indices, *, with_prior: bool) -> LogValues:
-        """What the MAP or the ML rule ranks by."""
-        return self.log_likelihoods(choices) + with_prior * self._log_priors_of_spellings(choices)
 
     def canonical(self, choices: Indices) -> Indices:
         unused = len(self.priors[0]) - 1
@@ -251,15 +320,12 @@ class ListedProblem:
 
     def log_priors(self, choices: Indices) -> LogValues:
         """Of canonical choices, each with all that spell the same rule."""
-        logs, weights = self._log_priors_of_spellings(choices), self.priors[0] / self.priors[0][-1]
+        logs, weights = self.log_priors_of_spellings(choices), self.priors[0] / self.priors[0][-1]
         for place, choice in enumerate(choices if self.space.is_unordered else ()):
             logs[place] += formulas.log_spellings(
                 weights[choice[choice < len(weights) - 1]], len(choice)
             )
         return logs
-
-    def log_joints(self, choices: Indices) -> LogValues:
-        return self.log_priors(choices) + self.log_likelihoods(choices)
 
     def rule(self, choice: Any) -> str:
         return self.space.words(self.slots, choice)
@@ -268,21 +334,26 @@ class ListedProblem:
         return f"{self.slots[place].name}_test_{place + 1}".replace("/", "_").replace(":", "_")
 
     def model(self) -> pm.Model:
+        tables, average = self._tables(self.cells)
         with pm.Model(model=None) as model:
-            holds, log_chance = pt.ones(self.n_rows, bool), pt.zeros((), "float64")
+            holds, log_chance = pt.ones(average.shape[0], "float64"), pt.zeros((), "float64")
             for place, slot in enumerate(self.slots):
                 model.add_coord(
                     f"{self.variable(place)}_states", [word or "any" for word in slot.words]
                 )
                 choice = pm.Categorical(self.variable(place), self.priors[place])
-                holds &= pt.as_tensor(slot.passes(self.cells, slice(None)))[choice]
+                holds *= pt.as_tensor(tables[place])[choice]
                 log_chance += pt.as_tensor(self._log_sizes[place])[choice]
-            says = ~holds if self.space.is_negated else holds
+            says = 1 - holds if self.space.is_negated else holds
+            if average.shape[0] > self.n_rows:
+                says = pt.minimum(
+                    pt.zeros(self.n_rows)[average.indices].inc(says * average.data), 1
+                )
             if self.space.has_empty_concept:
-                says &= pt.eq(pm.Bernoulli("empty", math.exp(self.log_empty)), 0)
+                says *= pt.eq(pm.Bernoulli("empty", math.exp(self.log_empty)), 0)
             if self.positive_only:
                 chance = pt.exp(pt.minimum(log_chance, 0))  # rounding can put it above 1
-                pm.Bernoulli("drawn", pt.switch(says, chance, 0), observed=self.labels.astype(int))
+                pm.Bernoulli("drawn", says * chance, observed=self.labels.astype(int))
             else:
                 noises.observe_labels(says, self.labels, self.noise)
         return model

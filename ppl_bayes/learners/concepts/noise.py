@@ -1,5 +1,7 @@
 """Label noise: none, a given rate, or a rate that is uniform on [0, 1/2) and integrated out."""
 
+import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -37,10 +39,36 @@ def by_errors(n_rows: int, noise: float | None) -> tuple[Array, Array]:
     return integrals + np.log(2), np.exp(_log_integrals(n_rows + 1)[1:] - integrals)
 
 
+@cache
+def nodes(n_rows: int, noise: float | None) -> tuple[Array, Array]:
+    """Noise rates and their log weights. The likelihood is a polynomial, for which n / 2 + 2 are exact.
+
+    Its peak is never narrower than that of n coin flips, so 4 sqrt(n) + 20 resolve it to rounding.
+    """
+    if noise is not None:
+        return np.array([noise]), np.zeros(1)
+    places, weights = special.roots_legendre(min(n_rows // 2 + 2, 4 * math.isqrt(n_rows) + 20))
+    return (places + 1) / 4, np.log(weights / 2)
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def by_chances(
+    errors: Array, n_sure: int, right: Array, repeats: Array, noise: float | None
+) -> tuple[Array, Array]:
+    """As ``by_errors``, where other rows are got ``right`` by ``(hypotheses, rows)`` chances."""
+    right, repeats = right[:, repeats > 0], repeats[repeats > 0]
+    total, moment = np.full((2, len(errors)), -np.inf)
+    for rate, weight in zip(*nodes(int(n_sure + repeats.sum()), noise)):
+        logs = weight + special.xlogy(errors, rate) + (n_sure - errors) * np.log1p(-rate)
+        logs += np.log(rate + (1 - 2 * rate) * right) @ repeats
+        total, moment = np.logaddexp(total, logs), np.logaddexp(moment, logs + np.log(rate))
+    return total, np.nan_to_num(np.exp(moment - total))
+
+
 def observe_labels(says: Any, labels: Array, noise: float | None) -> None:
     """Inside a model: each label is what the hypothesis says, flipped at the noise rate."""
     rate = pm.Uniform("noise", 0, 0.5) if noise is None else noise
-    pm.Bernoulli("label", pm.math.switch(says, 1 - rate, rate), observed=labels.astype(int))
+    pm.Bernoulli("label", rate + (1 - 2 * rate) * says, observed=labels.astype(int))
 
 
 def describe(noise: float | None, expected: float) -> str:

@@ -10,7 +10,8 @@ import pandas as pd
 
 from ppl_bayes.base.arrays import Array, Floats, Indices
 from ppl_bayes.base.words import listing, plural
-from ppl_bayes.learners.columns import Cells, Column
+from ppl_bayes.learners.columns import Cells
+from ppl_bayes.learners.concepts.attributes import Attribute
 from ppl_bayes.learners.concepts.spaces import EMPTY, Listed, Slot, Space, require_listable
 
 NAMED_PRIORS = ("uniform", "description_length")
@@ -33,7 +34,7 @@ def all_rules(space: Space, slots: Sequence[Slot]) -> tuple[Indices, list[str]]:
     return choices, [space.words(slots, choice) for choice in choices.tolist()]
 
 
-def read_weights(prior: Any, space: Space, columns: Sequence[Column]) -> Floats:
+def read_weights(prior: Any, space: Space, columns: Sequence[Attribute]) -> Floats:
     """In the order of ``all_rules``."""
     _, rules = all_rules(space, space.slots(columns))
     if isinstance(prior, Mapping | pd.Series):
@@ -77,20 +78,21 @@ class Weighted(Space):
 
     def __init__(self, space: Space, weights: Floats) -> None:
         self._space, self._weights = space, weights
+        self.needs_whole_rows = space.needs_whole_rows
 
-    def slots(self, columns: Sequence[Column]) -> list[Slot]:
+    def slots(self, columns: Sequence[Attribute]) -> list[Slot]:
         space, kept = self._space, np.flatnonzero(self._weights)
         slots = space.slots(columns)
         choices, words = all_rules(space, slots)
         choices, is_empty = np.maximum(choices[kept], 0), choices[kept, 0] == EMPTY
 
         def passes(cells: Cells, tests: slice) -> Array:
-            holds = np.ones((len(choices[tests]), len(cells[0])), bool)
+            holds = np.ones((len(choices[tests]), len(cells[0])))
             for slot, chosen in zip(slots, choices[tests].T):
-                holds &= slot.passes(cells, slice(chosen.min(), chosen.max() + 1))[
+                holds *= slot.passes(cells, slice(chosen.min(), chosen.max() + 1))[
                     chosen - chosen.min()
                 ]
-            return (holds != space.is_negated) & ~is_empty[tests, None]
+            return np.abs(space.is_negated - holds) * ~is_empty[tests, None]
 
         shares = [x.share[chosen] for x, chosen in zip(slots, choices.T) if x.share is not None]
         share = None

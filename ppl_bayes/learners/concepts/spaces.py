@@ -14,7 +14,8 @@ from ppl_bayes.base.arguments import require_count
 from ppl_bayes.base.arrays import Array
 from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.base.words import count_text
-from ppl_bayes.learners.columns import Cells, Column, as_text
+from ppl_bayes.learners.columns import MISSING, Cells
+from ppl_bayes.learners.concepts.attributes import Attribute
 from ppl_bayes.learners.concepts.labels import says_yes
 
 MAX_TESTS = 200_000  # in one slot
@@ -27,11 +28,12 @@ class Slot:
 
     name: str
     words: Sequence[str]  # each in the table's own terms; empty for the test that always passes
-    passes: Callable[[Cells, slice], Array]  # from the columns' codes to (some tests, rows)
+    passes: Callable[[Cells, slice], Array]  # (some tests, rows): truths, or else chances
     bits: Array  # the length of each one's description
     share: Array | None = None  # of all instances that pass
     spans: Array | None = None  # the (column, low, high) that each passes; the first passes all
     coarse: Sequence[str] = ()  # the columns that have more gaps between values than cuts
+    counts: Array | float = 1.0  # of the ranges that each stands for, where cuts are few
 
 
 class Space(ABC):
@@ -40,9 +42,10 @@ class Space(ABC):
     has_empty_concept = False
     is_negated = False  # whether a row is positive when some test fails, not when all pass
     is_unordered = False  # whether the slots are alike, so that a hypothesis is a set of tests
+    needs_whole_rows = False  # whether missing values must be filled in before its tests see them
 
     @abstractmethod
-    def slots(self, columns: Sequence[Column]) -> list[Slot]: ...
+    def slots(self, columns: Sequence[Attribute]) -> list[Slot]: ...
 
     def rule(self, words: Sequence[str]) -> str:
         """A hypothesis in words, from those of its tests."""
@@ -55,11 +58,18 @@ class Space(ABC):
         return self.rule([slot.words[test] for slot, test in zip(slots, choice)])
 
 
-def _value_slot(place: int, column: Column, codes: Sequence[int], *, negated: bool = False) -> Slot:
+def _value_slot(
+    place: int, column: Attribute, codes: Sequence[int], *, negated: bool = False
+) -> Slot:
     wanted = np.array([-9, *codes])
 
     def passes(cells: Cells, tests: slice) -> Array:
-        return ((cells[place] == wanted[tests, None]) != negated) | (wanted[tests, None] == -9)
+        found = cells[place] == wanted[tests, None]
+        if (is_lost := cells[place] == MISSING).any():
+            found = np.where(is_lost, column.shares[np.maximum(wanted[tests, None], 0)], found)
+        if negated:
+            found = ~found if found.dtype == bool else 1 - found
+        return np.maximum(found, wanted[tests, None] == -9)
 
     words = ["", *(f"{column.name} = {column.labels[code]}" for code in codes)]
     share = 1 - 1 / column.size if negated else 1 / column.size
@@ -74,7 +84,7 @@ class Conjunctions(Space):
     """Each attribute has one required value or is free; and the empty concept.
 
     With ``monotone``, attributes are binary, can only be required to be true, and there is no
-    empty concept. True is a value such as 1 or "yes", or else the last one.
+    empty concept. True is a value such as 1 or "yes", or else the higher number or the last declared.
     """
 
     monotone: bool = False
@@ -83,12 +93,12 @@ class Conjunctions(Space):
     def has_empty_concept(self) -> bool:  # type: ignore[override]
         return not self.monotone
 
-    def slots(self, columns: Sequence[Column]) -> list[Slot]:
+    def slots(self, columns: Sequence[Attribute]) -> list[Slot]:
         return [
             _value_slot(place, column, self._codes(column)) for place, column in enumerate(columns)
         ]
 
-    def _codes(self, column: Column) -> Sequence[int]:
+    def _codes(self, column: Attribute) -> Sequence[int]:
         if not self.monotone:
             return range(column.size)
         if column.size > 2:
@@ -105,7 +115,7 @@ class Disjunctions(Space):
 
     is_negated = True
 
-    def slots(self, columns: Sequence[Column]) -> list[Slot]:
+    def slots(self, columns: Sequence[Attribute]) -> list[Slot]:
         return [
             _value_slot(i, column, range(column.size), negated=True)
             for i, column in enumerate(columns)
@@ -116,7 +126,7 @@ def require_listable(count: int, what: str) -> None:
     if count > MAX_TESTS:
         raise IntractableModelError(
             f"The columns allow {count_text(count)} {what}, above the limit of {MAX_TESTS:,}. "
-            "Use fewer columns or values, or a simpler space."
+            "Use fewer columns, values or `cuts`, or a simpler space."
         )
 
 
@@ -129,9 +139,9 @@ class DNF(Space):
     """
 
     terms: int = 2
-    is_negated = is_unordered = True
+    is_negated = is_unordered = needs_whole_rows = True
 
-    def slots(self, columns: Sequence[Column]) -> list[Slot]:
+    def slots(self, columns: Sequence[Attribute]) -> list[Slot]:
         require_count("terms", self.terms)
         literals = Conjunctions().slots(columns)
         sizes = [len(slot.words) for slot in literals]
@@ -158,106 +168,109 @@ class DNF(Space):
 
 
 def _ranges(
-    columns: Sequence[Column], places: Sequence[int], cuts: int, *, two_sided: bool
+    columns: Sequence[Attribute], places: Sequence[int], cuts: int | None, *, two_sided: bool
 ) -> Slot:
     """Ranges of one of these columns, with at most ``cuts`` ends between its known values."""
-    require_count("cuts", cuts)
-    rows, words = [(places[0], -np.inf, np.inf, 1.0, 0.0)], [""]
-    levels = {place: _levels(columns[place]) for place in places}
-    for place, known in levels.items():
-        name, values = columns[place].name, np.sort(known)
-        inner = np.unique(
-            np.linspace(1, len(values) - 1, min(cuts, len(values) - 1)).round().astype(int)
+    ends = {place: _inner_ends(columns[place], cuts) for place in places}
+    sizes = [len(inner) for inner, _ in ends.values()]
+    require_listable(sum(n * (n + 3) // 2 if two_sided else 2 * n for n in sizes), "ranges")
+    blocks = [np.array([[places[0], 0, columns[places[0]].size, 0.0, 1.0]])]
+    for place, (inner, counts) in ends.items():
+        every, counts, n = (
+            np.array([0, *inner, columns[place].size], int),
+            np.pad(counts, 1, constant_values=1),
+            len(inner),
         )
-        ends = {
-            0: -np.inf,
-            **{i: (values[i - 1] + values[i]) / 2 for i in inner.tolist()},
-            len(values): np.inf,
-        }
-        for (start, low), (stop, high) in itertools.combinations(ends.items(), 2):
-            if (bounded := int(start > 0) + int(stop < len(values))) in (
-                (1, 2) if two_sided else (1,)
-            ):
-                bits = bounded * math.log2(2 * len(inner) * len(places))
-                rows.append((place, low, high, (stop - start) / len(values), bits))
-                text = f"{as_text(float(low))} < {name} < {as_text(float(high))}"
-                words.append(
-                    f"{name} > {as_text(float(low))}"
-                    if high == np.inf
-                    else text.removeprefix("-inf < ")
-                )
-    table = np.array(rows)
+        one_sided = (
+            np.append(np.zeros(n, int), range(1, n + 1)),
+            np.append(range(1, n + 1), [n + 1] * n),
+        )
+        a, b = np.array(np.triu_indices(n + 2, 1) if two_sided else one_sided, int)
+        bounded = 1 * (a > 0) + (b <= n)
+        bits = bounded * math.log2(max(2 * n * len(places), 1))
+        blocks.append(
+            np.column_stack([0 * a + place, every[a], every[b], bits, counts[a] * counts[b]])[
+                bounded > 0
+            ]
+        )
+    table = np.vstack(blocks)
+    spans = table[:, :3].astype(int)
 
     def passes(cells: Cells, tests: slice) -> Array:
-        numbers = {place: _numbers(known, cells[place]) for place, known in levels.items()}
-        found = [
-            (low == -np.inf == -high) | ((numbers[int(at)] > low) & (numbers[int(at)] <= high))
-            for at, low, high, _, _ in table[tests]
-        ]
-        return np.array(found)
+        some = spans[tests]
+        return np.vstack([
+            columns[i].inside(columns[i].ranks(cells[i]), *some[some[:, 0] == i, 1:].T) for i in places
+        ])  # fmt: skip
 
+    size = np.array([x.size for x in columns])[spans[:, 0]]
     return Slot(
         columns[places[0]].name if len(places) == 1 else "range",
-        words,
+        [columns[place].words(low, high) for place, low, high in spans.tolist()],
         passes,
-        table[:, 4],
         table[:, 3],
-        table[:, :3],
-        [columns[place].name for place, known in levels.items() if len(known) - 1 > cuts],
+        (spans[:, 2] - spans[:, 1]) / size,
+        np.column_stack(
+            [
+                spans[:, 0],
+                np.where(spans[:, 1], spans[:, 1], -np.inf),
+                np.where(spans[:, 2] < size, spans[:, 2], np.inf),
+            ]
+        ),
+        [columns[place].name for place, n in zip(places, sizes) if columns[place].size - 1 > n],
+        table[:, 4],
     )
 
 
-def _levels(column: Column) -> Array:
-    try:
-        return np.array(column.values, float)
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"This space needs numbers, but `{column.name}` has {column.describe()}."
-        ) from None
-
-
-def _numbers(levels: Array, cells: Array) -> Array:
-    """New rows come as numbers, and training rows as codes."""
-    return cells if cells.dtype.kind == "f" else np.append(levels, np.nan)[cells]
+def _inner_ends(column: Attribute, cuts: int | None) -> tuple[Array, Array]:
+    """And how many gaps each stands for."""
+    if column.ends is not None:
+        return column.ends[0], column.ends[1]
+    if cuts is not None:
+        require_count("cuts", cuts)
+    gaps = len(column.levels) - 1
+    inner = np.unique(np.linspace(1, gaps, min(cuts or gaps, gaps)).round())
+    return inner, np.ones(len(inner))
 
 
 @dataclass(frozen=True)
 class Thresholds(Space):
-    """One numeric column is above, or below, one of up to ``cuts`` cuts between its values."""
+    """One numeric column is above, or below, a cut. ``cuts`` allows only so many, evenly spaced."""
 
-    cuts: int = 1000
+    cuts: int | None = None
     has_empty_concept = True
 
-    def slots(self, columns: Sequence[Column]) -> list[Slot]:
+    def slots(self, columns: Sequence[Attribute]) -> list[Slot]:
         return [_ranges(columns, range(len(columns)), self.cuts, two_sided=False)]
 
 
 @dataclass(frozen=True)
 class Intervals(Space):
-    """One numeric column lies between two cuts, or beyond one."""
+    """One numeric column lies between two cuts, or beyond one. ``cuts`` is as for ``Thresholds``."""
 
-    cuts: int = 100
+    cuts: int | None = None
     has_empty_concept = True
 
-    def slots(self, columns: Sequence[Column]) -> list[Slot]:
-        require_listable(
-            sum(math.comb(min(self.cuts, c.size - 1) + 2, 2) for c in columns), "intervals"
-        )
+    def slots(self, columns: Sequence[Attribute]) -> list[Slot]:
         return [_ranges(columns, range(len(columns)), self.cuts, two_sided=True)]
 
 
 @dataclass(frozen=True)
 class Rectangles(Space):
-    """Every numeric column lies in an interval of its own. By default, as many cuts as fit 10^8."""
+    """Every numeric column lies in an interval of its own. ``cuts`` is as for ``Thresholds``.
+
+    By default there are as many cuts as make 10^8 hypotheses, placed where the labels can use them.
+    """
 
     cuts: int | None = None
     has_empty_concept = True
 
-    def slots(self, columns: Sequence[Column]) -> list[Slot]:
-        cuts = self.cuts or max(
-            [1, *(n for n in range(1, 101) if math.comb(n + 2, 2) ** len(columns) <= 1e8)]
+    def n_cuts(self, n_columns: int) -> int:
+        return self.cuts or max(
+            [1, *(n for n in range(1, 101) if math.comb(n + 2, 2) ** n_columns <= 1e8)]
         )
-        require_listable(math.comb(min(cuts, max(c.size for c in columns)) + 2, 2), "intervals")
+
+    def slots(self, columns: Sequence[Attribute]) -> list[Slot]:
+        cuts = self.n_cuts(len(columns))
         return [_ranges(columns, [place], cuts, two_sided=True) for place in range(len(columns))]
 
 
@@ -270,12 +283,14 @@ NUMERIC_SPACES = (Thresholds, Intervals, Rectangles)
 
 
 class Listed(Space):
-    """The user's own hypotheses: functions from a DataFrame to one truth value for each row."""
+    """The user's own hypotheses: functions from a DataFrame to each row's truth, or its chance."""
+
+    needs_whole_rows = True
 
     def __init__(self, source: Any) -> None:
         self.source = source
 
-    def slots(self, columns: Sequence[Column]) -> list[Slot]:
+    def slots(self, columns: Sequence[Attribute]) -> list[Slot]:
         given = (
             self.source({c.name: list(c.values or ()) for c in columns})
             if callable(self.source)
@@ -300,7 +315,10 @@ class Listed(Space):
         def passes(cells: Cells, tests: slice) -> Array:
             frame = pd.DataFrame({c.name: _decoded(c, each) for c, each in zip(columns, cells)})
             return np.array(
-                [np.broadcast_to(np.asarray(h(frame), bool), len(frame)) for _, h in listed[tests]]
+                [
+                    _answers(word, h(frame), len(frame))
+                    for word, (_, h) in zip(words[tests], listed[tests])
+                ]
             )
 
         share, sizes = None, [column.size for column in columns]
@@ -313,8 +331,22 @@ class Listed(Space):
         ]
 
 
-def _decoded(column: Column, cells: Array) -> Any:
-    return cells if cells.dtype.kind == "f" else pd.Series(column.values).reindex(cells).to_numpy()
+def _decoded(column: Attribute, cells: Array) -> Any:
+    values = pd.Series(column.values).to_numpy()[cells] if cells.dtype.kind == "i" else cells
+    return pd.Series(values).infer_objects()
+
+
+def _answers(name: str, given: Any, n_rows: int) -> Array:
+    found = np.broadcast_to(np.asarray(given), n_rows)
+    if found.dtype == bool:
+        return found
+    chances = pd.to_numeric(pd.Series(found), errors="coerce").to_numpy(float, na_value=np.nan)
+    if (is_odd := ~((chances >= 0) & (chances <= 1))).any():
+        raise ValueError(
+            f"The rule {name!r} returns {found[is_odd].tolist()[0]!r}, which is "
+            "neither true, false nor a chance."
+        )
+    return chances
 
 
 NAMED: dict[str, Space | AllFunctions] = {

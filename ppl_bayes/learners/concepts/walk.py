@@ -76,18 +76,21 @@ def tally(t: Tests, log_likelihood: Array, n_best: int) -> tuple[Array, Array, A
 
 
 @allocating
-def vote(t: Tests, log_likelihood: Array, floor: float, gains: Array) -> tuple[Array, Array]:
+def vote(
+    t: Tests, log_likelihood: Array, floor: float, gains: Array, chances: Array
+) -> tuple[Array, Array, Array]:
     """Over hypotheses that score at least ``floor``, sum ``weight * gains[errors]``.
 
     The first gain is summed for each new row that passes, and the others for all. New rows are the
-    words of ``passes`` after the training rows'.
+    words of ``passes`` after the training rows'; and other new rows pass by ``(tests, rows)`` chances.
     """
     last, n_words = len(t.starts) - 2, len(t.wanted)
     votes, totals = np.zeros(64 * (t.passes.shape[1] - n_words)), np.zeros(gains.shape[1])
     choice, covers = t.starts[:-1].copy(), ~np.zeros((last + 1, t.passes.shape[1]), np.uint64)
     weights, logs, first = np.ones(last + 1), np.zeros(last + 1), True
+    unsure, own = np.zeros(chances.shape[1]), np.zeros(chances.shape[1])
     while next_prefix(t, choice, covers, weights, logs, first):
-        first = False
+        first, matters = False, False
         for test in range(t.starts[last], t.starts[last + 1]):
             errors = count_errors(t, covers, last, test)
             if not logs[last] + t.log_weight[test] + log_likelihood[errors] >= floor:
@@ -100,4 +103,11 @@ def vote(t: Tests, log_likelihood: Array, floor: float, gains: Array) -> tuple[A
                 while bits:
                     votes[64 * (word - n_words) + lowest_one(bits)] += weight * gains[errors, 0]
                     bits &= bits - np.uint64(1)
-    return votes, totals
+            matters = True
+            for row in range(len(own)):
+                own[row] += weight * gains[errors, 0] * chances[test, row]
+        for row in range(len(own) if matters else 0):
+            for slot in range(last):
+                own[row] *= chances[choice[slot], row]
+            unsure[row], own[row] = unsure[row] + own[row], 0.0
+    return votes, unsure, totals

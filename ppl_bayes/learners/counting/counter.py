@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import pymc as pm
-from scipy.special import gammaln, softmax
+from scipy.special import gammaln, log_softmax, softmax
 
 from ppl_bayes.base.arguments import require_positive, require_probability
 from ppl_bayes.base.arrays import Array, Floats, LogValues, Probabilities
@@ -43,6 +43,9 @@ def log_evidence(counts: Array, totals: Array, size: float, concentration: float
 
 class ExactCounts(Belief["Counter"]):
     def probabilities(self, cells: Cells, rule: str) -> Probabilities:
+        return np.exp(self.log_probabilities(cells, rule))
+
+    def log_probabilities(self, cells: Cells, rule: str) -> LogValues:
         fit, counts = self.fit, self.fit._arrays["class_counts"]
         shares = estimate(counts, counts.sum(), len(counts), fit.concentration, rule)
         with np.errstate(divide="ignore"):
@@ -50,7 +53,7 @@ class ExactCounts(Belief["Counter"]):
         joint[:, ~fit._can_be_predicted] = -np.inf
         # Plain frequencies can rule out every class, which leaves them all tied.
         joint[joint.max(axis=1) == -np.inf] = np.where(fit._can_be_predicted, 0, -np.inf)
-        return softmax(joint, axis=1)
+        return log_softmax(joint, axis=1)
 
     def log_joints(self, cells: Cells) -> LogValues:
         """log P(x, class) under each of some independent draws: ``(draws, rows, classes)``."""
@@ -75,7 +78,6 @@ class SampledCounts(Sampled["Counter"]):
 @dataclass(kw_only=True, eq=False, repr=False)
 class Counter(Classifier):
     _exact, _sampled = ExactCounts, SampledCounts
-    _keeps_empty_classes = False
 
     concentration: float = 1.0
 
@@ -104,19 +106,19 @@ class Counter(Classifier):
         arrays.update(class_counts=counts, n_rows=counts.sum(), log_evidence=np.array(evidence))
         arrays["has_rows"] = (counts > 0).astype(np.int8)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from more rows. Give all ``classes`` in the first call if that batch lacks some.
 
         The result equals one fit to all the rows, as long as the first batch shows which columns
-        are numeric. An undeclared column takes on new values as they come.
+        hold numbers. An undeclared column takes on new values as they come.
         """
         if not self.__sklearn_is_fitted__():
-            frame = self._start(X, y)
+            frame, y = self._start(X, y, sample_weight)
             self._read_classes(
                 y if classes is None else classes, len(frame if classes is None else classes)
             )
         else:
-            frame = self._frame(X, reset=False)
+            frame, y = self._repeated(self._frame(X, reset=False), y, sample_weight)
         y = self._targets(y, len(frame))
         codes = pd.Index(self.classes_).get_indexer(y)
         if (codes < 0).any() or (classes is not None and set(classes) != set(self.classes_)):

@@ -1,6 +1,7 @@
 """The lectures' full class-conditional tables, of which only the cells with data are stored."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 import pymc as pm
@@ -9,20 +10,22 @@ from scipy import stats
 from ppl_bayes.base.arrays import Array
 from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.base.words import count_text, listing
-from ppl_bayes.learners.columns import MISSING
+from ppl_bayes.learners.columns import MISSING, UNSEEN, Cells, as_text, middles, quantile_cuts
 from ppl_bayes.learners.counting.counter import Counter, estimate, log_evidence
 from ppl_bayes.learners.rows import distinct_rows, sum_by_row
 
 _MAX_MODEL_CELLS = 2000
+_FEW_NUMBERS = 10  # up to this many always get a cell each
 
 
 class JointBayesClassifier(Counter):
     """One table entry for each class and each combination of the attributes' values.
 
-    A value that is missing at prediction is summed out. Where a column is missing in training,
+    A value that is missing or new at prediction is summed out. Where a column is missing in training,
     "missing" becomes one of its values: summing it out there has no closed form.
 
-    The parameters are those of :class:`NaiveBayesClassifier`, but every column is categorical.
+    Over ten different numbers are put into bins of equal counts: n^(1 / (d + 2)) for n rows of d
+    columns, as in a histogram. The parameters are those of :class:`NaiveBayesClassifier`.
 
     Examples
     --------
@@ -31,23 +34,60 @@ class JointBayesClassifier(Counter):
     array([[0.2, 0.8]])
     """
 
-    _numbers = "none"
+    _derived = (*Counter._derived, "_table")
+
+    def _binned(self, cells: Cells) -> Array:
+        """``(rows, columns)`` of codes."""
+        found = np.empty((len(cells[0]), len(cells)), int)
+        for place, values in enumerate(cells):
+            if self.columns_[place].values is None:
+                bins = np.searchsorted(middles(self._arrays[f"gaps_{place}"]), values)
+                values = np.where(np.isnan(values), MISSING, bins)
+            found[:, place] = values
+        return found
+
+    @cached_property
+    def _table(self) -> tuple[Array, Array]:
+        """The cells that have data, and their class counts."""
+        cells, counts, _ = sum_by_row(
+            self._binned(list(self._arrays["cells"].T)), self._arrays["counts"]
+        )
+        return cells, counts.astype(np.int64)
 
     @property
     def _has_missing(self) -> Array:
-        return (self._arrays["cells"] == MISSING).any(axis=0)
+        return (self._table[0] == MISSING).any(axis=0)
+
+    def _labels_of(self, place: int) -> list[str]:
+        if (column := self.columns_[place]).values is not None:
+            return column.labels
+        return [
+            *(f"<={as_text(x)}" for x in middles(self._arrays[f"gaps_{place}"]).tolist()),
+            "highest",
+        ]
 
     @property
     def _sizes(self) -> list[int]:
-        return [column.size + int(extra) for column, extra in zip(self.columns_, self._has_missing)]
+        return [
+            len(self._labels_of(place)) + int(extra)
+            for place, extra in enumerate(self._has_missing)
+        ]
 
-    def _add(self, cells: list[Array], classes: Array) -> float:
+    def _add(self, cells: Cells, classes: Array) -> float:
         arrays, rows = self._arrays, np.column_stack(cells)
         counts = classes[:, None] == np.arange(len(self.classes_))
         if "cells" in arrays:
             rows, counts = np.vstack([arrays["cells"], rows]), np.vstack([arrays["counts"], counts])
-        arrays["cells"], counts, _ = sum_by_row(rows, counts)
-        arrays["counts"] = counts = counts.astype(np.int64)
+        arrays["cells"], arrays["counts"], _ = sum_by_row(rows, counts)
+        repeats = arrays["counts"].sum(axis=1).astype(int)
+        bins = max(2, round(repeats.sum() ** (1 / (len(cells) + 2))))
+        for place, numbers in enumerate(arrays["cells"].T):
+            if self.columns_[place].values is None:
+                is_few = len(np.unique(numbers[~np.isnan(numbers)])) <= _FEW_NUMBERS
+                arrays[f"gaps_{place}"] = quantile_cuts(
+                    np.repeat(numbers, repeats), _FEW_NUMBERS if is_few else bins
+                )
+        counts = self._table[1]
         if (size := math.prod(self._sizes)) > 1e250:
             raise IntractableModelError(
                 f"The columns' values make {count_text(size)} combinations, above the limit of 10^250. "
@@ -55,10 +95,13 @@ class JointBayesClassifier(Counter):
             )
         return log_evidence(counts, counts.sum(axis=0), float(size), self.concentration)
 
+    def _is_summed_out(self, rows: Array) -> Array:
+        return (rows == UNSEEN) | (rows == MISSING) & ~self._has_missing
+
     def _matches(self, cells: list[Array]) -> tuple[Array, Array]:
         """For each row, the class counts of the cells that it may be, and how many cells those are."""
-        rows, known, counts = np.column_stack(cells), self._arrays["cells"], self._arrays["counts"]
-        patterns, pattern_of = distinct_rows(1 * ((rows == MISSING) & ~self._has_missing))
+        rows, (known, counts) = self._binned(cells), self._table
+        patterns, pattern_of = distinct_rows(1 * self._is_summed_out(rows))
         found, covered = np.empty((len(rows), counts.shape[1])), np.empty((len(rows), 1))
         for number, unknown in enumerate(patterns.astype(bool)):
             mine = pattern_of == number
@@ -84,8 +127,11 @@ class JointBayesClassifier(Counter):
         if from_mcmc:
             grid = np.indices(self._sizes).reshape(len(self._sizes), -1)
             fits = np.ones((len(cells[0]), grid.shape[1]), bool)
-            for values, axis, size, extra in zip(cells, grid, self._sizes, self._has_missing):
-                fits &= (values[:, None] % size == axis) | ((values[:, None] == MISSING) & ~extra)
+            rows = self._binned(cells)
+            for values, axis, size, lost in zip(
+                rows.T, grid, self._sizes, self._is_summed_out(rows).T
+            ):
+                fits &= (values[:, None] % size == axis) | lost[:, None]
             return np.log(self._drawn("table") @ fits.T).swapaxes(1, 2)
         found, covered = self._matches(cells)
         inside = found + covered * self.concentration
@@ -101,16 +147,16 @@ class JointBayesClassifier(Counter):
         return np.log(shares) - np.where(vast, np.log(np.maximum(outside, 1) / 1e9), 0)
 
     def _build_model(self) -> pm.Model:
-        sizes, counts = self._sizes, self._arrays["counts"]
+        sizes, (known, counts) = self._sizes, self._table
         if not 1 < (size := math.prod(sizes)) <= _MAX_MODEL_CELLS:
             raise IntractableModelError(
                 f"The PyMC model would list {count_text(size)} cell(s) for each class, and can list 2 to "
                 f"{_MAX_MODEL_CELLS:,}. The exact fit needs no model; or use fewer columns."
             )
-        flat = np.ravel_multi_index(tuple(self._arrays["cells"].T), sizes, mode="wrap")
+        flat = np.ravel_multi_index(tuple(known.T), sizes, mode="wrap")
         cell, classes = np.repeat(np.indices(counts.shape).reshape(2, -1), counts.ravel(), axis=1)
         names = [
-            " ".join([*c.labels, "?"][i] for c, i in zip(self.columns_, place))
+            " ".join([*self._labels_of(column), "?"][i] for column, i in enumerate(place))
             for place in np.ndindex(*sizes)
         ]
         with pm.Model(coords={"class": self._class_names, "cell": names}, model=None) as model:
@@ -120,11 +166,14 @@ class JointBayesClassifier(Counter):
         return model
 
     def _describe(self) -> list[str]:
-        size, filled = math.prod(self._sizes), len(self._arrays["cells"])
+        size, filled = math.prod(self._sizes), len(self._table[0])
         lines = [
             self._describe_classes(),
             f"Each class's table has {count_text(size)} cells, and {filled:,} cells have data.",
         ]
+        numeric = [(x.name, place) for place, x in enumerate(self.columns_) if x.values is None]
+        if bins := listing(f"{name} ({len(self._labels_of(place))})" for name, place in numeric):
+            lines.append(f"Bins: {bins}.")
         if 2 * filled < size:
             lines.append(
                 "A row in an empty cell gets little more than the prior. Naive Bayes needs far fewer rows."

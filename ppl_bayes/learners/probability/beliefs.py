@@ -60,7 +60,9 @@ def under_weights(fit: _WeightsFit, layers: list[Floats], cells: Cells) -> Float
     def of_rows(design: Floats) -> Floats:
         width = len(layers[0]) * max(each.shape[2] for each in layers)
         parts = np.array_split(design, 1 + len(design) * width // _VALUES_AT_ONCE)
-        logits = np.concatenate([network.activations(layers, x)[-1] for x in parts], axis=1)
+        logits = np.concatenate(
+            [network.activations(layers, x, fit._arrays["class_coding"])[-1] for x in parts], axis=1
+        )
         logits = np.moveaxis(logits, -1, 0).copy()  # NumPy is slow along a short last axis
         logits[~fit._can_be_predicted] = -np.inf
         return np.moveaxis(softmax(logits, axis=0), 0, -1)

@@ -22,15 +22,15 @@ _MAX_STEPS, _SETTLED = 20, 2e-3
 
 
 def sharpness(
-    sds: list[Floats], design: Floats, classes: Indices, missing: MissingNumbers
+    sds: list[Floats], design: Floats, classes: Indices, coding: Floats, missing: MissingNumbers
 ) -> Floats:
     """k for each row. With several classes, v is the mean over their pairs."""
     found = np.ones(len(design))
     for _ in range(_MAX_STEPS):
         flat = network.minimise(
-            sds, design, classes, found, np.random.default_rng(0), with_prior=True
+            sds, design, classes, coding, found, np.random.default_rng(0), with_prior=True
         )
-        slopes = np.pad(network.unflatten(flat, sds)[0][1:], ((0, 0), (1, 0))).T
+        slopes = coding @ network.unflatten(flat, sds)[0][1:].T
         contrasts = np.array([a - b for a, b in combinations(slopes, 2)])
         variance = missing.variance(0 * slopes[0], contrasts.T) / len(contrasts)
         before, found = found, (1 + _LOGISTIC_TO_NORMAL * variance) ** -0.5

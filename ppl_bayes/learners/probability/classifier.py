@@ -24,14 +24,20 @@ from ppl_bayes.learners.classifier import Classifier
 from ppl_bayes.learners.columns import Cells
 from ppl_bayes.learners.design_matrix import (
     coefficient_table,
+    column_of,
+    contrasts,
     count_gaps,
+    pooled_groups,
     predictor_names,
+    reported_rows,
     training_design,
     warn_of_gaps,
 )
+from ppl_bayes.learners.missing_numbers import MissingNumbers
 from ppl_bayes.learners.probability import hamiltonian, network
 from ppl_bayes.learners.probability.beliefs import ExactWeights, SampledWeights, under_weights
 from ppl_bayes.learners.probability.blurring import sharpness
+from ppl_bayes.learners.probability.linear import LinearRows, learned_sds
 from ppl_bayes.sampling.disagreement import disputed
 
 _MAX_WEIGHTS = 5000
@@ -41,8 +47,9 @@ _MAX_WEIGHTS = 5000
 class ProbabilityClassifier(Classifier):
     """P(class | x) by a logistic or softmax model, or by a small tanh network.
 
-    Inputs are standardised, and each output weight has a Normal(0, 2.5) prior. A missing number
-    is inferred from the row's other columns, and a prediction averages over its possible values.
+    The prior treats all classes alike, and all levels of a category. A linear model learns one scale
+    for each category's levels, and one for all other inputs. A missing number is inferred from the
+    row's other columns, and a prediction averages over its possible values.
 
     Parameters
     ----------
@@ -54,7 +61,7 @@ class ProbabilityClassifier(Classifier):
     rule : {"optimal", "gibbs", "map", "ml"}
         "ml" minimises the cross-entropy, and raises if the classes are separated so that nothing does.
     categories, random_state, n_jobs, progressbar
-        As for every learner. Categories become indicators.
+        As for every learner.
 
     Examples
     --------
@@ -65,7 +72,6 @@ class ProbabilityClassifier(Classifier):
 
     _sampler = "nuts"
     _exact, _sampled = ExactWeights, SampledWeights
-    _keeps_empty_classes = False
 
     hidden: tuple[int, ...] = ()
 
@@ -79,8 +85,13 @@ class ProbabilityClassifier(Classifier):
 
     @property
     def _sds(self) -> list[Array]:
-        return network.prior_sds(
-            [len(self._arrays["centre"]), *self.hidden, len(self.classes_) - 1]
+        return [self._arrays[f"sds_{name}"] for name in self._layer_names]
+
+    @property
+    def _rows(self) -> LinearRows:
+        arrays = self._arrays
+        return LinearRows(
+            arrays["design"], self._sharpness, arrays["classes"], arrays["class_coding"]
         )
 
     def _fit(self, cells: Cells, y: Any) -> None:
@@ -99,10 +110,13 @@ class ProbabilityClassifier(Classifier):
                 f"The model would have {count:,} weights, above the limit of {_MAX_WEIGHTS:,}."
             )
         has_rows = np.isin(range(len(self.classes_)), classes).astype(np.int8)
-        arrays, missing = training_design(self.columns_, cells)
-        self._arrays.update(arrays, classes=classes, has_rows=has_rows)
-        if missing and not self.hidden:
-            self._arrays["sharpness"] = sharpness(self._sds, arrays["design"], classes, missing)
+        coding = contrasts(len(self.classes_))
+        coding /= np.linalg.norm(
+            coding[1] - coding[0]
+        )  # a log odds then has the prior of one weight
+        arrays, missing = training_design(self.columns_, cells, coding[classes])
+        self._arrays.update(arrays, classes=classes, has_rows=has_rows, class_coding=coding)
+        self._set_prior(sizes, missing)
         if self.inference == "exact":
             self._arrays["log_evidence"] = np.array(self.posterior_.log_evidence)
             self._arrays["error"] = np.array(self.posterior_.error)
@@ -111,16 +125,30 @@ class ProbabilityClassifier(Classifier):
         if self.rule in ("map", "ml"):
             self._arrays[self.rule] = self._best(self.rule)
 
+    def _set_prior(self, sizes: list[int], missing: MissingNumbers | None) -> None:
+        arrays, groups = self._arrays, pooled_groups(column_of(self.columns_))
+        if self.hidden:
+            sds = network.prior_sds(sizes, len(self.columns_))
+            arrays |= {f"sds_{name}": each for name, each in zip(self._layer_names, sds)}
+            return
+        arrays["sds_layer_1"] = learned_sds(self._rows, groups)
+        if missing:
+            rows = arrays["design"], arrays["classes"], arrays["class_coding"]
+            arrays["sharpness"] = sharpness(self._sds, *rows, missing)
+            arrays["sds_layer_1"] = learned_sds(self._rows, groups)
+
     def _best(self, rule: str) -> Array:
         if rule in self._arrays:
             return self._arrays[rule]
-        design, classes = self._arrays["design"], self._arrays["classes"]
+        design, classes, coding = (self._arrays[x] for x in ("design", "classes", "class_coding"))
         rng = np.random.default_rng(int(self._arrays["seed"]))
         flat = network.minimise(
-            self._sds, design, classes, self._sharpness, rng, with_prior=rule == "map"
+            self._sds, design, classes, coding, self._sharpness, rng, with_prior=rule == "map"
         )
         perfect = (
-            network.activations(network.unflatten(flat, self._sds), design)[-1].argmax(axis=1)
+            network.activations(network.unflatten(flat, self._sds), design, coding)[-1].argmax(
+                axis=1
+            )
             == classes
         ).all()
         if rule == "ml" and (
@@ -143,7 +171,7 @@ class ProbabilityClassifier(Classifier):
         return {"input": ["bias", *predictor_names(self.columns_)], "class": self._class_names[1:]}
 
     def _build_model(self) -> pm.Model:
-        """Inputs are standardised, and the first row of each layer holds its biases."""
+        """Inputs are standardised, a layer's first row holds its biases, and outputs are contrasts."""
         with pm.Model(coords=self._coords, model=None) as model:
             signal = pm.Data("x", self._arrays["design"])
             for number, (name, sds) in enumerate(zip(self._layer_names, self._sds)):
@@ -159,7 +187,7 @@ class ProbabilityClassifier(Classifier):
             else:
                 pm.Categorical(
                     "label",
-                    logit_p=pt.concatenate([pt.zeros_like(signal[:, :1]), signal], 1),
+                    logit_p=signal @ self._arrays["class_coding"].T,
                     observed=classes,
                 )
         return model
@@ -168,13 +196,10 @@ class ProbabilityClassifier(Classifier):
         """A linear model's own sampler needs no compiling, and starts with the posterior's shape."""
         if self.hidden:
             return super()._sample()
-        design, classes = self._arrays["design"], self._arrays["classes"]
+        rows, classes = self._rows, self._arrays["classes"]
         rng, (mode,) = np.random.default_rng(int(self._arrays["seed"])), self._best_layers("map")
-        inputs = np.column_stack([np.ones(len(design)), design]) * self._sharpness[:, None]
         with progress("Sampling", 1, show=self.progressbar) as advance:
-            weights, stats = hamiltonian.sample_weights(
-                inputs, classes, network.OUTPUT_SD, mode, rng, advance
-            )
+            weights, stats = hamiltonian.sample_weights(rows, self._sds[0], mode, rng, advance)
         if disputed(weights.reshape(*weights.shape[:2], -1).transpose(2, 0, 1)).any():
             warnings.warn(
                 "The chains disagree about the weights, so do not trust them. "
@@ -185,7 +210,7 @@ class ProbabilityClassifier(Classifier):
         groups = {"posterior": {"layer_1": weights}, "sample_stats": stats}
         groups["observed_data"] = {"label": classes}
         if len(classes) * len(self.classes_) * stats["lp"].size <= 2**25:  # 256 MB
-            logs = log_softmax(np.insert(inputs @ weights, 0, 0, axis=-1), axis=-1)
+            logs = log_softmax(rows.inputs @ (weights @ rows.coding.T), axis=-1)
             groups["log_likelihood"] = {"label": logs[..., np.arange(len(classes)), classes]}
         labels = Labels({"layer_1": ("input", "class")}, self._coords)
         return datatree(groups, labels, {"sampling_method": "hamiltonian"})
@@ -205,10 +230,9 @@ class ProbabilityClassifier(Classifier):
         )
 
     def _in_own_units(self, weights: Array) -> Array:
-        """From ``(..., inputs + 1, classes - 1)`` on the standardised scale, intercepts first."""
-        slopes = weights[..., 1:, :] / self._arrays["scale"][:, None]
-        intercepts = weights[..., 0, :] - self._arrays["centre"] @ slopes
-        return np.concatenate([intercepts[..., None, :], slopes], axis=-2)
+        """From ``(..., inputs + 1, classes - 1)`` to log odds against the first class, intercepts first."""
+        rows, coding = reported_rows(self.columns_, self._arrays), self._arrays["class_coding"]
+        return np.column_stack([np.eye(len(rows), 1), rows]) @ weights @ (coding[1:] - coding[0]).T
 
     def _estimates(self) -> Array:
         check_is_fitted(self)

@@ -12,10 +12,10 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import linalg
-from scipy.special import softmax
 
-from ppl_bayes.base.arrays import Array, Floats, Indices
+from ppl_bayes.base.arrays import Array, Floats
 from ppl_bayes.base.workers import single_threaded_blas
+from ppl_bayes.learners.probability.linear import LinearRows
 
 CHAINS, DRAWS, WARM_UP = 4, 1000, 300
 _ACCEPTANCE = 0.85
@@ -26,47 +26,31 @@ _DIVERGENCE = 1000.0  # an error in the energy; PyMC's threshold
 
 
 class _Potential:
-    """Minus the log posterior, of ``(chains, size)`` points z. Weights are ``(classes - 1, inputs)``."""
+    """Minus the log posterior, of ``(chains, size)`` points z."""
 
-    def __init__(self, inputs: Floats, classes: Indices, sd: float, mode: Floats) -> None:
-        self._inputs, self._mode, self._precision = inputs, mode, sd**-2
-        self._observed = (classes == np.arange(1, len(mode) + 1)[:, None]) @ inputs
-        chances = softmax(np.vstack([np.zeros(len(inputs)), mode @ inputs.T]), axis=0)[1:]
-        hessian = np.block([
-            [inputs.T * (p * ((j == k) - q)) @ inputs for k, q in enumerate(chances)]
-            for j, p in enumerate(chances)
-        ])  # fmt: skip
-        unit = np.eye(mode.size)
-        lower = np.linalg.cholesky(hessian + self._precision * unit)
-        self._frame = linalg.solve_triangular(lower, unit, lower=True)
+    def __init__(self, rows: LinearRows, sds: Floats, mode: Floats) -> None:
+        self._rows, self._mode, self._precision = rows, mode, sds**-2.0
+        lower = np.linalg.cholesky(rows.curvature(mode) + np.diag(self._precision.ravel()))
+        self._frame = linalg.solve_triangular(lower, np.eye(mode.size), lower=True)
 
     def weights(self, points: Floats) -> Floats:
         return self._mode + (points @ self._frame).reshape(*points.shape[:-1], *self._mode.shape)
 
     def __call__(self, points: Floats) -> tuple[Floats, Floats]:
         """The values and their gradients."""
-        weights, width = self.weights(points), self._inputs.shape[1]
-        logits = (weights.reshape(-1, width) @ self._inputs.T).reshape(*weights.shape[:2], -1)
-        top = np.maximum(logits.max(axis=1, keepdims=True), 0)
-        odds = np.exp(logits - top)
-        totals = odds.sum(axis=1, keepdims=True) + np.exp(-top)
-        expected = (odds / totals).reshape(-1, len(self._inputs)) @ self._inputs
-        slopes = expected.reshape(weights.shape) - self._observed + self._precision * weights
-        values = (np.log(totals) + top).sum(axis=(1, 2))
-        values += (weights * (self._precision * weights / 2 - self._observed)).sum(axis=(1, 2))
+        values, slopes = self._rows.loss(self.weights(points), self._precision)
         return values, slopes.reshape(len(points), -1) @ self._frame.T
 
 
 def sample_weights(
-    inputs: Floats,
-    classes: Indices,
-    sd: float,
+    rows: LinearRows,
+    sds: Floats,
     mode: Floats,
     rng: np.random.Generator,
     advance: Callable[[float], None],
 ) -> tuple[Floats, dict[str, Array]]:
     """Draws of a layer like ``mode``, ``(inputs, classes - 1)``; and the sampler's statistics."""
-    potential = _Potential(inputs, classes, sd, mode.T)
+    potential = _Potential(rows, sds.T, mode.T)
     points, log_step = rng.standard_normal((CHAINS, mode.size)), -math.log(mode.size) / 4 - 1
     values, slopes = potential(points)
     kept, stats, log_steps = [], [], []
@@ -99,6 +83,6 @@ def sample_weights(
             advance(1 / (WARM_UP + DRAWS))
     names = ("lp", "energy", "acceptance_rate", "step_size", "energy_error", "n_steps")
     found = dict(zip(names, np.array(stats).transpose(1, 2, 0)))
-    found["lp"] -= mode.size * math.log(sd * math.sqrt(2 * math.pi))
+    found["lp"] -= np.log(sds * math.sqrt(2 * math.pi)).sum()
     found["diverging"] = found["energy_error"] > _DIVERGENCE
     return potential.weights(np.stack(kept, axis=1)).swapaxes(2, 3), found

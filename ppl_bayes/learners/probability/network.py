@@ -9,28 +9,25 @@ from scipy.special import log_softmax, softmax
 
 from ppl_bayes.base.arrays import Array
 
-OUTPUT_SD = 2.5
+_OUTPUT_SD = 2.5
 
 
-def prior_sds(sizes: Sequence[int]) -> list[Array]:
-    """For each layer, ``(inputs + 1, outputs)`` with the biases first, on standardised inputs."""
-    found = []
-    for inputs, outputs in pairwise(sizes[:-1]):
-        found.append(
-            np.vstack(
-                [np.ones((1, outputs)), np.full((inputs, outputs), np.sqrt(2 / max(inputs, 1)))]
-            )
-        )
-    return [*found, np.full((sizes[-2] + 1, sizes[-1]), OUTPUT_SD)]
+def prior_sds(sizes: Sequence[int], n_columns: int) -> list[Array]:
+    """For each layer, ``(inputs + 1, outputs)`` with the biases first. A column has unit variance."""
+    found = [
+        np.vstack([np.ones(outputs), np.full((inputs, outputs), np.sqrt(2 / max(count, 1)))])
+        for (inputs, outputs), count in zip(pairwise(sizes[:-1]), [n_columns, *sizes[1:]])
+    ]
+    return [*found, np.full((sizes[-2] + 1, sizes[-1]), _OUTPUT_SD)]
 
 
-def activations(layers: Sequence[Array], x: Array) -> list[Array]:
-    """Each layer's input, and last the logits. The first class's logit is zero. Layers may be stacked."""
+def activations(layers: Sequence[Array], x: Array, coding: Array) -> list[Array]:
+    """Each layer's input, and last the logits, by a ``(classes, outputs)`` coding. Layers may be stacked."""
     found = [x]
     for layer in layers:
         total = found[-1] @ layer[..., 1:, :] + layer[..., :1, :]
         found.append(np.tanh(total) if len(found) < len(layers) else total)
-    found[-1] = np.concatenate([np.zeros_like(found[-1][..., :1]), found[-1]], axis=-1)
+    found[-1] = found[-1] @ coding.T
     return found
 
 
@@ -43,6 +40,7 @@ def minimise(
     sds: list[Array],
     x: Array,
     classes: Array,
+    coding: Array,
     sharpness: Array,
     rng: np.random.Generator,
     *,
@@ -57,9 +55,9 @@ def minimise(
 
     def loss(flat: Array) -> tuple[float, Array]:
         layers = unflatten(flat, sds)
-        *inputs, logits = activations(layers, x)
+        *inputs, logits = activations(layers, x, coding)
         logits *= sharpness[:, None]
-        error, gradients = (softmax(logits, axis=1) - truth)[:, 1:] * sharpness[:, None], []
+        error, gradients = (softmax(logits, axis=1) - truth) @ coding * sharpness[:, None], []
         for layer, before in zip(layers[::-1], inputs[::-1]):
             gradients.append(np.vstack([error.sum(axis=0), before.T @ error]).ravel())
             error = error @ layer[1:].T * (1 - before**2)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from ppl_bayes.base.arrays import Array, Floats, Mask, Probabilities
+from ppl_bayes.base.arrays import Array, Floats, Indices, Mask, Probabilities
 from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.learners.regression import subsets
 from ppl_bayes.learners.regression.conjugate import Regression
@@ -30,15 +30,18 @@ class SubsetBelief:
         return cls(chosen, counts / counts.sum(), included.mean(axis=0))
 
 
-def average_over_subsets(regression: Regression) -> tuple[dict[str, Array], float]:
-    """The arrays that a fit keeps, and the log score averaged over the subsets."""
-    count = regression.factor.shape[1] - 1
-    if count > subsets.MAX_EXACT:
+def average_over_subsets(regression: Regression, units: Indices) -> tuple[dict[str, Array], float]:
+    """The arrays that a fit keeps, and the log score averaged over the subsets.
+
+    Predictors with the same number among ``units`` are used or left out together.
+    """
+    count = len(columns := subsets.widest_first(units))
+    if not subsets.is_exact(units):
         raise IntractableModelError(
-            f"{count} predictors have 2^{count} subsets, above the limit of 2^{subsets.MAX_EXACT}. "
-            'Use inference="mcmc", or fewer columns.'
+            f"{count} columns have 2^{count} subsets. The limit is 2^{subsets.MAX_EXACT}, and less if "
+            'many have several levels. Use inference="mcmc", or fewer columns.'
         )
-    scores, mean = subsets.all_subsets(regression.matrix(), regression.score)
+    scores, mean = subsets.all_subsets(regression, columns)
     weights = softmax(scores)
     numbers, shares = np.arange(len(weights)), weights
     if len(weights) > _MIXED:  # evenly spaced points of the distribution stand for it
@@ -46,10 +49,13 @@ def average_over_subsets(regression: Regression) -> tuple[dict[str, Array], floa
         numbers, counts = np.unique(points, return_counts=True)
         shares = counts / _MIXED
     numbers = np.append(scores.argmax(), numbers[shares > 0])
+    bits = np.zeros(len(units), int)
+    for bit, own in enumerate(columns):
+        bits[own] = bit
     arrays = {
         "mean": mean,
-        "subsets": (numbers[:, None] >> np.arange(count) & 1).astype(np.int8),
+        "subsets": (numbers[:, None] >> bits & 1).astype(np.int8),
         "shares": np.append(0, shares[shares > 0]),
-        "inclusion": subsets.inclusion_probabilities(weights),
+        "inclusion": subsets.inclusion_probabilities(weights)[bits],
     }
     return arrays, float(logsumexp(scores) - count * np.log(2))

@@ -33,11 +33,12 @@ class Regression:
     ) -> None:
         self.factor, self.n_rows, self.prior, self.g = factor, n_rows, prior, g
         self.prior_rate, self.shape, self.intercept_precision = 0.0, (n_rows - 1) / 2, total_weight
-        self.weight_variance = g  # of a weight that no data touch, in units of the noise's
+        # Of weights that no data touch, in units of the noise's.
+        self.variances = np.full(factor.shape[1] - 1, float(g))
         if isinstance(prior, ConjugatePrior):
             self.prior_rate, self.shape = prior.rate, SHAPE + n_rows / 2
-            self.weight_variance = prior.weight_variance
-            self.intercept_precision += 1 / prior.weight_variance
+            self.variances = prior.variances
+            self.intercept_precision += 1 / prior.level_variance
 
     def _stacked(self, chosen: Array) -> Array:
         """The data's rows over the prior's, so that the posterior is one least-squares problem."""
@@ -47,12 +48,19 @@ class Regression:
         elif self.prior == "g":
             prior = np.column_stack([data[:, :-1] / np.sqrt(self.g), np.zeros(len(data))])
         else:
-            prior = np.eye(data.shape[1])[:-1] / np.sqrt(self.weight_variance)
+            prior = np.eye(data.shape[1])[:-1] / np.sqrt(self.variances[chosen, None])
         return np.vstack([data, prior, np.zeros((data.shape[1], data.shape[1]))])
 
-    def matrix(self) -> Array:
-        stacked = self._stacked(np.ones(len(self.factor.T) - 1, bool))
-        return stacked.T @ stacked
+    def upper(self, order: Array) -> Array:
+        """R of the QR of the whole problem, with the predictors in this order."""
+        stacked = self._stacked(np.ones(len(order), bool))
+        return np.linalg.qr(stacked[:, np.append(order, -1)], mode="r")
+
+    def log_ratios(self, predictors: Array, pivots: Array) -> Array:
+        """Of each weight's posterior precision to its prior's, from the diagonal of an R."""
+        if isinstance(self.prior, ConjugatePrior):
+            return np.log(self.variances[predictors] * pivots**2)
+        return np.full(np.shape(pivots), np.log1p(self.g))
 
     def component(self, chosen: Array) -> tuple[Component, float]:
         """The posterior with only the chosen predictors, and its log score."""
@@ -63,24 +71,26 @@ class Regression:
                 upper[:size, :size], np.column_stack([np.eye(size), upper[:size, size]])
             )
             root[chosen], mean[chosen] = solved[:, :-1], solved[:, -1]
-        residual, log_det = upper[size, size] ** 2, 2 * np.log(np.abs(np.diag(upper)[:size])).sum()
+        residual = upper[size, size] ** 2
         shape = self.shape - size / 2 * (self.prior == "flat")
         found = Component(
             mean, root, shape, self.prior_rate + residual / 2, 1 / self.intercept_precision
         )
-        return found, float(self.score(np.array(size), log_det, residual))
+        return found, float(
+            self.score(self.log_ratios(chosen, np.diag(upper)[:size]).sum(), residual)
+        )
 
-    def score(self, sizes: Array, log_dets: Array, residuals: Array) -> Array:
-        """The log evidence under a conjugate prior; under the g-prior, up to a constant."""
+    def score(self, log_dets: Array, residuals: Array) -> Array:
+        """The log evidence, from sums of ``log_ratios``; under the g-prior, up to a constant."""
         fit = -self.shape * np.log(np.maximum(self.prior_rate + residuals / 2, 1e-300))
         if not isinstance(self.prior, ConjugatePrior):
-            return fit - sizes * (np.log1p(self.g) / 2)
+            return fit - log_dets / 2
         constant = gammaln(self.shape) - gammaln(SHAPE) + SHAPE * np.log(self.prior_rate)
         constant -= (
             self.n_rows * np.log(2 * np.pi)
-            + np.log(self.weight_variance * self.intercept_precision)
+            + np.log(self.prior.level_variance * self.intercept_precision)
         ) / 2
-        return fit + constant - (log_dets + sizes * np.log(self.weight_variance)) / 2
+        return fit + constant - log_dets / 2
 
 
 def triangular_factor(design: Array, target: Array) -> Array:

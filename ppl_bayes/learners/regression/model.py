@@ -9,8 +9,19 @@ from ppl_bayes.learners.regression.conjugate import Regression
 from ppl_bayes.learners.regression.priors import SHAPE, ConjugatePrior
 
 
+def unit_dim(units: Array) -> str:
+    """Of what a subset uses or leaves out."""
+    return "predictor" if len(set(units)) == len(units) else "column"
+
+
+def coords(units: Array, names: list[str]) -> dict[str, list[str]]:
+    firsts = np.unique(units, return_index=True)[1]
+    return {unit_dim(units): [names[first] for first in firsts], "predictor": names}
+
+
 def build_model(
     regression: Regression,
+    units: Array,
     design: Array,
     target: Array,
     row_weights: Array | None,
@@ -19,16 +30,23 @@ def build_model(
     select: bool,
 ) -> pm.Model:
     """Weights are those of the standardised predictors, and `level` is the mean at their centre."""
-    with pm.Model(coords={"predictor": names}, model=None) as model:
+    with pm.Model(coords=coords(units, names), model=None) as model:
         used = (
-            pm.Bernoulli("included", 0.5, dims="predictor") if select else np.ones(design.shape[1])
+            pm.Bernoulli("included", 0.5, dims=unit_dim(units))[units]
+            if select
+            else np.ones(design.shape[1])
         )
         if isinstance(regression.prior, ConjugatePrior):
             variance = pm.InverseGamma("variance", SHAPE, regression.prior_rate)
-            spread = pt.sqrt(regression.weight_variance * variance)
+            spread = pt.sqrt(regression.prior.level_variance * variance)
             level, weights = (
                 pm.Normal("level", np.average(target, weights=row_weights), spread),
-                pm.Normal("weights", 0, spread, dims="predictor"),
+                pm.Normal(
+                    "weights",
+                    0,
+                    pt.sqrt(variance) * np.sqrt(regression.variances),
+                    dims="predictor",
+                ),
             )
         else:
             variance, level = pm.HalfFlat("variance"), pm.Flat("level")

@@ -1,77 +1,110 @@
 """The conjugate priors of a regression on standardised predictors.
 
-    v ~ InverseGamma(1, rate),   w | v ~ Normal(0, weight_variance * v * I)
+    v ~ InverseGamma(1, rate),   w_j | v ~ Normal(0, variances_j * v)
 
-"weak" fixes both constants by the target's variance alone. "adaptive" reads their orders of
-magnitude from least squares, so that the prior stays weak however precise the data are.
+"weak" fixes the constants by the target's variance alone. "adaptive" learns one variance for the levels
+of each category. For the other weights it reads an order of magnitude from least squares, so that the
+prior stays weak however precise the data are; but with few, noisy rows it learns one for them too.
 
 Gelman et al. (2013), "Bayesian Data Analysis", chapter 14.
 """
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import linalg, stats
 
-from ppl_bayes.base.arrays import Floats
+from ppl_bayes.base.arrays import Floats, Indices
+from ppl_bayes.learners import pooling
 
 SHAPE = 1.0
 _WIDTH = 100.0  # the prior's variance over the square of a large weight
 _WEAK_SHARE = 0.01  # of the target's variance, as the rate
 _CLEAR = 3.0  # standard errors, beyond which a least-squares weight sets the prior's width
+_ROWS_PER_WEIGHT = 20
 _RANK = 1e-13  # a singular value this far below the largest is rounding
-_ROUNDING = 1e-20  # a share of the variance that an exact fit leaves
 _LEVEL = 0.945  # the upper end of the default interval
-# The prior must register beside n rows: in a QR to 12 digits, and to 9 in the subsets' sums of squares.
-_WIDEST, _WIDEST_FOR_SUBSETS = 1e24, 1e9
+_WIDEST = 1e24  # the prior must register beside n rows, in a QR to 12 digits
 
 
 @dataclass(frozen=True)
 class ConjugatePrior:
-    weight_variance: float
+    level_variance: float
     rate: float
+    variances: Floats
 
 
 def weak_prior(factor: Floats, n_rows: int) -> ConjugatePrior:
     """``factor`` is R of the QR of [standardised predictors, centred target]."""
-    return ConjugatePrior(_WIDTH, _WEAK_SHARE * (factor[:, -1] @ factor[:, -1] / n_rows or 1.0))
+    spread = factor[:, -1] @ factor[:, -1] / n_rows or 1.0
+    return ConjugatePrior(_WIDTH, _WEAK_SHARE * spread, np.full(factor.shape[1] - 1, _WIDTH))
 
 
-def least_squares(factor: Floats, n_rows: int) -> tuple[Floats, Floats, Floats, float, int]:
-    """The design's singular values, the target's part along each, the weights, the residual sum of
-    squares, and its degrees of freedom.
-    """
-    left, values, right = np.linalg.svd(factor[:, :-1], full_matrices=False)
+def _directions(design: Floats) -> tuple[Floats, Floats]:
+    """Its left singular vectors and values, but for those that are rounding."""
+    left, values, _ = np.linalg.svd(design, full_matrices=False)
     kept = values > _RANK * values.max(initial=0)
-    parts = factor[:, -1] @ left[:, kept]
-    residual = factor[:, -1] - left[:, kept] @ parts
-    weights = (parts / values[kept]) @ right[kept]
-    return values[kept], parts, weights, float(residual @ residual), n_rows - 1 - int(kept.sum())
+    return left[:, kept], values[kept]
 
 
-def adaptive_prior(factor: Floats, n_rows: int, *, select: bool) -> ConjugatePrior:
-    values, parts, _, residual, degrees = least_squares(factor, n_rows)
-    spread = factor[:, -1] @ factor[:, -1] / n_rows
-    if degrees < 1 or not spread:
-        # No residual tells the noise. A wide prior would take it to be tiny, and interpolate.
-        weak = weak_prior(factor, n_rows)
-        return weak if select else ConjugatePrior(1.0, weak.rate)
-    noise = max(residual / degrees, spread / _WIDEST)
+def _penalised(rows: Floats, variances: Floats) -> Floats:
+    """R of the QR of the rows over the prior's, which is of the first so many columns."""
+    prior = np.eye(rows.shape[1]) * np.pad(variances**-0.5, (0, rows.shape[1] - len(variances)))
+    return np.linalg.qr(np.vstack([rows, prior]), mode="r")
+
+
+def _learned_variances(rows: Floats, degrees: int, groups: Indices, widest: float) -> Floats:
+    """``rows`` has the pooled predictors and the target, less what the other predictors explain."""
+    # All pooled columns together are expected to explain about as much as the noise.
+    typical = 1 / max(int((groups == 0).sum()) + len(set(groups) - {0}), 1)
+    variances = np.full(len(groups), typical)
+    for _ in range(pooling.MAX_STEPS if len(groups) else 0):
+        upper = _penalised(rows, variances)
+        root = linalg.solve_triangular(upper[:-1, :-1], np.eye(len(groups)))
+        squares = (root @ upper[:-1, -1]) ** 2 * degrees / max(upper[-1, -1] ** 2, 1e-200)
+        found = pooling.next_variances(variances, groups, squares, (root**2).sum(axis=1), typical)
+        before, variances = variances, np.minimum(found, widest)
+        if np.abs(np.log(variances / before)).max() < pooling.SETTLED:
+            break
+    return variances
+
+
+def _gains_by_shrinking(factor: Floats, n_rows: int, count: int) -> bool:
+    """Least squares adds count / n to the squared error. Shrinking pays for three weights or more (James
+    and Stein 1961), unless that share is small, or the error is.
+    """
+    if count < 3 or n_rows > _ROWS_PER_WEIGHT * count:
+        return False
+    left, target = _directions(factor[:, :-1])[0], factor[:, -1]
+    residual, degrees = target - left @ (target @ left), n_rows - 1 - left.shape[1]
+    return degrees < count or residual @ residual / degrees > _WEAK_SHARE * (target @ target) / n_rows
+
+
+def adaptive_prior(
+    factor: Floats, n_rows: int, groups: Indices, *, select: bool
+) -> tuple[ConjugatePrior, float]:
+    """And the noise's variance that it expects. ``groups`` are those of ``pooled_groups``."""
+    if not (spread := factor[:, -1] @ factor[:, -1] / n_rows):
+        return weak_prior(factor, n_rows), 1.0
+    left, is_pooled = _directions(factor[:, :-1][:, groups == 0])[0], groups > 0
+    if n_rows - 1 <= left.shape[1] or (not select and _gains_by_shrinking(factor, n_rows, left.shape[1])):
+        is_pooled, left = groups >= 0, left[:, :0]
+    degrees, rows = n_rows - 1 - left.shape[1], factor[:, np.append(is_pooled, True)]
+    learned = _learned_variances(
+        rows - left @ (left.T @ rows), degrees, groups[is_pooled], _WIDEST / _WIDTH**2 / n_rows
+    )
+    order = [*np.flatnonzero(is_pooled), *np.flatnonzero(~is_pooled), -1]
+    rest = _penalised(factor[:, order], learned)[len(learned) :, len(learned) :]
+    left, values = _directions(rest[:, :-1])
+    parts = rest[:, -1] @ left
+    noise = max(((rest[:, -1] - left @ parts) ** 2).sum() / degrees, spread / _WIDEST)
     squares = np.max((parts**2 - _CLEAR**2 * noise) / values**2, initial=max(spread, noise))
     # Width costs a predictor its place in a subset. With no subsets, it only keeps the prior out of the way.
-    width, widest = (_WIDTH, _WIDEST_FOR_SUBSETS) if select else (_WIDTH**2, _WIDEST)
-    if select and _ROUNDING < noise / spread < 1 / widest:
-        warnings.warn(
-            "The noise is under 1/30,000 of the target's SD, which is too fine for an average over "
-            "subsets: intervals are too wide, and small effects are missed. Use select=False.",
-            UserWarning,
-            stacklevel=4,
-        )
-    # A conjugate posterior has n + 2 degrees of freedom however many the weights use up. This rate
+    wide = min(_WIDTH ** (1 if select else 2) * squares / noise, _WIDEST / n_rows)
+    variances = np.full(len(groups), wide)
+    variances[is_pooled] = learned
+    # A conjugate posterior has n + 2 degrees of freedom however many the wide weights use up. This rate
     # gives those back, so that its default interval is as wide as that of least squares.
-    shape, rest = SHAPE + n_rows / 2, n_rows - 1 if select else degrees
-    ratio = stats.t.ppf(_LEVEL, rest) / stats.t.ppf(_LEVEL, 2 * shape)
-    return ConjugatePrior(
-        min(width * squares / noise, widest / n_rows), noise * (shape * ratio**2 - rest / 2)
-    )
+    shape, degrees = SHAPE + n_rows / 2, n_rows - 1 if select else degrees
+    ratio = stats.t.ppf(_LEVEL, degrees) / stats.t.ppf(_LEVEL, 2 * shape)
+    return ConjugatePrior(wide, noise * (shape * ratio**2 - degrees / 2), variances), noise

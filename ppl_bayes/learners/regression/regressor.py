@@ -21,9 +21,12 @@ from ppl_bayes.learners.beliefs import in_parts
 from ppl_bayes.learners.columns import Cells
 from ppl_bayes.learners.design_matrix import (
     coefficient_table,
+    column_of,
     count_gaps,
     new_design,
+    pooled_groups,
     predictor_names,
+    reported_rows,
     training_design,
     warn_of_gaps,
 )
@@ -32,8 +35,8 @@ from ppl_bayes.learners.regression import priors, subsets
 from ppl_bayes.learners.regression.beliefs import SubsetBelief, average_over_subsets
 from ppl_bayes.learners.regression.collapsed import sample_collapsed
 from ppl_bayes.learners.regression.conjugate import Component, Regression, triangular_factor
+from ppl_bayes.learners.regression.incomplete_rows import centred_rows, working_rows
 from ppl_bayes.learners.regression.model import build_model
-from ppl_bayes.learners.regression.row_weights import row_weights
 from ppl_bayes.posterior.laws.mixture import Mixture
 
 PRIORS = ("adaptive", "weak", "flat", "g")
@@ -51,16 +54,17 @@ class GaussianRegressor(RegressorMixin, Learner):
     ----------
     prior : {"adaptive", "weak", "flat", "g"}
         The first two are Normal-Inverse-Gamma. "adaptive" takes its scales from least squares, so
-        it stays weak on precise data. "weak" takes them from the target's variance, and
+        it stays weak on precise data; it pools a category's levels, and all weights if rows are few.
+        "weak" takes them from the target's variance, and
         holds the noise above a few percent of the target's SD. "flat" reproduces least squares. "g"
         is Zellner's prior. The last two have a flat intercept and log noise, so no evidence.
     select : bool
-        Whether to average over all subsets of the predictors, each equally likely beforehand. That is
-        exact up to 22 predictors, and by MCMC beyond.
+        Whether to average over all subsets of the columns, each equally likely beforehand. That is
+        exact up to 22 columns, and by MCMC beyond.
     g : float, optional
         By default, the number of rows.
     categories, inference, rule, random_state, n_jobs, progressbar
-        As for every learner. Categories become indicators. "map" uses the best subset, and "ml" is
+        As for every learner. "map" uses the best subset, and "ml" is
         least squares on all predictors.
 
     Examples
@@ -81,7 +85,9 @@ class GaussianRegressor(RegressorMixin, Learner):
         if prior == "weak":
             found = priors.weak_prior(arrays["factor"], n_rows)
         elif prior == "adaptive":
-            found = priors.ConjugatePrior(*arrays["prior"].tolist())
+            found = priors.ConjugatePrior(
+                arrays["prior"][0], arrays["prior"][1], arrays["variances"]
+            )
         total = n_rows if weights is None else weights.sum()
         return Regression(arrays["factor"], n_rows, total, found, self.g or n_rows)
 
@@ -108,42 +114,48 @@ class GaussianRegressor(RegressorMixin, Learner):
             raise ValueError(
                 f"A regression needs a number as each row's target y: {error}"
             ) from None
-        self._read_rows(cells, target)
+        groups = pooled_groups(columns := column_of(self.columns_))
+        self._read_rows(cells, target, groups)
         arrays, count = self._arrays, len(self._names)
+        arrays["units"] = np.unique(columns, return_inverse=True)[1]
         if self.prior == "adaptive":
-            prior = priors.adaptive_prior(arrays["factor"], len(target), select=self.select)
-            arrays["prior"] = np.array([prior.weight_variance, prior.rate])
+            prior = priors.adaptive_prior(
+                arrays["factor"], len(target), groups, select=self.select
+            )[0]
+            arrays.update(
+                prior=np.array([prior.level_variance, prior.rate]), variances=prior.variances
+            )
         if self.prior not in _CONJUGATE:
             self._require_determined(
                 f'prior="{self.prior}"', columns=not self.select, spare=self.prior == "flat"
             )
-        if self.select and self.inference == "auto" and count > subsets.MAX_EXACT:
+        if self.select and self.inference == "auto" and not subsets.is_exact(arrays["units"]):
             self.inference_ = "mcmc"
         if self.inference_ == "mcmc":
-            used = self._drawn("included") if self.select else 1
+            used = self._drawn("included")[:, arrays["units"]] if self.select else 1
             arrays["mean"] = (self._drawn("weights") * used).mean(axis=0)
             return
         if self.select:
-            averaged, score = average_over_subsets(self._regression())
+            averaged, score = average_over_subsets(self._regression(), arrays["units"])
             arrays |= averaged
         else:
             component, score = self._regression().component(np.ones(count, bool))
             arrays["mean"] = component.mean
-        if self.prior in _CONJUGATE:
-            arrays["log_evidence"] = score + np.log(arrays.get("row_weights", 1)).sum() / 2
+        if "row_weights" in arrays:
+            self.inference_ = "approximate"
+        elif self.prior in _CONJUGATE:
+            arrays["log_evidence"] = np.array(score)
 
-    def _read_rows(self, cells: Cells, target: Floats) -> None:
-        arrays, missing = training_design(self.columns_, cells)
-        self._arrays |= arrays | {"target": target, "n_rows": np.array(len(target))}
-        design, centred = arrays["design"], target - target.mean()
+    def _read_rows(self, cells: Cells, target: Floats, groups: Array) -> None:
+        arrays, missing = training_design(self.columns_, cells, target[:, None])
+        rows = arrays["design"], target - target.mean()
         if missing:
-            self._arrays["row_weights"] = weights = row_weights(design, target, missing)
-            shift = np.average(design, axis=0, weights=weights)
-            design -= shift
-            self._arrays["shift"] = shift
-            design = design * np.sqrt(weights)[:, None]
-            centred = (target - self._level) * np.sqrt(weights)
-        self._arrays["factor"] = triangular_factor(design, centred)
+            weights, target = working_rows(missing, target, groups)
+            shift = np.average(arrays["design"], axis=0, weights=weights)
+            arrays.update(row_weights=weights, shift=shift, design=arrays["design"] - shift)
+            rows = centred_rows(arrays["design"], target, weights)
+        arrays.update(target=target, n_rows=np.array(len(target)), factor=triangular_factor(*rows))
+        self._arrays |= arrays
 
     def _require_determined(self, what: str, *, columns: bool, spare: bool) -> None:
         n_rows, pivots = int(self._arrays["n_rows"]), np.abs(np.diag(self._arrays["factor"]))[:-1]
@@ -164,11 +176,13 @@ class GaussianRegressor(RegressorMixin, Learner):
         if not self.select:
             return super()._sample()
         regression, rng = self._regression(), np.random.default_rng(int(self._arrays["seed"]))
-        return sample_collapsed(regression, self._level, self._names, rng)
+        return sample_collapsed(regression, self._arrays["units"], self._level, self._names, rng)
 
     def _build_model(self) -> pm.Model:
         rows = self._arrays["design"], self._arrays["target"], self._arrays.get("row_weights")
-        return build_model(self._regression(), *rows, self._names, select=self.select)
+        return build_model(
+            self._regression(), self._arrays["units"], *rows, self._names, select=self.select
+        )
 
     @cached_property
     def _belief(self) -> SubsetBelief:
@@ -176,7 +190,7 @@ class GaussianRegressor(RegressorMixin, Learner):
         if not self.select:
             return SubsetBelief.of_all(len(self._names))
         if self.inference_ == "mcmc":
-            return SubsetBelief.of_draws(self._drawn("included"))
+            return SubsetBelief.of_draws(self._drawn("included")[:, self._arrays["units"]])
         arrays = self._arrays
         return SubsetBelief(arrays["subsets"] > 0, arrays["shares"], arrays["inclusion"])
 
@@ -196,19 +210,20 @@ class GaussianRegressor(RegressorMixin, Learner):
         return self._mixture()[1][0].mean if self.rule in ("map", "ml") else self._arrays["mean"]
 
     @property
-    def _origin(self) -> Floats:
-        """The row of the design at which every predictor is zero."""
-        return -self._arrays["centre"] / self._arrays["scale"] - self._arrays.get("shift", 0)
+    def _reported(self) -> Floats:
+        rows = reported_rows(self.columns_, self._arrays)
+        rows[0] -= self._arrays.get("shift", 0)
+        return rows
 
     @property
     def coef_(self) -> Array:
-        """The rule's weight of each predictor, in its own units."""
-        return self._weights() / self._arrays["scale"]
+        """The rule's weight of each number in its own units, and of each level against the first."""
+        return self._weights() @ self._reported[1:].T
 
     @property
     def intercept_(self) -> float:
         """The rule's mean where every predictor is zero."""
-        return float(self._weights() @ self._origin + self._level)
+        return float(self._weights() @ self._reported[0] + self._level)
 
     def coefficients(self, *, prob: float = 0.89) -> pd.DataFrame:
         """``intercept_`` and ``coef_`` by name, as ``estimate``, with ``lower`` and ``upper`` ends.
@@ -218,14 +233,14 @@ class GaussianRegressor(RegressorMixin, Learner):
         require_probability("prob", prob)
         estimates, ends = np.append(self.intercept_, self.coef_), None
         if self.rule not in ("map", "ml"):
-            rows = np.vstack([self._origin, np.diag(1 / self._arrays["scale"])])
-            law = self._law(rows, self._mixture(), np.eye(len(rows))[0], noise=0)
+            rows = self._reported
+            law = self._law(rows, self._mixture(), levels=np.eye(len(rows))[0], noise=0)
             ends = law.quantiles(np.array([1 - prob, 1 + prob]) / 2).T
         return coefficient_table(pd.Index(["(intercept)", *self._names]), estimates, ends)
 
     @property
     def inclusion_probabilities_(self) -> pd.Series:
-        """P(a predictor is used | D), by name; only with ``select=True``."""
+        """P(a predictor is used | D), by name; only with ``select=True``. A column's levels share one."""
         check_is_fitted(self)
         if not self.select:
             raise AttributeError("inclusion_probabilities_ needs select=True.")
@@ -240,7 +255,7 @@ class GaussianRegressor(RegressorMixin, Learner):
         rows, missing = new_design(self.columns_, cells, self._arrays)
         return (rows - self._arrays["shift"] if "shift" in self._arrays else rows), missing
 
-    def _law(
+    def _moments(
         self,
         rows: Floats,
         mixture: tuple[Array, list[Component]],
@@ -248,9 +263,9 @@ class GaussianRegressor(RegressorMixin, Learner):
         *,
         noise: float = 1.0,
         missing: MissingNumbers | None = None,
-    ) -> Mixture:
-        """Of ``levels * level + rows @ weights + noise * error``, with a lane for each subset."""
-        shares, components = mixture
+    ) -> tuple[Floats, Floats]:
+        """The centre and squared scale of ``levels * level + rows @ weights + noise * error``, by subset."""
+        components = mixture[1]
         centres, variances, is_best = [], [], self.rule in ("map", "ml")
         for each in components:
             if is_best:
@@ -264,16 +279,39 @@ class GaussianRegressor(RegressorMixin, Learner):
                 variance += unit * (levels * each.intercept_variance + noise)
             variances.append(variance + (missing.variance(each.mean, root) if missing else 0))
             centres.append(levels * self._level + rows @ each.mean)
-        centre, variance = np.transpose(centres), np.transpose(variances)
+        return np.transpose(centres), np.transpose(variances)
+
+    def _law(self, rows: Floats, mixture: tuple[Array, list[Component]], **options: Any) -> Mixture:
+        (centre, variance), (shares, components) = self._moments(rows, mixture, **options), mixture
+        is_best = self.rule in ("map", "ml")
         student = Standard(stats.t, (np.full(centre.shape, 2 * components[0].shape),))
         laws = (
             Normals(centre, variance) if is_best else rescaled(student, np.sqrt(variance), centre)
         )
         return Mixture(laws, shares, len(rows))
 
-    def predict(self, X: Any) -> Array:
-        """The rule's mean for each row. The Gibbs rule draws from the predictive distribution."""
-        rows, missing = self._design(self._cells(X))
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The rule's mean for each row. The Gibbs rule draws from the predictive distribution.
+
+        With ``return_std``, also the SD of a new target in each row.
+        """
+        cells = self._cells(X)
+        found = self._predicted(*self._design(cells))
+        return (found, self._sds(cells)) if return_std else found
+
+    def _sds(self, cells: Cells) -> Floats:
+        shares, components = mixture = self._mixture()
+        shape, found = components[0].shape, []
+        tails = 1.0 if self.rule in ("map", "ml") else shape / (shape - 1) if shape > 1 else np.inf
+        for _, part in in_parts(cells, len(shares)):
+            rows, missing = self._design(part)
+            centre, variance = self._moments(rows, mixture, missing=missing)
+            found.append(
+                tails * (variance @ shares) + (centre - (centre @ shares)[:, None]) ** 2 @ shares
+            )
+        return np.sqrt(np.concatenate(found))
+
+    def _predicted(self, rows: Floats, missing: MissingNumbers | None) -> Floats:
         if self.rule != "gibbs":
             return self._level + rows @ self._weights()
         law, rng = self._law(rows, self._mixture(), missing=missing), self._rng()

@@ -10,24 +10,10 @@ from itertools import pairwise
 import numpy as np
 
 from ppl_bayes.base.arrays import Array
-from ppl_bayes.learners.columns import MISSING, Column, as_text
+from ppl_bayes.learners.columns import MISSING, UNSEEN, Column, as_text, middles
 
 # For each column, the values that reach a node.
 type Cell = tuple[tuple[int, ...], ...]
-
-
-def find_cuts(numbers: Array, bins: int) -> Array:
-    """Midway between neighbouring values, as near as ties allow to bins of equal counts."""
-    values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
-    gaps = np.arange(len(values) - 1)
-    if len(values) > bins:
-        # A common value can fill only one bin, and leaves the other bins to the rest.
-        rest = counts.sum() - np.append(0, np.cumsum(np.sort(counts)[:-bins:-1]))
-        counts = np.minimum(counts, (rest / np.arange(bins, 0, -1)).min())
-        below, wanted = np.cumsum(counts)[:-1], np.arange(1, bins) * counts.sum() / bins
-        gaps = np.unique(np.interp(wanted, below, gaps).round().astype(int))
-    middles = values[gaps] / 2 + values[gaps + 1] / 2
-    return np.where(middles < values[gaps + 1], middles, values[gaps])
 
 
 def n_splits(size: int, is_ordered: bool) -> int:
@@ -36,12 +22,16 @@ def n_splits(size: int, is_ordered: bool) -> int:
 
 
 class Attributes:
-    """``cuts`` has those of each numeric column. ``has_missing`` is about the training rows."""
+    """``gaps`` has each numeric column's cuts, as the two values between which each lies evenly.
+
+    ``has_missing`` is about the training rows.
+    """
 
     def __init__(
-        self, columns: Sequence[Column], cuts: dict[int, Array], has_missing: Array
+        self, columns: Sequence[Column], gaps: dict[int, Array], has_missing: Array
     ) -> None:
-        self.columns, self.cuts, self.has_missing = columns, cuts, has_missing
+        self.columns, self.gaps, self.has_missing = columns, gaps, has_missing
+        self.cuts = cuts = {place: middles(each) for place, each in gaps.items()}
         self.is_ordered = np.array([column.values is None for column in columns])
         present = [len(cuts[i]) + 1 if i in cuts else c.size for i, c in enumerate(columns)]
         self.sizes = np.array(present) + has_missing
@@ -49,13 +39,23 @@ class Attributes:
         self.column_of = np.repeat(np.arange(len(columns)), self.sizes)
 
     def values(self, cells: Sequence[Array]) -> Array:
-        """``(rows, columns)``; ``MISSING`` only in a column that was complete in training."""
-        found = np.empty((len(cells[0]), len(cells)), np.int32)
+        """``(rows, columns)``. A number inside a cut's gap has a fraction. A new level is NaN, and so is
+        a missing value in a column that was complete in training.
+        """
+        found = np.empty((len(cells[0]), len(cells)))
         for place, codes in enumerate(cells):
-            if place in self.cuts:
-                codes = np.where(np.isnan(codes), MISSING, np.searchsorted(self.cuts[place], codes))
-            absent = self.starts[place + 1] - 1 if self.has_missing[place] else MISSING
-            found[:, place] = np.where(codes == MISSING, absent, codes + self.starts[place])
+            if place in self.gaps:
+                lows, highs = np.vstack([[-np.inf, -np.inf], self.gaps[place]]).T
+                below = np.searchsorted(lows[1:], codes)
+                with np.errstate(all="ignore"):
+                    short = np.where(
+                        codes < highs[below], (highs[below] - codes) / (highs - lows)[below], 0
+                    )
+                codes = np.where(np.isnan(codes), MISSING, below - short)
+            absent = self.starts[place + 1] - 1 if self.has_missing[place] else np.nan
+            found[:, place] = np.select(
+                [codes == MISSING, codes == UNSEEN], [absent, np.nan], codes + self.starts[place]
+            )
         return found
 
     def passes(self, split: int, values: Array) -> Array:
@@ -92,6 +92,21 @@ class Attributes:
         if code == len(self.cuts[place]):
             return f"{name} is not missing"
         return f"{name} <= {as_text(float(self.cuts[place][code]))}"
+
+    def between(self, low: int, high: int) -> tuple[str, str]:
+        """What holds on the two sides of a split between two numbers, or of one level against the rest."""
+        place = int(self.column_of[low])
+        name, first = self.columns[place].name, self.starts[place]
+        if self._is_missing(high):
+            both = f"{name} is not missing", f"{name} is missing"
+            return both[::-1] if low == high else both
+        if low == high:
+            others = tuple(x for x in range(*self.starts[place : place + 2]) if x != low)
+            return self.words(low), self.opposite_words(low, (others,) * len(self.columns))
+        cut = as_text(
+            float(self.gaps[place][low - first, 0] + self.gaps[place][high - first - 1, 1]) / 2
+        )
+        return f"{name} <= {cut}", f"{name} > {cut}" + " or missing" * bool(self.has_missing[place])
 
     def opposite_words(self, split: int, failing: Cell) -> str:
         """What holds of the others, which make up the cell ``failing``."""

@@ -17,7 +17,7 @@ from ppl_bayes.learners.trees.lattice import build, tasks
 from ppl_bayes.learners.trees.problem import Chooser, Problem
 
 _EDGES_PER_TASK = 40_000
-_ROWS_AT_ONCE = 2**14
+_VALUES_AT_ONCE = 2**21
 _WORTH_A_BAR = 10**7  # splits
 _ROUNDING = 1e-13  # nodes too improbable to visit change a prediction by less than this, together
 
@@ -98,13 +98,15 @@ class Average:
         nodes = np.flatnonzero((self._reach > self._floor).any(axis=0) & (forest.work > 1))
         parts = forest.shares_of(nodes.astype(np.int32))
         with forest.progress("Predicting", len(parts) * len(distinct)) as advance:
-            for start in range(0, len(distinct), _ROWS_AT_ONCE):
-                block = distinct[start : start + _ROWS_AT_ONCE]
+            every = np.arange(problem.attributes.starts[-1])
+            for start in range(0, len(distinct), step := 1 + _VALUES_AT_ONCE // len(every)):
+                block = distinct[start : start + step]
+                sure = np.where(block % 1 == 0, block, -1).astype(np.int32)
                 queries = passes.Queries(
-                    make_rows(problem.attributes, [block]), block, problem.frequencies
+                    make_rows(problem.attributes, [sure]), sure, problem.chances(block, every)
                 )
                 for change in in_threads(partial(self._changes, queries), parts, forest.n_jobs):
-                    found[start : start + _ROWS_AT_ONCE] += change
+                    found[start : start + step] += change
                     advance(len(block))
         return np.clip(found, 0, 1)[which]
 

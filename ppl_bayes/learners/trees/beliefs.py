@@ -42,6 +42,10 @@ class TreeBelief(Belief[_TreeFit]):
     @abstractmethod
     def draw(self, pick: Pick) -> Grown: ...
 
+    def of_tree(self, root: Node, concentration: float, cells: Cells) -> Probabilities:
+        problem = self.fit._problem
+        return problem.probabilities(root, concentration, problem.attributes.values(cells))
+
     @abstractmethod
     def concentration_shares(self) -> Probabilities: ...
 
@@ -55,8 +59,11 @@ class ExactTrees(TreeBelief):
 
     def __init__(self, fit: _TreeFit) -> None:
         super().__init__(fit)
-        self._forest = Forest(fit._problem, fit.n_jobs, progressbar=fit.progressbar)
         self._averages: dict[bool, Average] = {}
+
+    @cached_property
+    def _forest(self) -> Forest:
+        return Forest(self.fit._problem, self.fit.n_jobs, progressbar=self.fit.progressbar)
 
     def average(self, rule: str) -> Average:
         """MAP and ML share one place, as the budget of memory assumes."""

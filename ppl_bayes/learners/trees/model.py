@@ -42,8 +42,11 @@ def chooser(problem: Problem, state: Array) -> Chooser:
     return choose
 
 
-def build_model(problem: Problem) -> pm.Model:
-    """The leaves' class probabilities are integrated out, so the labels are Dirichlet-categorical."""
+def build_model(problem: Problem, *, by_rows: bool) -> pm.Model:
+    """The leaves' class probabilities are integrated out, so the labels are Dirichlet-categorical.
+
+    With ``by_rows``, the prior is that of the search: splits must divide a node's own rows.
+    """
     depth, n_values = depth_of(problem), int(problem.attributes.starts[-1])
     rows, row_of = distinct_rows(problem.values)
     if depth > MAX_DEPTH or 2**depth * (len(rows) + n_values) > _MAX_SIZE:
@@ -52,7 +55,10 @@ def build_model(problem: Problem) -> pm.Model:
             f"up to {MAX_DEPTH}, and up to {_MAX_SIZE:,} leaves times rows. Use max_depth=2, say."
         )
     with pm.Model(model=None) as model:
-        leaves, alphas = _add_splits(problem, rows), problem.concentrations
+        leaves, alphas = (
+            (_add_row_splits if by_rows else _add_splits)(problem, rows),
+            problem.concentrations,
+        )
         model.add_coord("concentration_states", [f"{alpha:g}" for alpha in alphas])
         kind = pm.Categorical("concentration", np.ones(len(alphas)) / len(alphas))
         _add_labels(problem, leaves, row_of, pt.as_tensor(alphas)[kind])
@@ -90,6 +96,31 @@ def _add_splits(problem: Problem, rows: Array) -> Any:
         cells += [cells[place] * pt.as_tensor(side)[choice] for side in sides]
         passes = pt.as_tensor(row_passes)[choice]
         members += [members[place] * passes, members[place] * (1 - passes)]
+    return pt.stack(members[-(2**depth) :])
+
+
+def _add_row_splits(problem: Problem, rows: Array) -> Any:
+    """As ``_add_splits``. Value v + 1 is the split at v."""
+    attributes, depth = problem.attributes, depth_of(problem)
+    splits, columns = np.arange(attributes.starts[-1]), attributes.column_of
+    passing = np.array([attributes.passes(s, rows[:, columns[s]]) for s in splits], float)
+    masses = np.where(attributes.is_ordered[columns], np.diff(problem.marks, append=0), 1)
+    is_own = 1.0 * (np.arange(len(attributes.sizes))[:, None] == columns)
+    members = [pt.ones(len(rows))]
+    is_open = [pt.as_tensor(1.0)]
+    for place, name in enumerate(place_names(depth)):
+        valid = (pt.dot(passing, members[place]) > 0) & (pt.dot(1 - passing, members[place]) > 0)
+        totals = pt.dot(is_own, weights := valid * masses * is_open[place])
+        going_on = (
+            problem.split_probability
+            * weights
+            / pt.maximum(totals[columns] * (totals > 0).sum(), 1e-300)
+        )
+        stopping = 1 - problem.split_probability * (totals.sum() > 0).astype("float64")
+        choice = pm.Categorical(name, pt.concatenate([stopping[None], going_on]))
+        passes = pt.as_tensor(np.vstack([np.ones(len(rows)), passing]))[choice]
+        members += [members[place] * passes, members[place] * (1 - passes)]
+        is_open += [(choice > 0).astype("float64")] * 2
     return pt.stack(members[-(2**depth) :])
 
 

@@ -123,7 +123,7 @@ def find_uses(
 class Queries(NamedTuple):
     rows: Rows
     values: Array  # (rows, columns)
-    frequencies: Array  # of each value, over which a row's unknown value is averaged
+    chances: Array  # (rows, values), by which a value that is not sure, and so -1, is averaged over
 
 
 @inlined
@@ -177,23 +177,23 @@ def _add_row(
     values, share = queries.values[row], 1.0
     for column in range(len(values)):
         if values[column] < 0:
-            share *= _frequency(grid, queries, cell, column)
+            share *= _mass(grid, queries, cell, row, column)
     for column in range(len(values) if share else 0):
         if values[column] >= 0:
             for label in range(len(found)):
                 found[label] += share * by_value[values[column], label]
             continue
-        others = share / _frequency(grid, queries, cell, column)
+        others = share / _mass(grid, queries, cell, row, column)
         for value in range(grid.starts[column], grid.starts[column + 1]):
             for label in range(len(found) if has(cell, value) else 0):
-                found[label] += others * queries.frequencies[value] * by_value[value, label]
+                found[label] += others * queries.chances[row, value] * by_value[value, label]
 
 
 @inlined
-def _frequency(grid: CellIndex, queries: Queries, cell: Array, column: int) -> float:
+def _mass(grid: CellIndex, queries: Queries, cell: Array, row: int, column: int) -> float:
     total = 0.0
     for value in range(grid.starts[column], grid.starts[column + 1]):
-        total += queries.frequencies[value] * has(cell, value)
+        total += queries.chances[row, value] * has(cell, value)
     return total
 
 

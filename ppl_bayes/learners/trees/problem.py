@@ -9,11 +9,16 @@ import numpy as np
 from scipy.special import gammaln
 
 from ppl_bayes.base.arrays import Array
+from ppl_bayes.learners.columns import Cells
 from ppl_bayes.learners.trees.attributes import Attributes, Cell
 from ppl_bayes.learners.trees.node import Node
 
 # From a node's key and its valid splits: None for a leaf, or a split and the keys of both sides.
 type Chooser = Callable[[int, list[int]], tuple[int, int, int] | None]
+
+_MISSING_GAP = (
+    0.2  # the prior mass between the highest number and "missing"; that of all others is 1
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,37 @@ class Problem:
         return counts / len(self.values)
 
     @cached_property
-    def _log_rising(self) -> tuple[Array, Array]:
+    def marks(self) -> Array:
+        """Of each number, the share of a threshold's prior that lies below it: half by the rows below,
+        which no outlier upsets, and half by its size, which favours a wide gap. A level is its own mark.
+        """
+        attributes, found = self.attributes, np.arange(self.attributes.starts[-1], dtype=float)
+        for place, gaps in attributes.gaps.items():
+            start, stop = attributes.starts[place : place + 2]
+            shares, widths = (
+                self.frequencies[start : start + len(gaps) + 1],
+                gaps[:, 1] / 2 - gaps[:, 0] / 2,
+            )
+            masses = sum(x / x.sum() for x in (shares[1:] + shares[:-1], widths)) / 2
+            found[start:stop] = np.cumsum([0, *np.ravel(masses), _MISSING_GAP])[: stop - start]
+        return found
+
+    def marks_of(self, cells: Cells) -> Array:
+        """``(rows, columns)``, with NaN where a value is unknown."""
+        values = self.attributes.values(cells)
+        return np.where(
+            np.isnan(values), np.nan, np.interp(values, np.arange(len(self.marks)), self.marks)
+        )
+
+    def chances(self, values: Array, wanted: Array) -> Array:
+        """That each row has each of some values, ``(rows, wanted)``."""
+        own = values[:, self.attributes.column_of[wanted]]
+        return np.where(
+            np.isnan(own), self.frequencies[wanted], np.maximum(1 - np.abs(own - wanted), 0)
+        )
+
+    @cached_property
+    def log_rising(self) -> tuple[Array, Array]:
         """Rising factorials of one class's concentration, and of their sum, by number of rows."""
         rows, alpha = np.arange(len(self.labels) + 1)[:, None], self.concentrations
         one, every = (gammaln(rows + a) - gammaln(a) for a in (alpha, self.n_classes * alpha))
@@ -45,7 +80,7 @@ class Problem:
 
     def log_leaf(self, counts: Array) -> Array:
         """The probability of a leaf's labels, ``(leaves, concentrations)``, from their counts."""
-        one, every = self._log_rising
+        one, every = self.log_rising
         return sum(one[column] for column in counts.T) - every[counts.sum(axis=1)]
 
     def grow(self, choose: Chooser, kind: int) -> tuple[Node, float, float]:
@@ -76,17 +111,15 @@ class Problem:
         """One tree's class probabilities. An unknown value is averaged over its column's frequencies."""
         attributes, found = self.attributes, np.zeros((len(values), self.n_classes))
 
-        def visit(node: Node, cell: Cell, rows: Array) -> None:
+        def visit(node: Node, cell: Cell, reach: Array) -> None:
             if node.split is None:
-                masses = np.array([self.frequencies[list(kept)].sum() for kept in cell])
-                shares = np.where(values[rows] < 0, masses, 1).prod(axis=1)
-                found[rows] += np.outer(shares, node.probabilities(concentration))
+                found[:] += np.outer(reach, node.probabilities(concentration))
                 return
-            own = values[rows, attributes.column_of[node.split]]
-            passing = attributes.passes(node.split, own)
-            cells = attributes.sides(cell, node.split)
-            for side, part, taken in zip(node.sides, cells, (passing, ~passing)):
-                visit(side, part, rows[taken | (own < 0)])
+            place = attributes.column_of[node.split]
+            parts = attributes.sides(cell, node.split)
+            masses = [self.chances(values, np.array(part[place])).sum(axis=1) for part in parts]
+            for side, part, mass in zip(node.sides, parts, masses):
+                visit(side, part, reach * mass / np.maximum(sum(masses), 1e-300))
 
-        visit(root, attributes.root, np.arange(len(values)))
+        visit(root, attributes.root, np.ones(len(values)))
         return found

@@ -1,0 +1,153 @@
+"""The posterior over concepts, as a sum over blocks of candidates.
+
+A hypothesis that calls a row positive with chance q gives that label the likelihood e + (1 - 2e) q, where
+e is the noise. The chance is 0 or 1, unless the row lacks a value or the hypothesis is itself unsure.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from ppl_bayes.base.arrays import Array, Floats, Indices, LogValues, Probabilities
+from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.ties import ROUNDING, tie_margin
+from ppl_bayes.base.words import count_text
+from ppl_bayes.learners.columns import MISSING, Cells
+from ppl_bayes.learners.concepts.attributes import Attribute
+
+MAX_WORK = 10**10  # steps, such as one hypothesis on a word of rows: about half a minute
+N_BEST = 100
+BLOCK = 2**21  # values held at once
+_NEGLIGIBLE = 40.0  # all hypotheses this far below the mean weight add up to under 1e-17
+
+
+class Fit(NamedTuple):
+    """Of each of some hypotheses."""
+
+    log_likelihoods: LogValues
+    rates: Floats  # the noise to expect
+    errors: Indices  # rows that it is sure to get wrong
+
+
+class Problem(ABC):
+    """``labels`` is None where the rows are positive examples, drawn from the concept itself.
+
+    A hypothesis is a *choice*: a row of whole numbers.
+    """
+
+    n_hypotheses: int
+    _n_kept = N_BEST
+
+    def __init__(
+        self, columns: Sequence[Attribute], cells: Cells, labels: Array | None, noise: float | None
+    ) -> None:
+        self.columns, self.cells, self.noise, self.n_rows = columns, cells, noise, len(cells[0])
+        self.positive_only = labels is None
+        self.labels = np.ones(self.n_rows, bool) if labels is None else labels
+        # For each example. One that lacks a value may be any of that column's.
+        known = [(x != MISSING).sum() / max(self.n_rows, 1) for x in cells]
+        self._log_instances = self.positive_only * float(np.log([x.size for x in columns]) @ known)
+
+    @property
+    @abstractmethod
+    def work(self) -> float: ...
+
+    @abstractmethod
+    def candidates(self) -> Iterator[Indices]:
+        """Blocks of choices. Any that are left out have errors, and lie below ``reach``."""
+
+    @abstractmethod
+    def fit_of(self, choices: Indices) -> Fit: ...
+
+    @abstractmethod
+    def log_priors_of_spellings(self, choices: Indices) -> LogValues: ...
+
+    @abstractmethod
+    def votes(self, choices: Indices, weights: Floats, new: Cells) -> Floats:
+        """For each row, the weighted sum of the chances that these call it positive."""
+
+    @abstractmethod
+    def rule(self, choice: Any) -> str: ...
+
+    @property
+    def reach(self) -> float:
+        """How far below the best score a hypothesis can still matter."""
+        return _NEGLIGIBLE + math.log(self.n_hypotheses)
+
+    def require_exact(self) -> None:
+        if self.work > MAX_WORK:
+            raise IntractableModelError(
+                f"The space has {count_text(self.n_hypotheses)} hypotheses, and scoring them takes "
+                f"{count_text(int(self.work))} steps, above the limit of {MAX_WORK:,}. Use fewer columns, "
+                'noise=0, or inference="mcmc".'
+            )
+
+    def scores(self, choices: Indices, *, with_prior: bool) -> LogValues:
+        """What the MAP or the ML rule ranks by."""
+        return self.fit_of(choices).log_likelihoods + with_prior * self.log_priors_of_spellings(
+            choices
+        )
+
+    def log_priors(self, choices: Indices) -> LogValues:
+        return self.log_priors_of_spellings(choices)
+
+    def log_joints(self, choices: Indices) -> LogValues:
+        return self.log_priors(choices) + self.fit_of(choices).log_likelihoods
+
+    def ranking(self, solved: Mapping[str, Array]) -> tuple[Indices, LogValues]:
+        """The best hypotheses with their log joints."""
+        return solved["best"], solved["best_scores"]
+
+    @np.errstate(divide="ignore")
+    def solve(self, *, with_prior: bool = True) -> dict[str, Array]:
+        totals, n_fitting, best = [], 0, []
+        for choices in self.candidates():
+            fit = self.fit_of(choices)
+            scores = fit.log_likelihoods + with_prior * self.log_priors_of_spellings(choices)
+            totals.append([logsumexp(scores), logsumexp(scores + np.log(fit.rates))])
+            n_fitting += int((fit.errors == 0).sum())
+            kept = np.argpartition(-scores, min(self._n_kept, len(scores) - 1))[: self._n_kept]
+            best.append((choices[kept], scores[kept]))
+        evidence, noise = logsumexp(totals, axis=0)
+        choices, scores = ordered(*map(np.concatenate, zip(*best)))
+        return {
+            "log_evidence": np.array(evidence),
+            "best": choices[: self._n_kept],
+            "best_scores": scores[: self._n_kept],
+            "version_space_size": np.array(n_fitting),
+            "noise": np.exp(noise - max(evidence, -1e308)),
+        }
+
+    def _top_and_floor(self, best: Indices, rule: str) -> tuple[float, float]:
+        """The rule's highest score, and the lowest that it counts."""
+        best = best if rule != "ml" else self.solve(with_prior=False)["best"][0]
+        top = float(self.scores(best[None], with_prior=rule != "ml")[0])
+        margin = tie_margin(top, ROUNDING * self.n_rows * self._log_instances)
+        return top, top - (self.reach if rule == "optimal" else margin)
+
+    def chance_of_positive(
+        self, new: Cells, best: Indices, rule: str
+    ) -> tuple[Probabilities, float]:
+        """Averaged over the posterior, or equally over the hypotheses that tie for MAP or ML; and
+        the noise rate to expect. ``best`` is a MAP hypothesis.
+        """
+        top, floor = self._top_and_floor(best, rule)
+        votes, noise, total = np.zeros(len(new[0])), 0.0, 0.0
+        for choices in self.candidates():
+            fit = self.fit_of(choices)
+            scores = fit.log_likelihoods + (rule != "ml") * self.log_priors_of_spellings(choices)
+            if (kept := scores >= floor).any():
+                weights, rates = np.exp(scores[kept] - top), fit.rates[kept]
+                votes += self.votes(choices[kept], weights * (1 - 2 * rates), new)
+                noise, total = noise + weights @ rates, total + weights.sum()
+        return np.clip((noise + votes) / total, 0, 1), noise / total
+
+
+def ordered(choices: Indices, scores: LogValues) -> tuple[Indices, LogValues]:
+    """The possible ones, the best first."""
+    order = np.lexsort((*choices.T[::-1], -scores.round(10)))[: (scores > -np.inf).sum()]
+    return choices[order], scores[order]
