@@ -2,6 +2,7 @@
 
 import tracemalloc
 from collections.abc import Callable
+from functools import partial
 
 import arviz as az
 import numpy as np
@@ -32,8 +33,8 @@ def peak_bytes(work: Callable[[], object]) -> int:
     return peak
 
 
-def a_million_rows(name: str, ours: type, peer: type, X: np.ndarray, y: np.ndarray) -> None:
-    def run(kind: type, rows: int) -> Callable[[], object]:
+def a_million_rows(name: str, ours: Callable, peer: type, X: np.ndarray, y: np.ndarray) -> None:
+    def run(kind: Callable, rows: int) -> Callable[[], object]:
         return lambda: kind().fit(X[:rows], y[:rows]).predict(X[:rows])
 
     small, large, theirs = (
@@ -80,11 +81,13 @@ def logistic() -> None:
     options = {"model": fit.model_, "chains": 4, "cores": 2, "random_seed": 0, "quiet": True}
     pm.sample(5, tune=5, compute_convergence_checks=False, **options)
     theirs, draws = timed(lambda: pm.sample(**options))
+    engine = timed(lambda: pb.sample(fit.model_, random_seed=0, quiet=True))[0]
     weights = draws["posterior"]["layer_1"].to_numpy().reshape(-1, X.shape[1] + 1)
     expected = expit(weights[:, :1] + weights[:, 1:] @ zscore(X).T).mean(axis=0)
     sizes = [float(az.ess(each)["layer_1"].min()) for each in (fit.draws_, draws)]
     print(
-        f"Logistic, breast cancer: {ours:.1f} s; NUTS {theirs:.1f} s; {theirs / ours:.0f} times faster; "
+        f"Logistic, breast cancer: {ours:.1f} s; pb.sample {engine:.1f} s; NUTS {theirs:.1f} s; "
+        f"{theirs / ours:.0f} times faster; "
         f"least ESS {sizes[0]:.0f} and {sizes[1]:.0f}; largest gap {np.abs(chances - expected).max():.3f}"
     )
 
@@ -93,7 +96,7 @@ if __name__ == "__main__":
     codes, numbers = rng.integers(5, size=(10**6, 10)), rng.normal(size=(10**6, 10))
     a_million_rows(
         "Naive Bayes",
-        NaiveBayesClassifier,
+        partial(NaiveBayesClassifier, categories=[range(5)] * 10),
         CategoricalNB,
         codes,
         (codes[:, 0] + rng.integers(2, size=10**6)) % 3,

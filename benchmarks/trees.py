@@ -1,4 +1,4 @@
-"""The exact average over trees, with its defaults, beside CART, a random forest and boosting."""
+"""The average over trees, with its defaults, beside CART, a random forest and boosting."""
 
 import sys
 
@@ -39,7 +39,12 @@ def score(learner: str, X: pd.DataFrame, y: pd.Series, new: pd.DataFrame, truth:
     is_true = fit.classes_ == truth.to_numpy()[:, None]
     right = is_true[np.arange(len(new)), chances.argmax(axis=1)]
     loss = -np.log(np.maximum(chances[is_true], FLOOR))
-    return [right.mean(), loss.mean(), seconds, getattr(fit, "max_depth_", None)]
+    depth = (
+        "searched"
+        if getattr(fit, "inference_", "") == "approximate"
+        else str(getattr(fit, "max_depth_", None) or "any")
+    )
+    return [right.mean(), loss.mean(), seconds, depth]
 
 
 def run(name: str) -> dict[str, list]:
@@ -53,10 +58,10 @@ if __name__ == "__main__":
     print("| Data | Depth | Ours | CART | Forest | Boosting | Ours, s | Forest, s | Peak MB |")
     for name in sys.argv[1:] or ("MONK-1", "MONK-2", "MONK-3", *_tables.NAMES):
         folds, megabytes = in_fresh_process(run, name)
-        depths = " or ".join(sorted({str(fold[3] or "any") for fold in folds["ours"]}))
+        depths = " or ".join(sorted({fold[3] for fold in folds["ours"]}))
         means = {key: np.mean([fold[:3] for fold in each], axis=0) for key, each in folds.items()}
         forest_seconds = min(means["forest"][2], means.pop("forest on all cores")[2])
-        cells = " | ".join(f"{right:.3f} / {loss:.3f}" for right, loss, _ in means.values())
+        cells = " | ".join(f"{right:.3f} / {loss:.3g}" for right, loss, _ in means.values())
         print(
             f"| {name} | {depths} | {cells} | {means['ours'][2]:.2f} | {forest_seconds:.2f} "
             f"| {megabytes:,.0f} |",

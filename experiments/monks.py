@@ -24,7 +24,8 @@ COLOURS = {f"trees, {rule}": RULE_COLOURS[rule] for rule in ("optimal", "Gibbs",
 
 def score(rng: np.random.Generator, problem: int, n_trees: int, tables: dict) -> Rows:
     (X, y), (new, truth) = (
-        (each.iloc[:, 1:7], each[0]) for each in (tables[problem, "train"], tables[problem, "test"])
+        (each.iloc[:, 1:7].astype("category"), each[0])
+        for each in (tables[problem, "train"], tables[problem, "test"])
     )
     trees = TreeClassifier(n_jobs=1).fit(X, y)
     is_true = trees.classes_ == truth.to_numpy()[:, None]

@@ -44,3 +44,22 @@ def test_a_fit_keeps_predictions_that_a_fresh_one_would_not_make(name):
         table = table[:1]
     found = old.predict_interval(table) if name == "precise" else old.predict_proba(table)
     assert_allclose(found, table.filter(like="expected"), 1e-9, 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:Numbers are missing")
+@pytest.mark.parametrize("name", ["softmax", "network", "adaptive", "cuts", "nb", "intervals"])
+def test_a_migrated_fit_predicts_as_before_and_again_once_saved(name, tmp_path):
+    """The last release of format 1 wrote these. Most have gaps, levels and three classes."""
+    folder = FOLDER.with_name("format_1_predictions")
+    old, table = pb.load(folder / f"{name}.nc"), pd.read_csv(folder / f"{name}.csv")
+    pb.save(old, tmp_path / "fit.nc")
+    for fit in (old, pb.load(tmp_path / "fit.nc")):
+        found = fit.predict_interval(table) if name == "adaptive" else fit.predict_proba(table)
+        assert_allclose(found, table.filter(like="expected"), 1e-9, 1e-12)
+
+
+def test_a_concept_that_took_missing_for_false_is_solved_again():
+    folder = FOLDER.with_name("format_1_predictions")
+    old, table = pb.load(folder / "blanks.nc"), pd.read_csv(folder / "blanks.csv")
+    assert_allclose(old.log_evidence_, old.posterior_.log_evidence)
+    assert_allclose(old.predict_proba(table), pb.predict(old.posterior_, "label").probabilities)

@@ -42,7 +42,8 @@ class Space(ABC):
     has_empty_concept = False
     is_negated = False  # whether a row is positive when some test fails, not when all pass
     is_unordered = False  # whether the slots are alike, so that a hypothesis is a set of tests
-    needs_whole_rows = False  # whether missing values must be filled in before its tests see them
+    # Unless each slot reads columns of its own, and gives the chance that a missing value passes.
+    needs_whole_rows = True
 
     @abstractmethod
     def slots(self, columns: Sequence[Attribute]) -> list[Slot]: ...
@@ -88,6 +89,7 @@ class Conjunctions(Space):
     """
 
     monotone: bool = False
+    needs_whole_rows = False
 
     @property
     def has_empty_concept(self) -> bool:  # type: ignore[override]
@@ -113,7 +115,7 @@ class Conjunctions(Space):
 class Disjunctions(Space):
     """Positive if any of some attributes has its one chosen value."""
 
-    is_negated = True
+    is_negated, needs_whole_rows = True, False
 
     def slots(self, columns: Sequence[Attribute]) -> list[Slot]:
         return [
@@ -139,7 +141,7 @@ class DNF(Space):
     """
 
     terms: int = 2
-    is_negated = is_unordered = needs_whole_rows = True
+    is_negated = is_unordered = True
 
     def slots(self, columns: Sequence[Attribute]) -> list[Slot]:
         require_count("terms", self.terms)
@@ -237,7 +239,7 @@ class Thresholds(Space):
     """One numeric column is above, or below, a cut. ``cuts`` allows only so many, evenly spaced."""
 
     cuts: int | None = None
-    has_empty_concept = True
+    has_empty_concept, needs_whole_rows = True, False
 
     def slots(self, columns: Sequence[Attribute]) -> list[Slot]:
         return [_ranges(columns, range(len(columns)), self.cuts, two_sided=False)]
@@ -248,7 +250,7 @@ class Intervals(Space):
     """One numeric column lies between two cuts, or beyond one. ``cuts`` is as for ``Thresholds``."""
 
     cuts: int | None = None
-    has_empty_concept = True
+    has_empty_concept, needs_whole_rows = True, False
 
     def slots(self, columns: Sequence[Attribute]) -> list[Slot]:
         return [_ranges(columns, range(len(columns)), self.cuts, two_sided=True)]
@@ -262,7 +264,7 @@ class Rectangles(Space):
     """
 
     cuts: int | None = None
-    has_empty_concept = True
+    has_empty_concept, needs_whole_rows = True, False
 
     def n_cuts(self, n_columns: int) -> int:
         return self.cuts or max(
@@ -284,8 +286,6 @@ NUMERIC_SPACES = (Thresholds, Intervals, Rectangles)
 
 class Listed(Space):
     """The user's own hypotheses: functions from a DataFrame to each row's truth, or its chance."""
-
-    needs_whole_rows = True
 
     def __init__(self, source: Any) -> None:
         self.source = source

@@ -24,6 +24,7 @@ _CLEAR = 3.0  # standard errors, beyond which a least-squares weight sets the pr
 _ROWS_PER_WEIGHT = 20
 _RANK = 1e-13  # a singular value this far below the largest is rounding
 _LEVEL = 0.945  # the upper end of the default interval
+_WIDEST_LEARNED = 1e16  # beyond this, rounding moves the weights that no row determines
 _WIDEST = 1e24  # the prior must register beside n rows, in a QR to 12 digits
 
 
@@ -55,9 +56,8 @@ def _penalised(rows: Floats, variances: Floats) -> Floats:
 
 def _learned_variances(rows: Floats, degrees: int, groups: Indices, widest: float) -> Floats:
     """``rows`` has the pooled predictors and the target, less what the other predictors explain."""
-    # All pooled columns together are expected to explain about as much as the noise.
-    typical = 1 / max(int((groups == 0).sum()) + len(set(groups) - {0}), 1)
-    variances = np.full(len(groups), typical)
+    # A group is expected to explain about as much as the noise.
+    variances = typical = np.where(groups == 0, 1 / max((groups == 0).sum(), 1), 1.0)
     for _ in range(pooling.MAX_STEPS if len(groups) else 0):
         upper = _penalised(rows, variances)
         root = linalg.solve_triangular(upper[:-1, :-1], np.eye(len(groups)))
@@ -77,7 +77,9 @@ def _gains_by_shrinking(factor: Floats, n_rows: int, count: int) -> bool:
         return False
     left, target = _directions(factor[:, :-1])[0], factor[:, -1]
     residual, degrees = target - left @ (target @ left), n_rows - 1 - left.shape[1]
-    return degrees < count or residual @ residual / degrees > _WEAK_SHARE * (target @ target) / n_rows
+    return (
+        degrees < count or residual @ residual / degrees > _WEAK_SHARE * (target @ target) / n_rows
+    )
 
 
 def adaptive_prior(
@@ -87,11 +89,13 @@ def adaptive_prior(
     if not (spread := factor[:, -1] @ factor[:, -1] / n_rows):
         return weak_prior(factor, n_rows), 1.0
     left, is_pooled = _directions(factor[:, :-1][:, groups == 0])[0], groups > 0
-    if n_rows - 1 <= left.shape[1] or (not select and _gains_by_shrinking(factor, n_rows, left.shape[1])):
+    if n_rows - 1 <= left.shape[1] or (
+        not select and _gains_by_shrinking(factor, n_rows, left.shape[1])
+    ):
         is_pooled, left = groups >= 0, left[:, :0]
     degrees, rows = n_rows - 1 - left.shape[1], factor[:, np.append(is_pooled, True)]
     learned = _learned_variances(
-        rows - left @ (left.T @ rows), degrees, groups[is_pooled], _WIDEST / _WIDTH**2 / n_rows
+        rows - left @ (left.T @ rows), degrees, groups[is_pooled], _WIDEST_LEARNED / n_rows
     )
     order = [*np.flatnonzero(is_pooled), *np.flatnonzero(~is_pooled), -1]
     rest = _penalised(factor[:, order], learned)[len(learned) :, len(learned) :]
