@@ -9,6 +9,11 @@ def spelling(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().strip()
 
 
+def word_key(text: str) -> str:
+    """The same for a table's words that differ only in spelling, or by a stop at the end."""
+    return spelling(text).rstrip(".,;:") or text
+
+
 def listing(items: Iterable[object], most: int = 8) -> str:
     """Join the first few items for a message, and count the rest."""
     words = [str(item) for item in items]

@@ -39,7 +39,8 @@ def find_table(
 
 def _with_empty_rows(grid: pd.DataFrame, empty: pd.DataFrame, notify: Notify) -> pd.DataFrame:
     """A blank line is no row, unless one cell is all that a row has. Nor is the padding under a table."""
-    has_cells, is_among = empty.notna().any(axis=1), empty.index < grid.index[-1]
+    has_cells = empty.notna().sum(axis=1) >= min(grid.shape[1], 2)
+    is_among = empty.index < grid.index[-1]
     lines = empty.index[has_cells | is_among if grid.shape[1] == 1 else has_cells & is_among]
     if len(lines):
         notify(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ppl_bayes.base.words import listing, spelling
+from ppl_bayes.base.words import listing, spelling, word_key
 from ppl_bayes.files.grids import Declared, Grid, read_grid
 from ppl_bayes.files.layout import Notify, find_table
 from ppl_bayes.files.numerals import MARKS, is_numeral, readings
@@ -115,9 +115,9 @@ class Table:
         self._require_clear_missing(name, counts.index)
         usual: dict[str, str] = {}
         for word in counts.index:
-            usual.setdefault(spelling(word), word)
+            usual.setdefault(word_key(word), word)
         respelled = {
-            word: usual[spelling(word)] for word in counts.index if usual[spelling(word)] != word
+            word: usual[word_key(word)] for word in counts.index if usual[word_key(word)] != word
         }
         for word, other in () if self.notation.ignore_case else respelled.items():
             if _is_code(spelling(word)) and word.casefold() == other.casefold():
@@ -130,12 +130,6 @@ class Table:
         if respelled:
             changes = listing((f"{a} is read as {b}" for a, b in respelled.items()), 4)
             self.notify(f"In `{name}`, {changes}. --values would keep them apart.")
-        bare = {key: key.rstrip(".,;:") for key in usual}
-        if slips := [key for key in usual if bare[key] != key and bare[key] in usual]:
-            pair = f"{usual[slips[0]]!r} and {usual[bare[slips[0]]]!r}"
-            self.notify(
-                f"In `{name}`, {pair} are read as different values. Correct one if they are not."
-            )
         return column.replace(respelled) if respelled else column
 
     def _require_clear_missing(self, name: str, words: pd.Index) -> None:

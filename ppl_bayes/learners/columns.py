@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_bayes.base.arrays import Array
-from ppl_bayes.base.words import listing, plural, spelling
+from ppl_bayes.base.words import listing, plural, word_key
 
 MISSING, UNSEEN = -1, -2
 
@@ -106,7 +106,7 @@ def as_text(value: Any) -> str:
 
 
 def _loosely(value: Any) -> str | Decimal:
-    text = spelling(str(value))
+    text = word_key(str(value))
     try:
         number = Decimal(text.replace(",", "."))
     except InvalidOperation:

@@ -168,5 +168,5 @@ def test_totals_are_left_out_wherever_they_stand(layout, tmp_path):
 
 def test_predictions_keep_their_rows(fit, predict):
     fit(range(20), range(20), "--ignore", "shift")
-    for text in ('x\n1\n""\n3\n', "x\n1\n\n3\n\n", "x,note\n1,a\n,\n\n3,c\n,\n"):
+    for text in ('x\n1\n""\n3\n', "x\n1\n\n3\n\n", "x,note\n1,a\n,\n \n\n3,c\n,\n"):
         assert predict(text) == pytest.approx([2.5, 19.5, 6.5], abs=0.1)

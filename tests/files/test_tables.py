@@ -338,8 +338,8 @@ def test_a_row_that_only_resembles_totals_is_kept(tmp_path):
     assert [facts(table, "--totals", x)[0]["rows"] for x in ("keep", "drop")] == [15, 14]
 
 
-def test_values_that_differ_by_a_full_stop_are_named(tmp_path):
-    assert "'loam.' and 'loam'" in facts(saved(tmp_path, CLEAN.replace("loam", "loam.", 1)))[1]
+def test_values_that_differ_by_a_full_stop_are_one(tmp_path):
+    assert "loam. is read as loam" in facts(saved(tmp_path, CLEAN.replace("loam", "loam.", 1)))[1]
 
 
 def test_a_typographic_minus_is_a_minus(tmp_path):

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
@@ -16,25 +16,22 @@ from ppl_bayes.base.arrays import Array, Indices, Probabilities
 from ppl_bayes.base.conflicts import smallest_conflict
 from ppl_bayes.base.errors import ImpossibleDataError, IntractableModelError
 from ppl_bayes.base.ties import ties_for_best
-from ppl_bayes.base.words import Count, count_text, listing, numbered, plural
+from ppl_bayes.base.words import Count, count_text, listing, numbered
 from ppl_bayes.learners.classifier import Classifier
-from ppl_bayes.learners.columns import Cells, Column, encode, is_unknown, seldom_repeats
-from ppl_bayes.learners.concepts import beliefs, evolution, priors, spaces
+from ppl_bayes.learners.columns import Cells, is_unknown
+from ppl_bayes.learners.concepts import beliefs, evolution, inputs, priors, spaces
 from ppl_bayes.learners.concepts import noise as noises
 from ppl_bayes.learners.concepts.all_functions import AllFunctionsProblem
 from ppl_bayes.learners.concepts.attributes import Attribute
 from ppl_bayes.learners.concepts.boundaries import boundaries
-from ppl_bayes.learners.concepts.labels import says_yes, two_classes
+from ppl_bayes.learners.concepts.labels import two_classes
 from ppl_bayes.learners.concepts.listed import ListedProblem
 from ppl_bayes.learners.concepts.problem import MAX_WORK, N_BEST, Problem
 from ppl_bayes.learners.concepts.ranges import RangeProblem
 from ppl_bayes.learners.concepts.rectangle_ends import place_ends
-from ppl_bayes.learners.rows import sum_by_row
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
-
-_DECLARE = "Give every column's possible values in `categories`, or with --values."
 
 
 @dataclass(eq=False, repr=False)
@@ -101,20 +98,11 @@ class ConceptClassifier(Classifier):
         return frame, y
 
     def _cells(self, X: Any) -> Cells:
-        """Ranges judge a number that training never saw, and users' functions see any value as it is."""
         check_is_fitted(self)
-        if not isinstance(self._space, (*spaces.NUMERIC_SPACES, spaces.Listed)):
-            return super()._cells(X)
         frame = self._frame(X, reset=False)
-        if isinstance(self._space, spaces.Listed):
-            return [
-                _as_given(column, series)
-                for column, (_, series) in zip(self.columns_, frame.items())
-            ]
-        cells = encode([replace(column, values=None) for column in self.columns_], frame)
-        for column, numbers in zip(self._attributes, cells) if self._positive_only else ():
-            _require_inside(column, numbers)
-        return cells
+        return inputs.new_cells(
+            self._space, self._attributes, frame, needs_sizes=self._positive_only
+        )
 
     @cached_property
     def _attributes(self) -> list[Attribute]:
@@ -203,9 +191,13 @@ class ConceptClassifier(Classifier):
             labels = (seen == self.classes_[place]).astype(np.int8)
             self._forget()
             self._arrays = start | {"labels": labels, "positive": np.array(place)}
-            self._require_sound_columns()
-            if self.noise == 0:
-                self._require_no_clash(names)
+            inputs.require_sound_columns(
+                self._space, self.columns_, len(labels), needs_sizes=self._positive_only
+            )
+            if self.noise == 0 and not isinstance(
+                self._space, spaces.Listed
+            ):  # whose rules may be unsure
+                inputs.require_no_clash(start["cells"], labels > 0, names)
             self._place_ends()
             self._read_prior()
             self._solve()
@@ -245,28 +237,6 @@ class ConceptClassifier(Classifier):
         self._forget()
         self._arrays = tried[int(evidences.argmax()) if is_clear else 1]
 
-    def _require_sound_columns(self) -> None:
-        space, unsure = self._space, [x for x in self.columns_ if not x.declared]
-        if self._positive_only and unsure:
-            raise ValueError(
-                "With only one class of examples, concepts are judged by their sizes, which the values "
-                f"seen in {listing(f'`{x.name}`' for x in unsure)} do not tell. {_DECLARE}"
-            )
-        for column in () if isinstance(space, (*spaces.NUMERIC_SPACES, spaces.Listed)) else unsure:
-            are_numbers = all(isinstance(x, int | float) for x in column.values or ())
-            if are_numbers and seldom_repeats(column, int(self._arrays["n_rows"])):
-                raise ValueError(
-                    f"`{column.name}` holds {column.size:,} different numbers, and this space only asks "
-                    'which one a row has. Use "rectangles", "intervals" or "thresholds"; or if categories '
-                    "are meant, declare them in `categories`, or with --categorical."
-                )
-            is_told = are_numbers or column.size != 2 or any(map(says_yes, column.labels))
-            if space == spaces.Conjunctions(monotone=True) and not is_told:
-                raise ValueError(
-                    f"Say which value of `{column.name}` is true: give {listing(column.labels)} in "
-                    "`categories`, or with --values, and put that one last."
-                )
-
     def _place_ends(self) -> None:
         space, arrays = self._space, self._arrays
         if (
@@ -294,20 +264,6 @@ class ConceptClassifier(Classifier):
                 " The labels placed them, so the sums are exact only for the space with these ends."
             )
         return [text] if names else []
-
-    def _require_no_clash(self, names: pd.Index) -> None:
-        labels = self._arrays["labels"] > 0
-        _, counts, group = sum_by_row(self._arrays["cells"].T, np.column_stack([~labels, labels]))
-        counts[group[is_unknown(self._arrays["cells"]).any(axis=0)]] = 0  # such rows may differ
-        if not isinstance(self._space, spaces.Listed) and len(
-            clashes := np.flatnonzero(counts.min(axis=1))
-        ):
-            rows = [names[((group == clashes[0]) & (labels == x)).argmax()] for x in (True, False)]
-            raise ImpossibleDataError(
-                f"Rows {rows[0]} and {rows[1]} have the same attributes but different labels, which "
-                f"noise=0 forbids ({plural(len(clashes), 'such conflict')} in all). Allow noise, or "
-                "correct them."
-            )
 
     def _conflict(self) -> list[int]:
         """Rows that no hypothesis fits together, none of which can be spared."""
@@ -446,27 +402,6 @@ class ConceptClassifier(Classifier):
             "probability  rule bits  data bits  errors  rule",
             *("{:11.4f}  {:9.2f}  {:9.2f}  {:6,}  {}".format(*row) for row in best.values),
         ]
-
-
-def _as_given(column: Column, series: pd.Series) -> Array:
-    """A known value in its usual spelling, and any other as it is."""
-    if series.dtype.kind not in "biuf" and all(
-        type(x) in (int, float) for x in column.values or ()
-    ):
-        series = pd.Series(column.numbers(series))
-    codes, found = column.codes(series), series.to_numpy(object, copy=True)
-    found[codes >= 0] = pd.Series(column.values).to_numpy(object)[codes[codes >= 0]]
-    return found
-
-
-def _require_inside(column: Attribute, numbers: Array) -> None:
-    """A range that takes in the last known value has no end, as no example lies beyond it."""
-    low, high = column.levels.min(), column.levels.max()
-    if len(beyond := numbers[(numbers < low) | (numbers > high)]):
-        raise ValueError(
-            f"`{column.name}` is {beyond[0]:g} in a row, but sizes were counted from {low:g} to {high:g}, "
-            f"so positive examples say nothing of it. {_DECLARE}"
-        )
 
 
 def _power_of_two(exponent: int) -> int:
