@@ -93,7 +93,7 @@ def best_reference(
     by_block = cache(lambda: outcome(lambda: solve_by_block(coordinates, limits, rng)))
 
     def estimate(collapser: Collapser) -> Solution:
-        if collapser.split.is_dear and isinstance(found := by_block(), Solution):
+        if collapser.is_dear and isinstance(found := by_block(), Solution):
             return found
         return solve_nested(importance_sampling(hints, rng), collapser)
 
