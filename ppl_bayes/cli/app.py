@@ -241,6 +241,9 @@ def fit(
         _learners("concept: the chance of a wrong label. By default it is integrated out."),
     ] = None,
     positive: Annotated[str | None, _learners("concept: the class that concepts describe.")] = None,
+    sampling: Annotated[
+        str | None, _learners("concept: auto, weak, or strong for the size principle.")
+    ] = None,
     terms: Annotated[int | None, _learners("concept: the terms of a DNF.")] = None,
     cuts: Annotated[int | None, _learners("concept: the most cuts in a numeric column.")] = None,
     prior: Annotated[
@@ -291,6 +294,7 @@ def fit(
     }
     options |= {"space": space, "noise": noise, "positive": positive, "terms": terms, "cuts": cuts}
     options |= {"concentration": concentration, "select": select, "g": g, "hidden": hidden}
+    options |= {"sampling": sampling}
     options |= {
         "max_depth": max_depth,
         "split_probability": split_probability,

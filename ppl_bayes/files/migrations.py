@@ -53,6 +53,7 @@ def from_format_1(settings: dict[str, Any], arrays: Arrays) -> None:
                 f"gaps_{i}": arrays.pop(f"cuts_{i}")[:, None].repeat(2, axis=1) for i in numeric
             }
         case "ConceptClassifier":
+            params["sampling"] = "weak" if params["noise"] and arrays["labels"].all() else "auto"
             if isinstance(params["space"], str):
                 params["space"] = (
                     dict(_CUTS[params["space"]]) if params["space"] in _CUTS else params["space"]

@@ -59,6 +59,10 @@ CASES = {
         ConceptClassifier(DNF(2), noise=0.1),
         (DAYS[0].iloc[:, :2].mask(np.eye(10, 2, dtype=bool)), DAYS[1]),
     ),
+    "strong dnf": (
+        ConceptClassifier(DNF(2), noise=0.1, sampling="strong"),
+        (DAYS[0].iloc[:, :2].astype("category"), DAYS[1]),
+    ),
     "own rules": (ConceptClassifier(RULES), DAYS),
     "positive only": (
         ConceptClassifier(categories={name: sorted(set(x)) for name, x in DAYS[0].items()}),
@@ -106,7 +110,7 @@ def test_a_solver_equals_its_model_and_its_draws_agree(name, seed, tmp_path):
         )
         assert_allclose(exact.predict(X), sampled.predict(X), atol=0.1)
     else:
-        if isinstance(exact, ConceptClassifier) and name != "positive only":
+        if isinstance(exact, ConceptClassifier) and not exact._is_strong:
             assert_allclose(exact.predict_proba(X), pb.predict(general, "label").probabilities)
         assert_allclose(exact.predict_proba(X), sampled.predict_proba(X), atol=0.05)
     for fit in (exact, sampled) if name != "own rules" else ():

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from cases.sweeps import trials
 from numpy.testing import assert_allclose
-from scipy import integrate
+from scipy import integrate, stats
 
 import ppl_bayes as pb
 from ppl_bayes.learners import DNF, ConceptClassifier, Intervals, Rectangles, Thresholds
@@ -51,7 +51,7 @@ def over_instances(rows, frequencies, levels):
     return np.array(found)
 
 
-@pytest.mark.parametrize("trial", trials(18, 1500))
+@pytest.mark.parametrize("trial", trials(24, 1500))
 def test_everything_equals_a_sum_over_hypotheses_and_completions(trial, tmp_path):
     rng = np.random.default_rng(trial)
     space = ["conjunctions", "disjunctions", "dnf", "thresholds", "intervals", "rectangles"][
@@ -69,23 +69,24 @@ def test_everything_equals_a_sum_over_hypotheses_and_completions(trial, tmp_path
     X[count : count + 4] += (
         is_range * rng.normal(size=(4, len(sizes))) * [np.ptp(x) / 3 for x in levels]
     )
-    only_positive = trial % 5 == 0 and space not in ("dnf", "disjunctions")
+    is_strong = rng.random() < 0.4
+    only_positive = is_strong and rng.random() < 0.5
     y = np.ones(count, int) if only_positive else np.append([0, 1], rng.integers(2, size=count - 2))
-    if only_positive:
-        X, noise = np.clip(X, [x[0] for x in levels], [x[-1] for x in levels]), None
-    shares = [
-        (X[:count, [i]] == x).sum(axis=0) + 1e30 * only_positive for i, x in enumerate(levels)
-    ]
+    if is_strong:
+        X = np.clip(X, [x[0] for x in levels], [x[-1] for x in levels])
+    shares = [(X[:count, [i]] == x).sum(axis=0) + 1e30 * is_strong for i, x in enumerate(levels)]
     tables = truth_tables(space, sizes)
     says = tables @ over_instances(X, [x / x.sum() for x in shares], levels).T
 
     def joint(rate):
         """Each hypothesis's likelihood, and that times its predictions."""
-        chances = rate + (1 - 2 * rate) * says
-        likelihood = np.where(y, chances[:, :count], 1 - chances[:, :count]).prod(axis=1)
-        if only_positive:
-            unknown = np.where(np.isnan(X[:count]), sizes, 1.0).prod()
-            likelihood *= unknown * np.maximum(tables.sum(axis=1), 1.0) ** -count
+        chances = drawn = rate + (1 - 2 * rate) * says
+        if is_strong:
+            drawn = (1 - rate) * says / np.maximum(tables.sum(axis=1), 1)[
+                :, None
+            ] + rate / sizes.prod()
+            drawn *= np.where(np.isnan(X), sizes, 1).prod(axis=1)
+        likelihood = np.where(y, drawn[:, :count], 1 - chances[:, :count]).prod(axis=1)
         return likelihood @ np.column_stack([np.ones(len(says)), chances]) / len(says)
 
     is_known = only_positive or noise
@@ -95,7 +96,13 @@ def test_everything_equals_a_sum_over_hypotheses_and_completions(trial, tmp_path
         else 2
         * integrate.fixed_quad(lambda e: np.transpose([joint(x) for x in e]), 0, 0.5, n=50)[0]
     )
-    fit = ConceptClassifier(space, noise=noise, categories=levels).fit(X[:count], y)
+    sampling = "strong" if is_strong else "weak"
+    fit = ConceptClassifier(space, noise=noise, categories=levels, sampling=sampling)
+    if not sums[0]:
+        with pytest.raises(pb.ImpossibleDataError):
+            fit.fit(X[:count], y)
+        return
+    fit.fit(X[:count], y)
     assert fit.n_hypotheses_ == len(tables)
     assert_allclose(fit.log_evidence_, np.log(sums[0]), rtol=1e-9)
     pb.save(fit, tmp_path / "fit.nc")
@@ -185,3 +192,42 @@ def test_equality_tests_refuse_measurements_and_all_functions_average_over_a_gap
         ConceptClassifier(DNF(1)).fit(np.c_[np.arange(20) / 3], np.arange(20) > 5)
     fit = ConceptClassifier("all", noise=0).fit([[0, 0], [0, 1], [0, 1], [0, 1]], [0, 1, 1, 1])
     assert_allclose(fit.predict_proba([[0, np.nan]])[0], [0.25, 0.75])
+
+
+def test_the_labels_need_not_choose_the_likelihood():
+    rules = {
+        "even": lambda t: t["x0"] % 2 == 0,
+        "power of 2": lambda t: t["x0"].isin(2 ** np.arange(1, 7)),
+    }
+    rows, odds = [[16], [8], [2], [64], [7]], (6 / 50) ** 4
+
+    def chance_of_ten(count, **options):
+        fit = ConceptClassifier(rules, categories=[range(1, 101)], **options)
+        return fit.fit(rows[:count], [1, 1, 1, 1, 0][:count]).predict_proba([[10]])[0, 1]
+
+    assert_allclose(
+        [chance_of_ten(4), chance_of_ten(5, noise=0, sampling="strong")], odds / (1 + odds)
+    )
+    assert_allclose([chance_of_ten(5, noise=0), chance_of_ten(4, noise=0, sampling="weak")], 0.5)
+    assert chance_of_ten(4, noise=0.001) < 0.002
+
+
+@pytest.mark.parametrize(
+    ("space", "gaps"), [("conjunctions", 0), ("conjunctions", 1), ("dnf", 0), ("intervals", 0)]
+)
+def test_rules_are_listed_in_full_and_drawn_as_often_as_they_are_probable(space, gaps, seed):
+    rng = np.random.default_rng(0)
+    X = rng.integers(40 if space == "intervals" else 3, size=(24, 2 if space == "dnf" else 4))
+    X, y = (
+        np.where(gaps * np.eye(*X.shape), np.nan, X)[: 24 if space == "intervals" else 7],
+        np.arange(24) % 3 == 0,
+    )
+    fit = ConceptClassifier(space, noise=0.2).fit(X, y[: len(X)])
+    table = fit.hypotheses(10**4).set_index("rule")["probability"]
+    assert len(table) > 100 and table.index.is_unique and table.sum() == pytest.approx(1)
+    assert_allclose(fit.hypotheses(101)["probability"], table[:101])
+    seen = pd.Series(fit.sample_hypotheses(20_000, random_state=seed)).value_counts()
+    assert seen.index.isin(table.index).all()
+    groups = (table.cumsum() * 10).astype(int).clip(upper=9)
+    expected = table.groupby(groups).sum() * 20_000
+    assert stats.chisquare(seen.reindex(table.index).groupby(groups).sum(), expected).pvalue > 1e-3

@@ -68,12 +68,14 @@ class ExactRules(ConceptBelief):
     def vote(self, cells: Cells, rule: str) -> tuple[Probabilities, float]:
         return self.problem.chance_of_positive(cells, self.fit._arrays["best"][0], rule)
 
-    @cached_property
-    def ranking(self) -> tuple[Indices, Probabilities]:
+    def ranking(self, count: int) -> tuple[Indices, Probabilities]:
         """The best hypotheses, with their posterior probabilities."""
         arrays = self.fit._arrays
-        choices, scores = self.problem.ranking(arrays)
+        choices, scores = self.problem.ranking(arrays, count)
         return choices, np.exp(scores - arrays["log_evidence"])
+
+    def draws(self, count: int, rng: np.random.Generator) -> Indices:
+        return rng.permutation(self.problem.at_levels(np.sort(rng.random(count)), self.fit._arrays))
 
 
 class SampledRules(SampledConceptBelief):
@@ -87,8 +89,11 @@ class SampledRules(SampledConceptBelief):
         distinct, which = np.unique(choices, axis=0, return_inverse=True)
         return distinct, which.ravel()
 
-    @cached_property
-    def ranking(self) -> tuple[Indices, Probabilities]:
+    def draws(self, count: int, rng: np.random.Generator) -> Indices:
+        choices, which = self._visits
+        return choices[rng.choice(which, count)]
+
+    def ranking(self, count: int) -> tuple[Indices, Probabilities]:
         choices, which = self._visits
         distinct, counts = np.unique(
             self.problem.canonical(choices)[which], axis=0, return_counts=True

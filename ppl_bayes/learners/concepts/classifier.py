@@ -26,7 +26,7 @@ from ppl_bayes.learners.concepts.attributes import Attribute
 from ppl_bayes.learners.concepts.boundaries import boundaries
 from ppl_bayes.learners.concepts.labels import two_classes
 from ppl_bayes.learners.concepts.listed import ListedProblem
-from ppl_bayes.learners.concepts.problem import MAX_WORK, N_BEST, Problem
+from ppl_bayes.learners.concepts.problem import MAX_WORK, Problem
 from ppl_bayes.learners.concepts.ranges import RangeProblem
 from ppl_bayes.learners.concepts.rectangle_ends import place_ends
 
@@ -53,8 +53,10 @@ class ConceptClassifier(Classifier):
         those words. Weights are normalised, and a rule of weight 0 leaves the space.
     positive : optional
         The class that concepts describe. By default one such as "yes" or 1, or else the one
-        that they describe better. If every example has it, they are taken as noise-free draws from the
-        concept, and smaller concepts gain by the size principle. Sizes need ``categories``.
+        that they describe better.
+    sampling : {"auto", "weak", "strong"}
+        "strong" takes the positive rows for draws from the concept, so that smaller concepts gain by the
+        size principle. It needs ``categories``. "auto" is strong if every row is positive.
     categories, inference, rule, random_state, n_jobs, progressbar
         As for every learner. "auto" is exact if the space can be walked in about half a minute.
 
@@ -75,6 +77,7 @@ class ConceptClassifier(Classifier):
     noise: float | None = None
     prior: Any = "uniform"
     positive: Any = None
+    sampling: str = "auto"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -100,9 +103,7 @@ class ConceptClassifier(Classifier):
     def _cells(self, X: Any) -> Cells:
         check_is_fitted(self)
         frame = self._frame(X, reset=False)
-        return inputs.new_cells(
-            self._space, self._attributes, frame, needs_sizes=self._positive_only
-        )
+        return inputs.new_cells(self._space, self._attributes, frame, needs_sizes=self._is_strong)
 
     @cached_property
     def _attributes(self) -> list[Attribute]:
@@ -110,7 +111,7 @@ class ConceptClassifier(Classifier):
         found = []
         for place, (column, codes) in enumerate(zip(self.columns_, self._arrays["cells"])):
             counts = np.bincount(codes[codes >= 0], minlength=column.size)
-            shares = None if self._positive_only or not counts.any() else counts / counts.sum()
+            shares = None if self._is_strong or not counts.any() else counts / counts.sum()
             found.append(
                 Attribute(
                     **vars(column), frequencies=shares, ends=self._arrays.get(f"ends_{place}")
@@ -119,9 +120,12 @@ class ConceptClassifier(Classifier):
         return found
 
     @property
-    def _positive_only(self) -> bool:
+    def _is_strong(self) -> bool:
+        if self.sampling != "auto":
+            return self.sampling == "strong"
+        has_sizes = all(column.declared for column in self.columns_)
         is_listed = not isinstance(self._space, spaces.AllFunctions)
-        return bool(is_listed and self._arrays["labels"].all() and not self.noise)
+        return bool(is_listed and self._arrays["labels"].all() and (has_sizes or not self.noise))
 
     @cached_property
     def _belief(self) -> Any:
@@ -145,11 +149,9 @@ class ConceptClassifier(Classifier):
             return AllFunctionsProblem(self._attributes, cells, labels, noise)
         if "prior_weights" in self._arrays:
             space = priors.Weighted(space, self._arrays["prior_weights"])
-        given: Any = (
-            self._attributes,
-            cells,
-            *((None, 0.0) if self._positive_only else (labels, noise)),
-        )
+        if self._is_strong and noise is None and self._arrays["labels"].all():
+            noise = 0.0  # examples alone are taken to be true ones
+        given = self._attributes, cells, labels, noise, self._is_strong
         weighs_bits, listed = self._prior_name != "uniform", listed or self.inference_ == "mcmc"
         if (
             isinstance(space, spaces.Thresholds | spaces.Intervals)
@@ -183,6 +185,9 @@ class ConceptClassifier(Classifier):
         return params
 
     def _fit(self, cells: Cells, y: Any) -> None:
+        require_choice("sampling", self.sampling, ("auto", "weak", "strong"))
+        if self.sampling == "strong" and isinstance(self._space, spaces.AllFunctions):
+            raise ValueError('The space of all functions takes only sampling="weak".')
         codes, names = self._read_classes(y, len(cells[0])), self.__dict__.pop("_row_names")
         seen = self.classes_[codes]
         self.classes_, positive = two_classes(self.classes_, self.positive)
@@ -192,7 +197,7 @@ class ConceptClassifier(Classifier):
             self._forget()
             self._arrays = start | {"labels": labels, "positive": np.array(place)}
             inputs.require_sound_columns(
-                self._space, self.columns_, len(labels), needs_sizes=self._positive_only
+                self._space, self.columns_, len(labels), needs_sizes=self._is_strong
             )
             if self.noise == 0 and not isinstance(
                 self._space, spaces.Listed
@@ -248,7 +253,12 @@ class ConceptClassifier(Classifier):
                 (list(arrays["cells"]), arrays["labels"] > 0),
                 space.n_cuts(len(self.columns_)),
             )
-            ends = place_ends(self._attributes, *rows, count, positive_only=self._positive_only)
+            ends = place_ends(
+                self._attributes,
+                *rows,
+                count,
+                positive_only=self._is_strong and bool(rows[1].all()),
+            )
             arrays |= {f"ends_{place}": each for place, each in ends.items()}
             self._forget()
 
@@ -290,12 +300,12 @@ class ConceptClassifier(Classifier):
 
     def _ranking(self, k: int) -> tuple[Indices, Probabilities]:
         require_count("k", k)
-        choices, shares = self._belief.ranking
-        order = np.argsort(-shares.round(12), kind="stable")[: min(k, N_BEST)]
+        choices, shares = self._belief.ranking(k)
+        order = np.argsort(-shares.round(12), kind="stable")[:k]
         return choices[order], shares[order]
 
     def hypotheses(self, k: int = 10) -> pd.DataFrame:
-        """The ``k`` most probable hypotheses, at most 100, as rules in the table's own words.
+        """The ``k`` most probable hypotheses, as rules in the table's own words.
 
         ``probability`` is the posterior P(h | D), ``prior`` is P(h) and ``likelihood`` is P(D | h).
         ``prior_bits`` and ``likelihood_bits`` are their -log2: the lengths of the best codes for
@@ -314,6 +324,13 @@ class ConceptClassifier(Classifier):
                 **{f"{name}_bits": -each / math.log(2) + 0.0 for name, each in logs.items()},
             }
         )
+
+    def sample_hypotheses(self, n: int = 1, *, random_state: Any = None) -> list[str]:
+        """Rules from the posterior, as the Gibbs algorithm draws one; under MCMC, from its draws."""
+        require_count("n", n)
+        problem = self._listed("rules to draw")
+        rng = self._rng() if random_state is None else np.random.default_rng(random_state)
+        return list(map(problem.rule, problem.canonical(self._belief.draws(n, rng))))
 
     @property
     def n_hypotheses_(self) -> int:
@@ -351,7 +368,7 @@ class ConceptClassifier(Classifier):
             return dict(zip("SG", problem.boundaries()))
         if isinstance(space, spaces.Space) and "prior_weights" in self._arrays:
             rows = problem.cells, problem.labels
-            problem = ListedProblem(space, self._attributes, *rows, 0.0, weighs_bits=False)
+            problem = ListedProblem(space, self._attributes, *rows, 0.0, False, weighs_bits=False)
         return dict(zip("SG", boundaries(cast(ListedProblem, problem))))
 
     def posterior_by_row(self, k: int = 5, *, from_prior: bool = False) -> pd.DataFrame:
@@ -374,12 +391,12 @@ class ConceptClassifier(Classifier):
     def _describe(self) -> list[str]:
         problem = self._problem
         lines = [f"The concept is the class {self._class_names[int(self._arrays['positive'])]}."]
-        if self._positive_only:
-            lines.append(
-                "Every example is positive, so they count as noise-free draws from the concept."
-            )
-        else:
-            lines.append(noises.describe(problem.noise, self._belief.noise()))
+        lines.append(
+            "Sampling: strong. The positive rows count as draws from the concept, so small ones gain."
+            if self._is_strong
+            else "Sampling: weak. The rows were chosen without regard to the concept."
+        )
+        lines.append(noises.describe(problem.noise, self._belief.noise()))
         if isinstance(problem, AllFunctionsProblem):
             seen = f"{len(problem.counts):,} of {count_text(problem.n_instances)}"
             return [

@@ -25,8 +25,9 @@ def require_sound_columns(
     unsure = [x for x in columns if not x.declared]
     if needs_sizes and unsure:
         raise ValueError(
-            "With only one class of examples, concepts are judged by their sizes, which the values "
-            f"seen in {listing(f'`{x.name}`' for x in unsure)} do not tell. {_DECLARE}"
+            "Strong sampling, the default for one class, judges concepts by their sizes, which the values "
+            f"seen in {listing(f'`{x.name}`' for x in unsure)} do not tell. {_DECLARE} "
+            'Or use sampling="weak".'
         )
     for column in () if isinstance(space, (*spaces.NUMERIC_SPACES, spaces.Listed)) else unsure:
         are_numbers = all(isinstance(x, int | float) for x in column.values or ())

@@ -13,6 +13,7 @@ from scipy.special import logsumexp
 
 from ppl_bayes.base.arrays import Array, Floats, Indices, LogValues, Mask, Probabilities
 from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.words import count_text
 from ppl_bayes.learners.columns import Cells
 from ppl_bayes.learners.concepts import formulas, walk
 from ppl_bayes.learners.concepts import noise as noises
@@ -48,24 +49,18 @@ class ListedProblem(Problem):
         space: Space,
         columns: Sequence[Attribute],
         cells: Cells,
-        labels: Array | None,
+        labels: Array,
         noise: float | None,
+        is_strong: bool,
         *,
         weighs_bits: bool,
     ) -> None:
-        super().__init__(columns, cells, labels, noise)
+        super().__init__(columns, cells, labels, noise, is_strong)
         self.space, self.slots = space, space.slots(columns)
         if (bits := sum(len(slot.words) for slot in self.slots) * self.n_rows) > _MAX_BITS:
             raise IntractableModelError(
                 f"This space's tests on all rows take {bits:,} bits, above the limit of {_MAX_BITS:,}. "
                 "Use fewer rows, columns or values."
-            )
-        if self.positive_only and (
-            space.is_negated or any(slot.share is None for slot in self.slots)
-        ):
-            raise ValueError(
-                "Every example is positive, and the size principle needs each hypothesis's size: use "
-                "conjunctions, ranges, or a list over at most 10^7 hypotheses times instances."
             )
         weights = [slot.counts * 2.0 ** (-slot.bits * weighs_bits) for slot in self.slots]
         self.priors = [each / each.sum() for each in weights]
@@ -79,8 +74,14 @@ class ListedProblem(Problem):
         self._passes = (
             self._read([x[self._is_sure] for x in cells])[0] if is_unsure.any() else passes
         )
-        self.sure_labels, self._walks = self.labels[self._is_sure], bool(self._is_sure.all())
-        self._n_kept = N_BEST * (20 if space.is_unordered else 1)  # a formula has many spellings
+        self.sure_labels, self._n_spellings = (
+            self.labels[self._is_sure],
+            20 if space.is_unordered else 1,
+        )
+        # The walk needs each test's own part in the likelihood of a concept's size.
+        self._has_shares = all(slot.share is not None for slot in self.slots)
+        is_product = noise == 0 and self._has_shares and not space.is_negated
+        self._walks = bool(self._is_sure.all()) and (is_product or not is_strong)
         self.log_likelihood, self.rates = noises.by_errors(len(self.sure_labels), noise)
         self._wanted = pack((self.sure_labels != space.is_negated)[None])[0]
         self._log_sizes = [self._log_size(slot) for slot in self.slots]
@@ -116,10 +117,38 @@ class ListedProblem(Problem):
 
     def _log_size(self, slot: Slot) -> Array:
         """Each test's part of log(1 / the concept's size), which is the likelihood of an example."""
-        if not self.positive_only or slot.share is None:
+        if not self.is_strong or slot.share is None:
             return np.zeros(len(slot.words))
         share = np.where(slot.share > 0, slot.share, 1)
         return -np.log(share) - self._log_instances / len(self.slots)
+
+    @cached_property
+    def _instances(self) -> tuple[Cells, list[Array]]:
+        """Every instance; and which of them each test passes, as bits."""
+        sizes = [column.size for column in self.columns]
+        if (count := math.prod(sizes) * sum(len(slot.words) for slot in self.slots)) > _MAX_CHANCES:
+            raise IntractableModelError(
+                f"Strong sampling needs each concept's size, which here takes {count_text(count)} tests of "
+                f'instances, above the limit of {_MAX_CHANCES:,}. Use fewer columns, or sampling="weak".'
+            )
+        cells = list(np.indices(sizes).reshape(len(sizes), -1))
+        return cells, self._read(cells)[0]
+
+    @property
+    def _n_instance_words(self) -> int:
+        return self._instances[1][0].shape[1] if self.is_strong and not self._has_shares else 0
+
+    def _shares(self, choices: Indices) -> Floats:
+        """Of the instances, that each concept holds."""
+        if self._has_shares:
+            passing = np.prod(
+                [np.asarray(slot.share)[x] for slot, x in zip(self.slots, choices.T)], axis=0
+            )
+        else:
+            cells, tables = self._instances
+            bits = np.bitwise_and.reduce([each[x] for each, x in zip(tables, choices.T)])
+            passing = np.bitwise_count(bits).sum(axis=1) / len(cells[0])
+        return np.abs(self.space.is_negated - passing) * (choices[:, 0] != EMPTY)
 
     @property
     def _n_joined(self) -> int:
@@ -133,17 +162,22 @@ class ListedProblem(Problem):
         steps = max(len(self._wanted), 1)
         if not self._walks:
             (_, average), n_nodes = self._unsure[0], len(noises.nodes(self.n_rows, self.noise)[0])
-            values = len(self.slots) * (steps + average.shape[0]) + n_nodes * (
-                average.shape[1] + 10
-            )
+            values = len(self.slots) * (
+                steps + self._n_instance_words + average.shape[0]
+            ) + n_nodes * (average.shape[1] + 10)
             steps = _STEPS_PER_CHANCE * values
         return math.prod(map(len, self._kept)) * steps
 
-    def candidates(self) -> Iterator[Indices]:
+    def candidates(self, *, every: bool = False) -> Iterator[Indices]:
         sizes = [len(x) for x in self._kept]
         if self.space.has_empty_concept or not all(sizes):  # there must be one to find impossible
             yield np.full((1, len(sizes)), EMPTY if self.space.has_empty_concept else 0)
-        step = 1 + BLOCK // (len(self.slots) + len(self._wanted) + self._unsure[0][1].shape[0])
+        step = 1 + BLOCK // (
+            len(self.slots)
+            + len(self._wanted)
+            + self._n_instance_words
+            + self._unsure[0][1].shape[0]
+        )
         for start in range(0, total := math.prod(sizes), step):
             places = np.unravel_index(np.arange(start, min(start + step, total)), sizes)
             yield np.column_stack([kept[x] for kept, x in zip(self._kept, places)])
@@ -153,7 +187,7 @@ class ListedProblem(Problem):
     ) -> tuple[walk.Tests, float]:
         """And the log of the factor that was taken out of the weights."""
         logs = [
-            (np.log(prior) * with_prior + self.n_rows * sizes)[kept]
+            (np.log(prior) * with_prior + self._n_drawn * sizes)[kept]
             for prior, sizes, kept in zip(self.priors, self._log_sizes, self._kept)
         ]
         scale = sum(each.max() for each in logs) + (
@@ -203,15 +237,19 @@ class ListedProblem(Problem):
             "noise": np.exp(by_errors - max(evidence, -1e308)) @ self.rates,
         }
 
-    def ranking(self, solved: Mapping[str, Array]) -> tuple[Indices, LogValues]:
+    def ranking(
+        self, solved: Mapping[str, Array], count: int = N_BEST
+    ) -> tuple[Indices, LogValues]:
         """The best hypotheses with their log joints, where a formula stands for all its spellings."""
         if not self.space.is_unordered:
-            return super().ranking(solved)
+            return super().ranking(solved, count)
         if not self._walks:
-            choices = np.unique(self.canonical(solved["best"]), axis=0)
+            choices = np.unique(self.canonical(super().ranking(solved, count)[0]), axis=0)
             return ordered(choices, self.log_joints(choices))
         tests, scale = self._tests(with_prior=True, joined=False)
-        scores, places = formulas.best_formulas(tests, self.log_likelihood, N_BEST)
+        scores, places = formulas.best_formulas(
+            tests, self.log_likelihood, min(max(count, N_BEST), self.n_hypotheses)
+        )
         return ordered(self._kept[0][places], scores + scale)
 
     def chance_of_positive(
@@ -243,6 +281,17 @@ class ListedProblem(Problem):
             contrast, noise, total = sums[0], noise + sums[1], total + sums[2]
         votes = contrast - votes if self.space.is_negated else votes
         return np.clip((noise + votes) @ average / total, 0, 1), noise / total
+
+    def at_levels(self, levels: Floats, solved: Mapping[str, Array]) -> Indices:
+        if not (self._walks and self.work):
+            return super().at_levels(levels, solved)
+        tests, scale = self._tests(with_prior=True, joined=False)
+        gains = np.exp(np.minimum(self.log_likelihood + scale - solved["log_evidence"], 700))
+        places = walk.at_levels(tests, gains, levels) - tests.starts[:-1]
+        found = np.column_stack([kept[np.maximum(x, 0)] for kept, x in zip(self._kept, places.T)])
+        # The rest of the mass is the empty concept's, or else rounding.
+        found[places[:, 0] < 0] = EMPTY if self._empty_score() > -np.inf else solved["best"][0]
+        return found
 
     def _joined_chances(self, cells: Cells) -> Floats:
         """In the order of ``_tests``."""
@@ -294,20 +343,26 @@ class ListedProblem(Problem):
         return np.concatenate(found)
 
     def fit_of(self, choices: Indices) -> Fit:
-        is_empty = choices[:, 0] == EMPTY
         passing = np.bitwise_and.reduce([each[x] for each, x in zip(self._passes, choices.T)])
-        errors = np.bitwise_count(passing ^ self._wanted).sum(axis=1, dtype=int)
-        errors[is_empty] = self.sure_labels.sum()
-        logs, rates = self.log_likelihood[errors], self.rates[errors]
-        if not self._walks:
-            tables, labels, repeats = self._unsure
-            right = np.abs(~labels - self._chances(choices, *tables))
-            logs, rates = noises.by_chances(
-                errors, len(self.sure_labels), right, repeats, self.noise
-            )
-            errors += (right < 1e-12) @ repeats
-        sizes = sum(each[x] for each, x in zip(self._log_sizes, choices.T))
-        return Fit(logs + self.n_rows * sizes * ~is_empty, rates, errors)
+        wrong, positives = passing ^ self._wanted, pack(self.sure_labels[None])
+        errors = np.column_stack(
+            [np.bitwise_count(wrong & x).sum(axis=1, dtype=int) for x in (~positives, positives)]
+        )
+        totals = np.bincount(self.sure_labels, minlength=2)
+        errors[choices[:, 0] == EMPTY] = 0, totals[1]
+        if self._is_sure.all() and not self.is_strong:
+            return Fit(self.log_likelihood[count := errors.sum(axis=1)], self.rates[count], count)
+        tables, labels, repeats = self._unsure
+        right = np.abs(~labels - self._chances(choices, *tables))
+        found = noises.Agreement(errors, totals, right, labels, repeats)
+        logs, rates = noises.by_chances(
+            found, self.noise, self._shares(choices) if self.is_strong else None
+        )
+        return Fit(
+            logs - self._n_drawn * self._log_instances,
+            rates,
+            errors.sum(axis=1) + (right < 1e-12) @ repeats,
+        )
 
     def log_priors_of_spellings(self, choices: Indices) -> LogValues:
         logs = sum(np.log(each[x]) for each, x in zip(self.priors, choices.T))
@@ -336,24 +391,32 @@ class ListedProblem(Problem):
     def model(self) -> pm.Model:
         tables, average = self._tables(self.cells)
         with pm.Model(model=None) as model:
-            holds, log_chance = pt.ones(average.shape[0], "float64"), pt.zeros((), "float64")
+            choices = []
             for place, slot in enumerate(self.slots):
                 model.add_coord(
                     f"{self.variable(place)}_states", [word or "any" for word in slot.words]
                 )
-                choice = pm.Categorical(self.variable(place), self.priors[place])
-                holds *= pt.as_tensor(tables[place])[choice]
-                log_chance += pt.as_tensor(self._log_sizes[place])[choice]
-            says = 1 - holds if self.space.is_negated else holds
+                choices.append(pm.Categorical(self.variable(place), self.priors[place]))
+            has_empty = self.space.has_empty_concept
+            is_kept = pt.eq(pm.Bernoulli("empty", math.exp(self.log_empty)), 0) if has_empty else 1
+
+            def holds(tables: list[Any]) -> Any:
+                passing = math.prod(
+                    pt.as_tensor(1.0 * x)[choice] for x, choice in zip(tables, choices)
+                )
+                return (1 - passing if self.space.is_negated else passing) * is_kept
+
+            says, sizes = holds(tables), None
             if average.shape[0] > self.n_rows:
                 says = pt.minimum(
                     pt.zeros(self.n_rows)[average.indices].inc(says * average.data), 1
                 )
-            if self.space.has_empty_concept:
-                says *= pt.eq(pm.Bernoulli("empty", math.exp(self.log_empty)), 0)
-            if self.positive_only:
-                chance = pt.exp(pt.minimum(log_chance, 0))  # rounding can put it above 1
-                pm.Bernoulli("drawn", says * chance, observed=self.labels.astype(int))
-            else:
-                noises.observe_labels(says, self.labels, self.noise)
+            if self.is_strong:
+                shares = (
+                    [x.share for x in self.slots]
+                    if self._has_shares
+                    else self._tables(self._instances[0])[0]
+                )
+                sizes = holds(shares).mean(), self._log_instances
+            noises.observe_labels(says, self.labels, self.noise, sizes)
         return model

@@ -2,7 +2,7 @@
 
 import math
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -51,24 +51,59 @@ def nodes(n_rows: int, noise: float | None) -> tuple[Array, Array]:
     return (places + 1) / 4, np.log(weights / 2)
 
 
+class Agreement(NamedTuple):
+    """Of some hypotheses with the labels."""
+
+    errors: Array  # (hypotheses, labels), on the rows of which all are sure
+    totals: Array  # of those rows, by label
+    right: Array  # (hypotheses, other rows): the chance of agreeing
+    labels: Array  # of those other rows
+    repeats: Array
+
+
 @np.errstate(divide="ignore", invalid="ignore")
-def by_chances(
-    errors: Array, n_sure: int, right: Array, repeats: Array, noise: float | None
-) -> tuple[Array, Array]:
-    """As ``by_errors``, where other rows are got ``right`` by ``(hypotheses, rows)`` chances."""
-    right, repeats = right[:, repeats > 0], repeats[repeats > 0]
+def by_chances(found: Agreement, noise: float | None, shares: Array | None) -> tuple[Array, Array]:
+    """As ``by_errors``. With each concept's share of the instances, positive rows are drawn from it,
+    except that an outlier is drawn from them all; their likelihood is then relative to an outlier's.
+    """
+    errors, hits, is_seen = found.errors, found.totals - found.errors, found.repeats > 0
     total, moment = np.full((2, len(errors)), -np.inf)
-    for rate, weight in zip(*nodes(int(n_sure + repeats.sum()), noise)):
-        logs = weight + special.xlogy(errors, rate) + (n_sure - errors) * np.log1p(-rate)
-        logs += np.log(rate + (1 - 2 * rate) * right) @ repeats
+    for rate, weight in zip(*nodes(int(found.totals.sum() + found.repeats.sum()), noise)):
+        gains = np.full((len(errors), 2), 1 - 2 * rate)
+        if shares is not None:
+            gains[:, 1] = np.where(shares > 0, (1 - rate) / shares, 0)
+        logs = (
+            weight
+            + special.xlogy(errors.sum(axis=1), rate)
+            + special.xlogy(hits, rate + gains).sum(axis=1)
+        )
+        unsure = gains[:, 1 * found.labels[is_seen]] * found.right[:, is_seen]
+        logs += np.log(rate + unsure) @ found.repeats[is_seen]
         total, moment = np.logaddexp(total, logs), np.logaddexp(moment, logs + np.log(rate))
     return total, np.nan_to_num(np.exp(moment - total))
 
 
-def observe_labels(says: Any, labels: Array, noise: float | None) -> None:
-    """Inside a model: each label is what the hypothesis says, flipped at the noise rate."""
+def observe_labels(
+    says: Any, labels: Array, noise: float | None, sizes: tuple[Any, float] | None = None
+) -> None:
+    """Inside a model: each label is what the hypothesis says, flipped at the noise rate.
+
+    Under strong sampling, ``sizes`` has the concept's share of the instances, and the log of their number.
+    """
     rate = pm.Uniform("noise", 0, 0.5) if noise is None else noise
-    pm.Bernoulli("label", rate + (1 - 2 * rate) * says, observed=labels.astype(int))
+    chance = rate + (1 - 2 * rate) * says
+    if sizes is None:
+        pm.Bernoulli("label", chance, observed=labels.astype(int))
+        return
+    drawn = (rate + (1 - rate) * says / pm.math.switch(sizes[0] > 0, sizes[0], 1)) * math.exp(
+        -sizes[1]
+    )
+    # Rounding can put a chance above 1.
+    pm.Bernoulli(
+        "drawn",
+        pm.math.switch(labels, pm.math.minimum(drawn, 1), chance),
+        observed=labels.astype(int),
+    )
 
 
 def describe(noise: float | None, expected: float) -> str:

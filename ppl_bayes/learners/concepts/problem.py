@@ -34,31 +34,39 @@ class Fit(NamedTuple):
 
 
 class Problem(ABC):
-    """``labels`` is None where the rows are positive examples, drawn from the concept itself.
+    """Under strong sampling, the positive rows are drawn from the concept itself.
 
     A hypothesis is a *choice*: a row of whole numbers.
     """
 
     n_hypotheses: int
-    _n_kept = N_BEST
+    _n_spellings = 1  # that are kept for each of the best rules
 
     def __init__(
-        self, columns: Sequence[Attribute], cells: Cells, labels: Array | None, noise: float | None
+        self,
+        columns: Sequence[Attribute],
+        cells: Cells,
+        labels: Array,
+        noise: float | None,
+        is_strong: bool,
     ) -> None:
         self.columns, self.cells, self.noise, self.n_rows = columns, cells, noise, len(cells[0])
-        self.positive_only = labels is None
-        self.labels = np.ones(self.n_rows, bool) if labels is None else labels
+        self.labels, self.is_strong, self._n_drawn = (
+            labels,
+            is_strong,
+            int(labels.sum()) * is_strong,
+        )
         # For each example. One that lacks a value may be any of that column's.
-        known = [(x != MISSING).sum() / max(self.n_rows, 1) for x in cells]
-        self._log_instances = self.positive_only * float(np.log([x.size for x in columns]) @ known)
+        known = [(x[labels] != MISSING).sum() / max(self._n_drawn, 1) for x in cells]
+        self._log_instances = is_strong * float(np.log([x.size for x in columns]) @ known)
 
     @property
     @abstractmethod
     def work(self) -> float: ...
 
     @abstractmethod
-    def candidates(self) -> Iterator[Indices]:
-        """Blocks of choices. Any that are left out have errors, and lie below ``reach``."""
+    def candidates(self, *, every: bool = False) -> Iterator[Indices]:
+        """Blocks of choices. Unless ``every``, it may omit those that have errors and lie below ``reach``."""
 
     @abstractmethod
     def fit_of(self, choices: Indices) -> Fit: ...
@@ -92,35 +100,67 @@ class Problem(ABC):
             choices
         )
 
+    def canonical(self, choices: Indices) -> Indices:
+        """Each rule's own spelling."""
+        return choices
+
     def log_priors(self, choices: Indices) -> LogValues:
         return self.log_priors_of_spellings(choices)
 
     def log_joints(self, choices: Indices) -> LogValues:
         return self.log_priors(choices) + self.fit_of(choices).log_likelihoods
 
-    def ranking(self, solved: Mapping[str, Array]) -> tuple[Indices, LogValues]:
-        """The best hypotheses with their log joints."""
+    def ranking(
+        self, solved: Mapping[str, Array], count: int = N_BEST
+    ) -> tuple[Indices, LogValues]:
+        """The best hypotheses with their log joints: at least ``count``, if so many are possible."""
+        if count > N_BEST and len(solved["best"]) >= N_BEST:
+            solved = self.summed(count, every=True)
         return solved["best"], solved["best_scores"]
 
-    @np.errstate(divide="ignore")
     def solve(self, *, with_prior: bool = True) -> dict[str, Array]:
-        totals, n_fitting, best = [], 0, []
-        for choices in self.candidates():
+        return self.summed(N_BEST, with_prior=with_prior)
+
+    @np.errstate(divide="ignore")
+    def summed(
+        self, count: int, *, with_prior: bool = True, every: bool = False
+    ) -> dict[str, Array]:
+        totals, n_fitting, best, count = (
+            [],
+            0,
+            list[tuple[Indices, LogValues]](),
+            count * self._n_spellings,
+        )
+        for choices in self.candidates(every=every):
             fit = self.fit_of(choices)
             scores = fit.log_likelihoods + with_prior * self.log_priors_of_spellings(choices)
             totals.append([logsumexp(scores), logsumexp(scores + np.log(fit.rates))])
             n_fitting += int((fit.errors == 0).sum())
-            kept = np.argpartition(-scores, min(self._n_kept, len(scores) - 1))[: self._n_kept]
-            best.append((choices[kept], scores[kept]))
-        evidence, noise = logsumexp(totals, axis=0)
-        choices, scores = ordered(*map(np.concatenate, zip(*best)))
+            choices, scores = map(np.concatenate, zip(*best, (choices, scores)))
+            kept = np.argpartition(-scores, min(count, len(scores) - 1))[:count]
+            best = [(choices[kept], scores[kept])]
+        (evidence, noise), (choices, scores) = logsumexp(totals, axis=0), ordered(*best[0])
         return {
             "log_evidence": np.array(evidence),
-            "best": choices[: self._n_kept],
-            "best_scores": scores[: self._n_kept],
+            "best": choices,
+            "best_scores": scores,
             "version_space_size": np.array(n_fitting),
             "noise": np.exp(noise - max(evidence, -1e308)),
         }
+
+    def at_levels(self, levels: Floats, solved: Mapping[str, Array]) -> Indices:
+        """The choices at which the running sum of the posterior passes each of these rising levels."""
+        found, total = (
+            np.tile(solved["best"][0], (len(levels), 1)),
+            0.0,
+        )  # for any that rounding leaves
+        for choices in self.candidates():
+            sums = total + np.cumsum(
+                np.exp(self.scores(choices, with_prior=True) - solved["log_evidence"])
+            )
+            own = slice(*np.searchsorted(levels, [total, total := sums[-1]]))
+            found[own] = choices[np.searchsorted(sums, levels[own], "right")]
+        return found
 
     def _top_and_floor(self, best: Indices, rule: str) -> tuple[float, float]:
         """The rule's highest score, and the lowest that it counts."""

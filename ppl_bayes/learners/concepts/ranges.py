@@ -11,7 +11,7 @@ Bentley (1984), "Programming pearls: algorithm design techniques", on the maximu
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -22,7 +22,7 @@ from ppl_bayes.learners.columns import Cells
 from ppl_bayes.learners.concepts import noise as noises
 from ppl_bayes.learners.concepts.attributes import Attribute
 from ppl_bayes.learners.concepts.boundaries import extremes
-from ppl_bayes.learners.concepts.problem import BLOCK, Fit, Problem
+from ppl_bayes.learners.concepts.problem import BLOCK, MAX_WORK, N_BEST, Fit, Problem
 
 _STEPS = 30  # for one range, which NumPy takes many passes over
 
@@ -39,6 +39,7 @@ class _Line:
     def __init__(self, column: Attribute, cells: Array, labels: Array, noise: float | None) -> None:
         ranks, self.column, self._noise = column.ranks(cells), column, noise
         self.sums = running_sum(ranks, 2.0 * labels - 1, column.size).astype(int)
+        self._positives = running_sum(ranks, 1.0 * labels, column.size).astype(int)
         self.lost = np.bincount(labels[np.isnan(ranks)], minlength=2)  # by label
         self._n_known, self._n_positive = (
             len(ranks) - int(self.lost.sum()),
@@ -46,14 +47,27 @@ class _Line:
         )
         self._logs, self._rates = noises.by_errors(self._n_known, noise)
 
-    def fit_of(self, lows: Indices, highs: Indices) -> Fit:
+    def fit_of(self, lows: Indices, highs: Indices, *, is_strong: bool) -> Fit:
         errors = self._n_positive - (self.sums[highs] - self.sums[lows])
-        if not self.lost.any():
+        if not (self.lost.any() or is_strong):
             return Fit(self._logs[errors], self._rates[errors], errors)
+        missed = self._n_positive - (self._positives[highs] - self._positives[lows])
         inside = self.column.shares_below[highs] - self.column.shares_below[lows]
-        right = np.column_stack([1 - inside, inside])
-        found = noises.by_chances(errors, self._n_known, right, self.lost, self._noise)
-        return Fit(*found, errors + (right == 0) @ self.lost)
+        right, totals = (
+            np.column_stack([1 - inside, inside]),
+            np.array([self._n_known - self._n_positive, self._n_positive]),
+        )
+        found = noises.Agreement(
+            np.column_stack([errors - missed, missed]),
+            totals,
+            right,
+            np.array([False, True]),
+            self.lost,
+        )
+        shares = (highs - lows) / self.column.size if is_strong else None
+        return Fit(
+            *noises.by_chances(found, self._noise, shares), errors + (right == 0) @ self.lost
+        )
 
     @cached_property
     def highest(self) -> Indices:
@@ -79,13 +93,14 @@ class RangeProblem(Problem):
         self,
         columns: Sequence[Attribute],
         cells: Cells,
-        labels: Array | None,
+        labels: Array,
         noise: float | None,
+        is_strong: bool,
         *,
         two_sided: bool,
         weighs_bits: bool,
     ) -> None:
-        super().__init__(columns, cells, labels, noise)
+        super().__init__(columns, cells, labels, noise, is_strong)
         self._lines = [_Line(*each, self.labels, noise) for each in zip(columns, cells)]
         self._sizes, self._two_sided = np.array([x.size for x in columns]), two_sided
         self._trivial = np.array([[0, 0, 0], [0, 0, columns[0].size]])
@@ -105,11 +120,11 @@ class RangeProblem(Problem):
         found = Fit(np.empty(count), np.empty(count), np.empty(count, int))
         for place in np.flatnonzero(np.bincount(places)):
             own = places == place
-            for whole, part in zip(found, self._lines[place].fit_of(lows[own], highs[own])):
+            for whole, part in zip(
+                found, self._lines[place].fit_of(lows[own], highs[own], is_strong=self.is_strong)
+            ):
                 whole[own] = part
-        if self.positive_only:
-            shares = np.maximum(highs - lows, 1) / self._sizes[places]
-            found.log_likelihoods[:] -= self.n_rows * (np.log(shares) + self._log_instances)
+        found.log_likelihoods[:] -= self._n_drawn * self._log_instances
         return found
 
     @cached_property
@@ -120,27 +135,34 @@ class RangeProblem(Problem):
             low = int((line.highest - line.sums[:-1]).argmax())
             guesses.append(np.array([place, low, low + 1 + line.sums[low + 1 :].argmax()]))
         floor = self.scores(np.array(guesses), with_prior=True).max() - self.reach
+        if self.is_strong and self.noise != 0:  # the errors then bound nothing
+            floor = -np.inf
         return [line.ends_above(floor) for line in self._lines]
 
     @property
     def work(self) -> float:
         counts = [x[2].sum() for x in self._ends] if self._two_sided else 2 * self._sizes
         nodes = len(noises.nodes(self.n_rows, self.noise)[0])
-        return sum(_STEPS * n * (nodes if x.lost.any() else 1) for n, x in zip(counts, self._lines))
+        return sum(
+            _STEPS * n * (4 * nodes if x.lost.any() or self.is_strong else 1)
+            for n, x in zip(counts, self._lines)
+        )
 
-    def candidates(self) -> Iterator[Indices]:
+    def candidates(self, *, every: bool = False) -> Iterator[Indices]:
         yield self._trivial
         for place, size in enumerate(self._sizes):
-            for lows, highs in self._pairs(place):
+            for lows, highs in self._pairs(place, every):
                 if (kept := highs - lows < size).any():
                     yield np.column_stack([np.full(len(lows), place), lows, highs])[kept]
 
-    def _pairs(self, place: int) -> Iterator[tuple[Indices, Indices]]:
+    def _pairs(self, place: int, every: bool) -> Iterator[tuple[Indices, Indices]]:
         if not self._two_sided:
             inner = np.arange(1, size := self._sizes[place])
             yield np.append(0 * inner, inner), np.append(inner, 0 * inner + size)
             return
-        highs, firsts, counts = self._ends[place]
+        highs, firsts, counts = (
+            self._lines[place].ends_above(-np.inf) if every else self._ends[place]
+        )
         for own in np.split(
             np.arange(len(counts)), np.flatnonzero(np.diff(counts.cumsum() // BLOCK)) + 1
         ):
@@ -149,6 +171,16 @@ class RangeProblem(Problem):
                 own.repeat(counts[own]),
                 highs[starts.repeat(counts[own]) + np.arange(counts[own].sum())],
             )
+
+    def ranking(
+        self, solved: Mapping[str, Array], count: int = N_BEST
+    ) -> tuple[Indices, LogValues]:
+        """The sum may have skipped ranges that a long list should show."""
+        if len(solved["best"]) < count and self.n_hypotheses * _STEPS < MAX_WORK:
+            solved = self.summed(count, every=True)
+        elif count > N_BEST:
+            solved = self.summed(count)
+        return solved["best"], solved["best_scores"]
 
     def votes(self, choices: Indices, weights: Floats, new: Cells) -> Floats:
         found = np.zeros(len(new[0]))

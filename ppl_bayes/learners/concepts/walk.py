@@ -111,3 +111,21 @@ def vote(
                 own[row] *= chances[choice[slot], row]
             unsure[row], own[row] = unsure[row] + own[row], 0.0
     return votes, unsure, totals
+
+
+@allocating
+def at_levels(t: Tests, gains: Array, levels: Array) -> Array:
+    """The choices at which the running sum of ``weight * gains[errors]`` passes each level; or else -1."""
+    last = len(t.starts) - 2
+    found, done, total = np.full((len(levels), last + 1), -1), 0, 0.0
+    choice, covers = t.starts[:-1].copy(), ~np.zeros((last + 1, t.passes.shape[1]), np.uint64)
+    weights, logs, first = np.ones(last + 1), np.zeros(last + 1), True
+    while done < len(levels) and next_prefix(t, choice, covers, weights, logs, first):
+        first = False
+        for test in range(t.starts[last], t.starts[last + 1]):
+            total += weights[last] * t.weight[test] * gains[count_errors(t, covers, last, test)]
+            while done < len(levels) and levels[done] < total:
+                for slot in range(last):
+                    found[done, slot] = choice[slot]
+                found[done, last], done = test, done + 1
+    return found

@@ -221,6 +221,12 @@ class TreeClassifier(Classifier):
             self._tree(self._belief.draw(draw), "Posterior draw of a tree") for _ in range(n_trees)
         ]
 
+    def sample_hypotheses(self, n: int = 1, *, random_state: Any = None) -> list[str]:
+        """``sample_trees``, each in words and without its title."""
+        return [
+            str(tree).partition("\n")[2] for tree in self.sample_trees(n, random_state=random_state)
+        ]
+
     @property
     def max_depth_(self) -> int | None:
         """The depth limit in force; None if there is none."""
