@@ -199,7 +199,7 @@ def run(
         replace(
             x,
             missing=reading.notation.missing,
-            decimal=table.decimal or ".",
+            decimal=table.decimal or "",
             unit=table.unit(x.name) * (X[x.name].dtype.kind in "if"),
         )
         for x in learner.columns_

@@ -41,7 +41,12 @@ def run(
     if notation.missing is None:
         notation = replace(notation, missing=learner.columns_[0].missing)
     table = read_table(
-        path, header=header, notify=output.notice, notation=notation, keeps_empty=True
+        path,
+        header=header,
+        notify=output.notice,
+        notation=notation,
+        keeps_empty=True,
+        sole=learner.columns_[0].name,
     )
     table = table.declaring({c.name: c.labels for c in learner.columns_ if c.values})
     X = pd.DataFrame({column.name: _cells(table, column) for column in learner.columns_})

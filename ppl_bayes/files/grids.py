@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from ppl_bayes.base.words import spelling
 from ppl_bayes.files.workbooks import Block, read_sheet
 
 MAX_BYTES = 1_000_000_000
@@ -33,7 +34,7 @@ class Grid:
     quoted: frozenset[str] = frozenset()  # the words of two letters that stand in quotes
 
 
-def read_grid(path: Path) -> Grid:
+def read_grid(path: Path, sole: str = "") -> Grid:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     kind, size = path.suffix.lower(), path.stat().st_size
@@ -57,7 +58,7 @@ def read_grid(path: Path) -> Grid:
         ) from None
     except (zipfile.BadZipFile, KeyError) as error:
         raise ValueError(f"{path} is not an .xlsx workbook, or is damaged: {error}") from None
-    return _arff(path, text) if kind == ".arff" else _delimited(path, text)
+    return _arff(path, text) if kind == ".arff" else _delimited(path, text, sole)
 
 
 def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
@@ -111,7 +112,7 @@ def _rows(text: str, separator: str) -> "csv._reader":  # type: ignore[name-defi
     return csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t")
 
 
-def _delimited(path: Path, text: str) -> Grid:
+def _delimited(path: Path, text: str, sole: str) -> Grid:
     """The separator is the one that gives most lines the same number of cells.
 
     csv.Sniffer gives up on a title or a blank line, which are what this has to cope with.
@@ -126,7 +127,9 @@ def _delimited(path: Path, text: str) -> Grid:
 
     try:
         separator = max(_SEPARATORS, key=regularity)
-        reader = _rows(text, separator if regularity(separator) > head.count("\n") / 4 else ",")
+        separator = separator if regularity(separator) > head.count("\n") / 4 else ","
+        is_sole = sole and spelling(head.partition("\n")[0].strip('" ')) == spelling(sole)
+        reader = _rows(text, "\t" if is_sole else separator)
         rows = {}
         for row in reader:
             rows[reader.line_num] = row

@@ -33,11 +33,18 @@ def from_format_1(settings: dict[str, Any], arrays: Arrays) -> None:
         arrays.setdefault("has_rows", np.ones(n_classes, np.int8))
     if kind in ("GaussianRegressor", "ProbabilityClassifier"):
         arrays.pop("infers_categories", None)
+        count, width = (design := arrays["design"]).shape
+        shrunk = (design.T @ design + width * np.eye(width)) / (count + width)
+        arrays.setdefault("covariance", shrunk * min(1 + width / count, 2))
         arrays |= {f"coding_{place}": np.eye(size)[:, 1:] for place, size in sizes.items()}
     match kind:
         case "NaiveBayesClassifier":
             varies = arrays.pop("varies", np.ones(len(settings["columns"])))
             arrays |= {f"atoms_{i}": arrays[f"values_{i}"][: 1 - int(varies[i])] for i in numeric}
+            for place in numeric:
+                values = arrays[f"values_{place}"]
+                spread = values.var() if len(values) and np.ptp(values) else 1.0
+                arrays[f"prior_{place}"] = np.array([0.01, 0.1 * spread])
         case "GaussianRegressor":
             arrays["units"] = np.arange(width := len(arrays["centre"]))
             if "prior" in arrays:

@@ -28,8 +28,12 @@ def _value(digits: str, mark: str) -> str | None:
 
 
 def _read(text: str) -> tuple[float, float, str]:
-    if not (found := _NUMERAL.fullmatch(text.replace("\N{MINUS SIGN}", "-"))):
+    text = re.sub(
+        r"^([$€£¥₹])\s*\(", r"(\1", text.replace("\N{MINUS SIGN}", "-")
+    )  # as accountants do
+    if not (found := _NUMERAL.fullmatch(text)):
         return np.nan, np.nan, ""
+    unit = found["unit"] or ""
     sign = "-" if found["open"] or "-" in (found["sign"], found["later_sign"]) else ""
     point, comma = (
         np.nan
@@ -37,7 +41,11 @@ def _read(text: str) -> tuple[float, float, str]:
         else float(sign + value + (found["power"] or ""))
         for mark in MARKS.values()
     )
-    return point, comma, (found["currency"] or "") + (found["unit"] or "")
+    return (
+        point,
+        comma,
+        (found["currency"] or "") + (unit.removesuffix("s") if len(unit) > 3 else unit),
+    )
 
 
 def readings(cells: pd.Series) -> pd.DataFrame:

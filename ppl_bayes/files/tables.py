@@ -182,7 +182,7 @@ class Table:
             raise ValueError(
                 f"`{name}` holds numbers{f' in {unit}' * bool(unit)}, but line {odd[0]} of {self.path} has "
                 f"{column[odd[0]]!r}. Correct that cell, or fit with "
-                f"--categorical {name!r} or --ignore {name!r}."
+                f"--categorical {name!r}, --ignore {name!r} or --missing {column[odd[0]]!r}."
             )
         values = found[self._mark_of(name, found, decimal)].reindex(column.index)
         is_whole = (values.dropna() % 1 == 0).all() and values.abs().max() < 2**53
@@ -205,10 +205,12 @@ class Table:
         twofold = column[found.index[(found["."] - found[","]).abs() > 0]]
         if given or twofold.empty:
             return fitting[0]
-        mark = (
-            fitting[0] if len(fitting) == 1 else self.decimal or ("," if earlier == "," else None)
-        )
-        is_foreign = "," in self._marks or (self.source.separator == ";" and not earlier)
+        has_semicolons = self.source.separator == ";"
+        earlier = None if earlier == "." and has_semicolons else earlier
+        mark = fitting[0] if len(fitting) == 1 else self.decimal or earlier or None
+        # Whoever writes 1.500 for one and a half also writes 900.000, and prices in euros have two decimals.
+        has_hundreds = (found["."].abs() >= 100)[found.index.difference(twofold.index)].any()
+        is_foreign = "," in self._marks or has_semicolons or has_hundreds or "€" in self.unit(name)
         if mark is None and not is_foreign and twofold.str.contains(".", regex=False).all():
             mark = "."
         grouped = twofold[~twofold.str.contains(mark, regex=False)] if mark else twofold
@@ -236,6 +238,7 @@ class Table:
             is_number &= found["unit"] == ""
         return bool(
             is_number.mean() >= 0.9
+            or (given[~is_number].nunique() == 1 and given[is_number].nunique() > 4)
             or (
                 is_number.mean() > 0.5
                 and (given[is_number].nunique() > 10 or (~is_number).sum() == 1)
@@ -290,8 +293,12 @@ def read_table(
     notify: Notify,
     notation: Notation | None = None,
     keeps_empty: bool = False,
+    sole: str = "",
 ) -> Table:
-    """Read CSV, TSV, space-separated text, .xlsx, Parquet or ARFF."""
-    content, notation = read_grid(path), notation or Notation()
+    """Read CSV, TSV, space-separated text, .xlsx, Parquet or ARFF.
+
+    A text whose first line is the name ``sole`` has only that column, whatever its cells hold.
+    """
+    content, notation = read_grid(path, sole), notation or Notation()
     grid = find_table(path, content, notify, header=header, keeps_empty=keeps_empty)
     return Table(path, grid, content.declared, notify, content, notation)

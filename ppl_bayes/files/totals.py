@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_TOTAL = r"(?:grand |sub-? ?)?(?:totals?|sums?|means?|averages?|avg)\b.{0,20}"
+_TOTAL = r"(?:.{1,60} |sub-?)?(?:totals?|sums?|means?|averages?|avg)\b.{0,40}"
 # These also name ordinary rows, so they count only beside other signs.
 _SUMMARY = r"(?:all|overall|s\.?d|std|stdev|median|min(?:imum)?|max(?:imum)?|count|n)\b.{0,20}"
 _BARE_TOTAL = r"(?:grand )?(?:totals?|sums?)\W*|sub-? ?total.*"

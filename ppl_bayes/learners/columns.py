@@ -39,7 +39,7 @@ class Column:
     # How a file wrote its cells, which holds for a later file too.
     missing: tuple[str, ...] | None = None
     unit: str = ""
-    decimal: str = "."
+    decimal: str = ""
 
     @property
     def size(self) -> int:

@@ -21,7 +21,7 @@ _VALUES_AT_ONCE = 2**22
 
 
 def covariance_of(centred: Floats, groups: Indices, extra: Floats | float = 0.0) -> Floats:
-    """Shrunk towards independence by a row for each predictor, so that few rows are not overfitted.
+    """Shrunk towards independence by p^2 / n rows, at most p, so that few rows are not overfitted.
 
     The predictors of a group, which are one column's contrasts, are shrunk towards one variance. It is
     also widened by the error of the fitted regressions, which a new row's gaps inherit.
@@ -30,7 +30,8 @@ def covariance_of(centred: Floats, groups: Indices, extra: Floats | float = 0.0)
     usual = (np.bincount(groups, np.diag(squares)) / np.maximum(np.bincount(groups), 1))[
         groups
     ] / count
-    shrunk = (squares + width * np.diag(np.where(usual > 1e-12, usual, 1))) / (count + width)
+    weight = width * min(width / count, 1)
+    shrunk = (squares + weight * np.diag(np.where(usual > 1e-12, usual, 1))) / (count + weight)
     return shrunk * _widening(centred)
 
 

@@ -13,19 +13,32 @@ import numpy as np
 
 from ppl_bayes.base.arrays import Floats, Indices
 
+_CLEAR = 2.0  # standard errors
 MAX_STEPS, SETTLED = 200, 2e-3  # the largest change of a log variance
 
 
+def own_variances(squares: Floats, errors: Floats, least: Floats) -> Floats:
+    """What each weight adds to its group's variance, from its square and squared error with no pooling.
+
+    Correlated inputs can need weights far larger than the rest, as a difference of two does. So a clear
+    weight keeps its size; and none is held tighter than ``least``, the error that the inputs alone cause.
+    """
+    return np.maximum(squares - _CLEAR**2 * errors, least)
+
+
 def next_variances(
-    variances: Floats,
+    shared: Floats,
+    own: Floats,
     groups: Indices,
-    squares: Floats,
-    uncertainties: Floats,
+    moments: tuple[Floats, Floats],
     typical: Floats | float,
 ) -> Floats:
-    """One step towards that mode. Each array has an entry for each weight: its v, its group, the
-    square of its posterior mean, its posterior variance, and its v0.
+    """One step towards that mode. Each array has an entry for each weight: its v, what it adds to that,
+    its group, the square of its posterior mean and its posterior variance, and its v0.
     """
-    determined = np.bincount(groups, np.maximum(1 - uncertainties / variances, 0))[groups]
-    total = np.bincount(groups, squares)[groups]
-    return (total + variances) / (determined + 2 * variances / (typical + variances))
+    (squares, uncertainties), part = moments, shared / (shared + own)
+    determined = np.bincount(groups, part * np.maximum(1 - uncertainties / (shared + own), 0))[
+        groups
+    ]
+    total = np.bincount(groups, part**2 * squares)[groups]
+    return (total + shared) / (determined + 2 * shared / (typical + shared))

@@ -83,6 +83,7 @@ def test_a_number_comes_back_however_it_is_written(cents, marks, form):
         (lambda x: f'"${x:,}.00"', ",", ()),
         (lambda x: f"{x:,},0".replace(",", ".", x > 999), ";", ()),
         (lambda x: f"{x:,}".replace(",", "."), ";", ("--decimal", "comma")),
+        (lambda x: f"{x:,}".replace(",", "."), "\t", ("--decimal", "comma")),
         (lambda x: f"{x:,}", ";", ("--decimal", "point")),
     ],
 )
@@ -148,7 +149,7 @@ def test_totals_are_left_out_wherever_they_stand(layout, tmp_path):
     parts = {"1": rows[:5], "2": rows[5:]}
     for key, label, part in (
         ("a", "Subtotal", rows[:5]),
-        ("b", "Subtotal", rows[5:]),
+        ("b", "West Total", rows[5:]),
         ("T", "Total", rows),
     ):
         parts[key] = part.sum().to_frame().T.assign(kind=label)
@@ -170,3 +171,15 @@ def test_predictions_keep_their_rows(fit, predict):
     fit(range(20), range(20), "--ignore", "shift")
     for text in ('x\n1\n""\n3\n', "x\n1\n\n3\n\n", "x,note\n1,a\n,\n \n\n3,c\n,\n"):
         assert predict(text) == pytest.approx([2.5, 19.5, 6.5], abs=0.1)
+
+
+def test_a_file_of_one_column_is_not_split(fit, predict):
+    fit(
+        [f"{x} year{'s' * (x != 1)}" for x in range(20)],
+        range(20),
+        "--ignore",
+        "shift",
+        name="time at sea",
+    )
+    assert predict("time at sea\n2,5 years\n1 year\n") == pytest.approx([5.5, 2.5], abs=0.1)
+    assert "--decimal" in predict("time at sea;note\n1.500;a\n")

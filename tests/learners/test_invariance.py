@@ -176,3 +176,9 @@ def test_a_value_that_most_rows_share_has_a_probability_of_its_own():
     )
     found = logs.predict_log_proba(np.full((1, 90), 3.0))
     assert -np.inf < found[0, 1] < -800 and softmax(found)[0, 0] == 1
+
+
+def test_a_far_class_does_not_blur_two_near_ones():
+    y = np.arange(150) % 3
+    x = np.random.default_rng(0).normal(np.array([1, 2, 100])[y], np.array([0.1, 0.1, 5])[y])
+    assert NaiveBayesClassifier().fit(x[:, None], y).predict_proba([[1]])[0, 0] > 0.999

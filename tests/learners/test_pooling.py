@@ -155,3 +155,31 @@ def test_the_sd_is_that_of_the_predictive_law():
     fit = GaussianRegressor(select=True, rule="gibbs", random_state=0).fit(X, y + X[:, 0] / 2)
     draws, sds = fit.predict(np.tile([3.0, 1], (40_000, 1)), return_std=True)
     assert draws.std() == pytest.approx(sds[0], rel=0.02)
+
+
+@pytest.mark.parametrize("trial", trials(2, 30))
+def test_pooling_keeps_the_difference_of_two_correlated_columns(trial):
+    rng = np.random.default_rng(trial)
+    X, change = rng.normal(0, 300, (180, 10)), rng.normal(0, 3, 180)
+    X[:, 1] = X[:, 0] + change
+    assert_allclose(GaussianRegressor().fit(X, rng.normal(change, 2)).coef_[:2], [-1, 1], atol=0.2)
+    fit = ProbabilityClassifier(rule="map").fit(X[:, :3], rng.random(180) < expit(change))
+    assert_allclose(fit.coef_[0, :2], [-1, 1], atol=0.6)
+
+
+def test_intervals_of_pooled_weights_cover_among_correlated_columns():
+    rng, inside = np.random.default_rng(0), []
+    for _ in range(40):
+        X, weights = rng.normal(size=(150, 1)) + rng.normal(0, 0.1, (150, 10)), rng.normal(size=10)
+        table = GaussianRegressor().fit(X, rng.normal(X @ weights)).coefficients()[1:]
+        inside.append((table["lower"] < weights) & (weights < table["upper"]))
+    assert np.mean(inside) > 0.8
+
+
+def test_a_far_row_on_its_own_side_flattens_nothing():
+    rng = np.random.default_rng(0)
+    x = np.append(rng.uniform(0, 10, 500), 99_999)
+    fit = ProbabilityClassifier(random_state=0).fit(
+        x[:, None], rng.random(501) < expit(2 * (x - 5))
+    )
+    assert_allclose(fit.predict_proba([[2], [8]])[:, 1], [0, 1], atol=0.02)

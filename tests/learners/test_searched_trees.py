@@ -133,3 +133,9 @@ def test_a_threshold_lies_anywhere_in_its_gap(steps, monkeypatch):
     assert_allclose(
         fit.predict_proba([[3], [28], [78], [200]])[:, 1], [0, 0.25, 0.75, 1], atol=0.01
     )
+
+
+def test_a_checkerboard_is_found_however_few_passes_the_rows_allow():
+    X = np.random.default_rng(0).normal(size=(31_000, 8))
+    y = X[:, 0] * X[:, 1] > 0
+    assert TreeClassifier().fit(X[1000:], y[1000:]).score(X[:1000], y[:1000]) > 0.98

@@ -41,7 +41,9 @@ class JointBayesClassifier(Counter):
         found = np.empty((len(cells[0]), len(cells)), int)
         for place, values in enumerate(cells):
             if self.columns_[place].values is None:
-                bins = np.searchsorted(middles(self._arrays[f"gaps_{place}"]), values)
+                gaps = self._arrays[f"gaps_{place}"]
+                is_midway = np.isin(values, cuts := middles(gaps)) & ~np.isin(values, gaps)
+                bins = np.where(is_midway, UNSEEN, np.searchsorted(cuts, values))
                 values = np.where(np.isnan(values), MISSING, bins)
             found[:, place] = values
         return found

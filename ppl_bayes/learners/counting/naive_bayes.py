@@ -13,7 +13,13 @@ from ppl_bayes.base.arrays import Array, Floats, Indices
 from ppl_bayes.base.words import listing
 from ppl_bayes.learners.columns import MISSING, Cells, as_text
 from ppl_bayes.learners.counting.counter import Counter, estimate, log_evidence
-from ppl_bayes.learners.counting.numeric_law import SHAPE, WEIGHT, Gaussians, atom_codes, find_atoms
+from ppl_bayes.learners.counting.numeric_law import (
+    SHAPE,
+    Gaussians,
+    atom_codes,
+    find_atoms,
+    gaussian_prior,
+)
 
 
 @dataclass(frozen=True)
@@ -82,7 +88,7 @@ class NaiveBayesClassifier(Counter):
             is_other = codes == len(atoms)
             labels = [*map(as_text, atoms.tolist()), *["any other"] * bool(is_other.any())]
             others = (
-                Gaussians(values[is_other], classes[is_other], n_classes)
+                Gaussians(values[is_other], classes[is_other], n_classes, arrays[f"prior_{place}"])
                 if is_other.any()
                 else None
             )
@@ -109,7 +115,11 @@ class NaiveBayesClassifier(Counter):
                     (f"classes_{place}", classes[seen]),
                 ):
                     arrays[key] = np.append(arrays[key], new) if key in arrays else new
-                arrays[f"atoms_{place}"] = find_atoms(arrays[f"values_{place}"])
+                arrays[f"atoms_{place}"] = atoms = find_atoms(numbers := arrays[f"values_{place}"])
+                is_other = atom_codes(numbers, atoms, has_others=True) == len(atoms)
+                arrays[f"prior_{place}"] = gaussian_prior(
+                    numbers[is_other], arrays[f"classes_{place}"][is_other]
+                )
                 continue
             counts = _tally(values, classes, (len(self.classes_), column.size))
             if (before := arrays.get(f"counts_{place}")) is not None:
@@ -181,7 +191,9 @@ class NaiveBayesClassifier(Counter):
                 sd = pm.math.sqrt(
                     pm.InverseGamma(f"variance_{name}", SHAPE, known.prior_rate, dims="class")
                 )
-                mean = pm.Normal(f"mean_{name}", known.centre, sd / WEIGHT**0.5, dims="class")
+                mean = pm.Normal(
+                    f"mean_{name}", known.centre, sd / known.prior_weight**0.5, dims="class"
+                )
                 pm.Normal(
                     f"seen_{name}", mean[known.classes], sd[known.classes], observed=known.values
                 )

@@ -9,13 +9,15 @@ prior: Gelman et al. (2013), "Bayesian Data Analysis", section 3.3.
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 from scipy.special import gammaln
 
 from ppl_bayes.base.arrays import Array, Floats, Indices
 from ppl_bayes.learners.columns import MISSING, is_constant
 
-WEIGHT, SHAPE, _VARIANCE_SHARE = (
+_ROUNDING = 1e-24  # of the column's variance
+_WEIGHT, SHAPE, _VARIANCE_SHARE = (
     0.01,
     1.0,
     0.1,
@@ -40,25 +42,36 @@ def atom_codes(numbers: Floats, atoms: Floats, *, has_others: bool) -> Indices:
         return np.where(np.isnan(numbers), MISSING, 0)
     nearest = np.searchsorted(atoms[:-1] / 2 + atoms[1:] / 2, numbers)
     is_other = has_others & ~np.isclose(numbers, atoms[nearest], rtol=1e-12, atol=0)
-    return np.where(np.isnan(numbers), MISSING, np.where(is_other, len(atoms), nearest))
+    is_midway = ~is_other & np.isin(numbers, atoms[:-1] / 2 + atoms[1:] / 2)
+    return np.where(np.isnan(numbers) | is_midway, MISSING, np.where(is_other, len(atoms), nearest))
+
+
+def gaussian_prior(values: Floats, classes: Indices) -> Floats:
+    """Its weight and rate. Variances go by the spread within a class, and means by the whole column's."""
+    variances = pd.Series(values).groupby(classes).var()
+    total = values.var() if len(values) and np.ptp(values) else 1.0
+    varying = variances[variances > _ROUNDING * total]
+    within = min(stats.gmean(varying), total) if len(varying) else total
+    return np.array([_WEIGHT * within / total, _VARIANCE_SHARE * within])
 
 
 class Gaussians:
     """The posterior of one numeric column's mean and variance in each class."""
 
-    def __init__(self, values: Array, classes: Array, n_classes: int) -> None:
+    def __init__(self, values: Array, classes: Array, n_classes: int, prior: Floats) -> None:
         self.values, self.classes, self.centre = values, classes, values.mean()
-        self.prior_rate = _VARIANCE_SHARE * (values.var() if np.ptp(values) else 1.0)
+        self.prior_weight, self.prior_rate = prior
         self.count = np.bincount(classes, minlength=n_classes)
         self.average = self.centre + np.bincount(
             classes, values - self.centre, n_classes
         ) / np.maximum(self.count, 1)
         self.squares = np.bincount(classes, (values - self.average[classes]) ** 2, n_classes)
-        self.weight, self.shape = WEIGHT + self.count, SHAPE + self.count / 2
+        self.weight, self.shape = self.prior_weight + self.count, SHAPE + self.count / 2
         gap = self.average - self.centre
         self.mean = self.centre + gap * self.count / self.weight
         self.rate = (
-            self.prior_rate + (self.squares + gap**2 * WEIGHT * self.count / self.weight) / 2
+            self.prior_rate
+            + (self.squares + gap**2 * self.prior_weight * self.count / self.weight) / 2
         )
 
     def log_evidence(self) -> float:
@@ -69,7 +82,11 @@ class Gaussians:
             - self.shape * np.log(self.rate)
         )
         return float(
-            (logs + np.log(WEIGHT / self.weight) / 2 - self.count / 2 * np.log(2 * np.pi)).sum()
+            (
+                logs
+                + np.log(self.prior_weight / self.weight) / 2
+                - self.count / 2 * np.log(2 * np.pi)
+            ).sum()
         )
 
     def predictive(self, rule: str) -> Any:

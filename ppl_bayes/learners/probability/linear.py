@@ -6,14 +6,16 @@ The levels of each category share one scale, and all other inputs share another.
 MacKay (1992), "The evidence framework applied to classification networks".
 """
 
+import copy
+
 import numpy as np
-from scipy import linalg
 from scipy.special import softmax
 
-from ppl_bayes.base.arrays import Floats, Indices
+from ppl_bayes.base.arrays import Floats, Indices, Mask
 from ppl_bayes.learners import pooling
 
 _INTERCEPT_SD = 10.0  # which reaches the log odds of any class that has a row
+_WIDE, _PILOT_STEPS = 1e10, 40  # a variance; separated classes would never settle
 _TYPICAL_VARIANCE = 1.0  # of a log odds for one SD of an input
 
 
@@ -23,6 +25,11 @@ class LinearRows:
     def __init__(self, design: Floats, sharpness: Floats, classes: Indices, coding: Floats) -> None:
         self.inputs = np.column_stack([np.ones(len(design)), design]) * sharpness[:, None]
         self.coding, self._observed = coding, (coding - coding[0])[classes].T @ self.inputs
+
+    def with_inputs(self, kept: Mask) -> "LinearRows":
+        found = copy.copy(self)
+        found.inputs, found._observed = self.inputs[:, kept], self._observed[:, kept]
+        return found
 
     def loss(self, weights: Floats, precision: Floats) -> tuple[Floats, Floats]:
         """The cross-entropy plus the prior's penalty, and its gradient, for ``(count, ...)`` weights."""
@@ -49,24 +56,51 @@ class LinearRows:
         ])  # fmt: skip
 
 
+def _newton_step(
+    rows: LinearRows, weights: Floats, variances: Floats
+) -> tuple[Floats, Floats, float]:
+    """The next weights, the posterior variances at these, and the step's length in standard errors."""
+    covariance = np.linalg.inv(rows.curvature(weights) + np.diag(1 / variances.ravel()))
+    slopes = rows.loss(weights[None], 1 / variances)[1].ravel()
+    step = covariance @ slopes
+    trials = weights - np.multiply.outer([1, 0.5, 0.2, 0.05, 0], step.reshape(weights.shape))
+    best = trials[rows.loss(trials, 1 / variances)[0].argmin()]
+    return best, np.diag(covariance).reshape(weights.shape), float(np.sqrt(abs(step @ slopes)))
+
+
+def _own_variances(rows: LinearRows, is_single: Mask) -> Floats:
+    """For each input, from a fit of the single ones under a prior too wide to matter."""
+    found, count = np.zeros(len(is_single) + 1), int(is_single.sum())
+    if not 0 < 2 * count < len(rows.inputs):
+        return found
+    rows = rows.with_inputs(kept := np.append(True, is_single))
+    weights = np.zeros((rows.coding.shape[1], count + 1))
+    for _ in range(_PILOT_STEPS):
+        weights, errors, length = _newton_step(rows, weights, np.full(weights.shape, _WIDE))
+        if length < pooling.SETTLED:
+            break
+    # A row's log odds has a variance of 4 at the least.
+    least = 4 * (np.linalg.pinv(rows.inputs, 1e-6) ** 2).sum(axis=1)
+    found[kept] = pooling.own_variances((weights**2).mean(axis=0), errors.mean(axis=0), least)
+    return found
+
+
 def learned_sds(rows: LinearRows, groups: Indices) -> Floats:
     """``(inputs, classes - 1)``. Each Newton step of the weights is followed by one of the scales."""
-    weights = np.zeros((rows.coding.shape[1], len(groups) + 1))
-    variances, groups = np.full(weights.shape, _TYPICAL_VARIANCE), np.tile(groups, len(weights))
-    variances[:, 0] = _INTERCEPT_SD**2
+    weights = np.zeros((count := rows.coding.shape[1], len(groups) + 1))
+    intercept, *added = _own_variances(rows, groups == 0)
+    own, groups = np.tile(added, count), np.tile(groups, count)
+    shared = np.full(len(groups), _TYPICAL_VARIANCE)
     for _ in range(pooling.MAX_STEPS):
-        covariance = linalg.inv(
-            rows.curvature(weights) + np.diag(1 / variances.ravel()), assume_a="pos"
+        variances = np.column_stack(
+            [np.full(count, _INTERCEPT_SD**2 + intercept), (shared + own).reshape(count, -1)]
         )
-        step = (covariance @ rows.loss(weights[None], 1 / variances)[1].ravel()).reshape(
-            weights.shape
+        weights, uncertainties, length = _newton_step(rows, weights, variances)
+        moments = (weights**2)[:, 1:].ravel(), uncertainties[:, 1:].ravel()
+        before, shared = (
+            shared,
+            pooling.next_variances(shared, own, groups, moments, _TYPICAL_VARIANCE),
         )
-        trials = weights - np.multiply.outer([1, 0.5, 0.2, 0.05], step)
-        weights, before = trials[rows.loss(trials, 1 / variances)[0].argmin()], variances.copy()
-        uncertainties = np.diag(covariance).reshape(weights.shape)
-        own, squares, spread = (x[:, 1:].ravel() for x in (variances, weights**2, uncertainties))
-        found = pooling.next_variances(own, groups, squares, spread, _TYPICAL_VARIANCE)
-        variances[:, 1:] = found.reshape(len(weights), -1)
-        if max(np.abs(np.log(variances / before)).max(), np.linalg.norm(step)) < pooling.SETTLED:
+        if max(np.abs(np.log(shared / before)).max(initial=0), length) < pooling.SETTLED:
             break
     return np.sqrt(variances.T)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, stats
 
-from ppl_bayes.base.arrays import Floats, Indices
+from ppl_bayes.base.arrays import Floats, Indices, Mask
 from ppl_bayes.learners import pooling
 
 SHAPE = 1.0
@@ -54,19 +54,35 @@ def _penalised(rows: Floats, variances: Floats) -> Floats:
     return np.linalg.qr(np.vstack([rows, prior]), mode="r")
 
 
-def _learned_variances(rows: Floats, degrees: int, groups: Indices, widest: float) -> Floats:
+def _own_variances(factor: Floats, n_rows: int, is_single: Mask) -> Floats:
+    """Of the single predictors, by least squares on them, where that leaves enough residuals."""
+    found, count = np.zeros(len(is_single)), int(is_single.sum())
+    if count and (degrees := n_rows - 1 - count) >= count:
+        root = np.linalg.pinv(design := factor[:, :-1][:, is_single], _RANK)
+        weights, errors = root @ factor[:, -1], (root**2).sum(axis=1)
+        noise = max(((factor[:, -1] - design @ weights) ** 2).sum() / degrees, 1e-200)
+        found[is_single] = pooling.own_variances(weights**2 / noise, errors, errors)
+    return found
+
+
+def _learned_variances(
+    rows: Floats, degrees: int, groups: Indices, own: Floats, widest: float
+) -> Floats:
     """``rows`` has the pooled predictors and the target, less what the other predictors explain."""
     # A group is expected to explain about as much as the noise.
     variances = typical = np.where(groups == 0, 1 / max((groups == 0).sum(), 1), 1.0)
+    own = np.minimum(own, widest)
     for _ in range(pooling.MAX_STEPS if len(groups) else 0):
-        upper = _penalised(rows, variances)
+        upper = _penalised(rows, variances + own)
         root = linalg.solve_triangular(upper[:-1, :-1], np.eye(len(groups)))
         squares = (root @ upper[:-1, -1]) ** 2 * degrees / max(upper[-1, -1] ** 2, 1e-200)
-        found = pooling.next_variances(variances, groups, squares, (root**2).sum(axis=1), typical)
+        found = pooling.next_variances(
+            variances, own, groups, (squares, (root**2).sum(axis=1)), typical
+        )
         before, variances = variances, np.minimum(found, widest)
         if np.abs(np.log(variances / before)).max() < pooling.SETTLED:
             break
-    return variances
+    return variances + own
 
 
 def _gains_by_shrinking(factor: Floats, n_rows: int, count: int) -> bool:
@@ -94,8 +110,9 @@ def adaptive_prior(
     ):
         is_pooled, left = groups >= 0, left[:, :0]
     degrees, rows = n_rows - 1 - left.shape[1], factor[:, np.append(is_pooled, True)]
+    own = _own_variances(factor, n_rows, is_pooled & (groups == 0))[is_pooled]
     learned = _learned_variances(
-        rows - left @ (left.T @ rows), degrees, groups[is_pooled], _WIDEST_LEARNED / n_rows
+        rows - left @ (left.T @ rows), degrees, groups[is_pooled], own, _WIDEST_LEARNED / n_rows
     )
     order = [*np.flatnonzero(is_pooled), *np.flatnonzero(~is_pooled), -1]
     rest = _penalised(factor[:, order], learned)[len(learned) :, len(learned) :]

@@ -11,6 +11,7 @@ from ppl_bayes.learners.rows import count_ones, lowest_one
 
 _MOST_LIKELY, _NEAR = 48, 7.0  # splits kept for their posterior; nats below the best
 _MOST_LEVELS = 4  # of one category, that are kept as leads
+MIDDLE = 2  # in place of 1, for a lead that divides the rows most evenly
 _TIE = 1e-9
 _ONE = np.uint64(1)
 
@@ -68,7 +69,7 @@ def scan(table: Table, bits: Array, n_classes: int) -> tuple[Array, Array, Array
     """Of the splits that are kept: their lower and upper values and whether each is a lead; their
     log priors, given that the node splits; and the class counts that pass.
 
-    A column's leads are its best splits and its median, which are worth following whatever the rest do.
+    A column's leads are its best splits and its middle one, which are worth following whatever the rest do.
     """
     rows, totals = _rows_of(bits), np.zeros(n_classes, np.int32)
     for row in rows:
@@ -76,6 +77,7 @@ def scan(table: Table, bits: Array, n_classes: int) -> tuple[Array, Array, Array
     room = min(len(rows) * len(table.values), len(table.marks))
     ends, counts = np.zeros((room, 3), np.int32), np.empty((room, n_classes), np.int32)
     priors, scores, keys = np.empty(room), np.empty(room), np.empty(len(rows) + 1, np.int64)
+    leans = np.empty(room, np.int64)
     yes, count, n_columns = np.empty(n_classes, np.int32), 0, 0
     for column in range(len(table.values)):
         _sort(table, column, bits, rows, keys)
@@ -83,7 +85,6 @@ def scan(table: Table, bits: Array, n_classes: int) -> tuple[Array, Array, Array
         if least == most:
             continue
         first, n_yes, n_columns, yes[:], keys[len(rows)] = count, 0, n_columns + 1, 0, -1
-        median, lean = count, len(rows)
         for place in range(len(rows) - is_ordered):
             yes[keys[place] & 0xFFFF] += 1
             n_yes, low, high = n_yes + 1, keys[place] >> 16, keys[place + 1] >> 16
@@ -103,16 +104,17 @@ def scan(table: Table, bits: Array, n_classes: int) -> tuple[Array, Array, Array
             ends[count, 0], ends[count, 1], scores[count], priors[count] = low, low, best, 1.0
             if is_ordered:
                 ends[count, 1], priors[count] = high, table.marks[high] - table.marks[low]
-                if abs(2 * n_yes - len(rows)) < lean:
-                    median, lean = count, abs(2 * n_yes - len(rows))
-            else:
+            leans[count] = abs(2 * n_yes - len(rows))
+            if not is_ordered:
                 n_yes, yes[:] = 0, 0
             count += 1
         own = scores[first:count]
         priors[first:count] /= priors[first:count].sum()
         floor = own.max() if is_ordered else np.sort(own)[-min(_MOST_LEVELS, len(own))]
+        least_lean = leans[first:count].min()
         for split in range(first, count):
-            ends[split, 2] = scores[split] >= floor - _TIE or (is_ordered and split == median)
+            is_middle = leans[split] == least_lean and 2 * least_lean < len(rows)
+            ends[split, 2] = MIDDLE if is_middle else scores[split] >= floor - _TIE
     if not count:
         return ends[:0], priors[:0], counts[:0]
     logs = np.log(priors[:count] / n_columns)

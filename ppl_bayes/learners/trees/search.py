@@ -18,14 +18,15 @@ from ppl_bayes.base.arrays import Array, Floats, Indices
 from ppl_bayes.learners.rows import distinct_rows, pack
 from ppl_bayes.learners.trees.graph import Graph, Weights, gathered
 from ppl_bayes.learners.trees.problem import Problem
-from ppl_bayes.learners.trees.scan import Table, passing, scan
+from ppl_bayes.learners.trees.scan import MIDDLE, Table, passing, scan
 
 BUDGET = 10**8  # steps, each one cell of a node's rows: a few seconds
 _STEPS_PER_NODE, _STEPS_PER_COLUMN = 4000, 200  # for keeping a node's splits
-_LEAST_SCANS = 40  # of the whole table, however large it is
+_LEAST_SCANS = 80  # of the whole table, however large it is
 _MAX_DEPTH = 40
 _FALL, _LEAST_PROMISE = 1.0, -30.0  # of the log threshold, in each round and in all
 _SPREAD = 5.0  # nats of promise between a node's best lead and one that gains nothing
+_BLIND = -4.0  # nats of promise for a column's middle, whatever it gains
 _WARMTH = 2.0  # flattens the posterior, which is only that of the trees found so far
 _PURE = 12.0  # nats of promise lost by rows of one class, whose splits change little
 _NEGLIGIBLE = 1e-6  # the posterior chance below which a split is dropped at the end
@@ -162,7 +163,12 @@ class _Search:
         gathered(np.maximum, top_fit, parents, fits)
         heat = np.maximum((top_fit - stops) / _SPREAD, _WARMTH)
         # A lead's gain must pay for picking it, as the prior makes a likely split's.
-        as_lead = (fits - np.maximum(top_fit, stops + _SPREAD)[parents]) / heat[parents] - _FALL / 2
+        needed = stops + np.log(level.counts.sum(axis=1))
+        as_lead = (fits - np.maximum(top_fit, needed)[parents]) / heat[parents] - _FALL / 2
+        # Two columns may tell the class only together, which no one split shows.
+        as_lead[level.ends[:, 2] == MIDDLE] = np.maximum(as_lead, _BLIND)[
+            level.ends[:, 2] == MIDDLE
+        ]
         return np.maximum((hoped - top_hoped[parents]) / _WARMTH, as_lead)
 
     def _affordable(self, level: _Level, promises: Floats, floor: float) -> Indices:
