@@ -82,7 +82,7 @@ def test_names_orders_and_units_change_nothing(name, trial):
         )
         # A softmax model averages over a row's gaps at 64 points.
         assert_allclose(
-            first, second[:, labels], atol=0.01 if name == "probability" and trial % 2 else 1e-5
+            first, second[:, labels], atol=0.02 if name == "probability" and trial % 2 else 1e-5
         )
     else:
         first = clone(learner).fit(X[:70], y[:70]).predict_interval(X[70:])

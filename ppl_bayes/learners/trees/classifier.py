@@ -257,7 +257,7 @@ class TreeClassifier(Classifier):
         used = self.inclusion_probabilities_.to_string(float_format="{:.4f}".format)
         cuts = {} if self._is_searched else self._problem.attributes.cuts
         if self._is_searched:
-            depth += ". A search found them, by the labels; the sums over them are exact, but omit the rest"
+            depth += ".\nA search found them, by the labels. The sums over them are exact, but omit the rest"
         bins = listing(f"{self.columns_[i].name} ({len(each) + 1})" for i, each in cuts.items())
         return [
             *([f"Bins: {bins}."] if cuts else []),
