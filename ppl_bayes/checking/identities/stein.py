@@ -59,10 +59,13 @@ def stein_tests(
         )
     if size > 1:
         some = np.argsort(-np.abs(found[2]["z"].to_numpy()))[:_MOST_PAIRED]
-        a, b = linear[some], scores[some]
-        sizes = np.abs(b @ a.T) / np.sqrt(b**2 @ (a**2).T + 1e-300)
+        a, b = (
+            each[some].astype(np.float32)
+            for each in (linear, scores / (np.abs(scores).max(axis=1, keepdims=True) + 1e-300))
+        )
+        sizes = np.abs(b @ a.T) / np.sqrt(b**2 @ (a**2).T + 1e-30)
         np.fill_diagonal(sizes, -1)
-        best = np.argsort(-sizes, axis=None)[: min(_PAIRS, size * (size - 1))]
+        best = np.argpartition(-sizes, count := min(_PAIRS, size * (size - 1)), axis=None)[:count]
         place, other = (some[each] for each in np.divmod(best, len(some)))
         means = Means((scores[place] * linear[other]).reshape(-1, *layout))
         found.append(

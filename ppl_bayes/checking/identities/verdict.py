@@ -19,6 +19,7 @@ from ppl_bayes.graph.pymc.snapshot import Snapshot
 
 _SHOWN, _LINES, _SUSPECTS = 4, 12, 3
 _LEAST_DRAWS = 20
+_R_HATS = 100  # of the worst elements, since their ranks would take as long as all the tests
 _FAULTS = {
     stein.CENTRE: ("lie too low", "lie too high"),
     stein.SCORE: ("lie too high, given the rest", "lie too low, given the rest"),
@@ -158,7 +159,12 @@ def _continuous(
         notes.append(f"Not checked, since the density jumps or has no finite gradient: {left}.")
     if not kept.size:
         return pd.DataFrame()
-    return table.assign(r_hat=r_hat(scores.points.reshape(-1, *layout))[table["place"]])
+    worst = (
+        table.sort_values("z", key=abs)["place"].drop_duplicates(keep="last").to_numpy()[-_R_HATS:]
+    )
+    found = np.full(len(scores.points), np.nan)
+    found[worst] = r_hat(scores.points[worst].reshape(-1, *layout))
+    return table.assign(r_hat=found[table["place"]])
 
 
 def _spread_lanes(values: Floats) -> list[int]:
