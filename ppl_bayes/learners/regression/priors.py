@@ -24,7 +24,7 @@ _CLEAR = 3.0  # standard errors, beyond which a least-squares weight sets the pr
 _ROWS_PER_WEIGHT = 20
 _RANK = 1e-13  # a singular value this far below the largest is rounding
 _LEVEL = 0.945  # the upper end of the default interval
-_WIDEST_LEARNED = 1e16  # beyond this, rounding moves the weights that no row determines
+_WIDEST_UNDETERMINED = 1e16  # beyond this, rounding moves the weights that no row determines
 _WIDEST = 1e24  # the prior must register beside n rows, in a QR to 12 digits
 
 
@@ -112,7 +112,11 @@ def adaptive_prior(
     degrees, rows = n_rows - 1 - left.shape[1], factor[:, np.append(is_pooled, True)]
     own = _own_variances(factor, n_rows, is_pooled & (groups == 0))[is_pooled]
     learned = _learned_variances(
-        rows - left @ (left.T @ rows), degrees, groups[is_pooled], own, _WIDEST_LEARNED / n_rows
+        rows - left @ (left.T @ rows),
+        degrees,
+        groups[is_pooled],
+        own,
+        _WIDEST_UNDETERMINED / n_rows,
     )
     order = [*np.flatnonzero(is_pooled), *np.flatnonzero(~is_pooled), -1]
     rest = _penalised(factor[:, order], learned)[len(learned) :, len(learned) :]
@@ -121,7 +125,8 @@ def adaptive_prior(
     noise = max(((rest[:, -1] - left @ parts) ** 2).sum() / degrees, spread / _WIDEST)
     squares = np.max((parts**2 - _CLEAR**2 * noise) / values**2, initial=max(spread, noise))
     # Width costs a predictor its place in a subset. With no subsets, it only keeps the prior out of the way.
-    wide = min(_WIDTH ** (1 if select else 2) * squares / noise, _WIDEST / n_rows)
+    widest = _WIDEST if len(values) == (~is_pooled).sum() else _WIDEST_UNDETERMINED
+    wide = min(_WIDTH ** (1 if select else 2) * squares / noise, widest / n_rows)
     variances = np.full(len(groups), wide)
     variances[is_pooled] = learned
     # A conjugate posterior has n + 2 degrees of freedom however many the wide weights use up. This rate
