@@ -74,7 +74,7 @@ def test_reproduce_writes_its_three_kinds_of_file(tmp_path):
     assert list(claims) == ["scenario", "claim", "printed", "exact", "sampled", "mcse", "verdict"]
     assert claims["sampled"][0] == pytest.approx(0.4, abs=0.04)
     with az.from_netcdf(tmp_path / "new" / "three_hypotheses.nc") as stored:
-        assert stored.attrs["ppl_bayes_format_version"] == 1
+        assert stored.attrs["ppl_bayes_format_version"] == 2
         assert stored.posterior["label"].mean() == claims["sampled"][0]
         np.testing.assert_allclose(stored["variants/second/exact/h/probability"], [0.3, 0.4, 0.3])
     page = (tmp_path / "new" / "index.html").read_text()
@@ -173,9 +173,9 @@ def test_a_failed_save_loses_nothing_and_bad_files_are_named(report, tmp_path):
     tree = pb.load(path)
     assert tree.posterior["k"].equals(report.draws.posterior["k"])
     assert [each.name for each in tmp_path.iterdir()] == ["d.nc"]
-    tree.attrs["ppl_bayes_format_version"] = 2
+    tree.attrs["ppl_bayes_format_version"] = 3
     tree.to_netcdf(path)
-    with pytest.raises(ValueError, match="format version 2"):
+    with pytest.raises(ValueError, match="format version 3"):
         pb.load(path)
     path.write_bytes(path.read_bytes()[:3000])
     with pytest.raises(ValueError, match="damaged"):
