@@ -18,7 +18,8 @@ nb_output_stderr = "warn"  # which fails the build
 nb_merge_streams = True
 
 # Of scikit-learn, and of the spaces.
-_PLUMBING = "get_metadata_routing, set_score_request, set_partial_fit_request, slots"
+_REQUESTS = (f"set_{method}_request" for method in ("fit", "partial_fit", "predict", "score"))
+_PLUMBING = ", ".join([*_REQUESTS, "get_metadata_routing", "slots", "n_cuts"])
 autodoc_default_options = {"members": True, "exclude-members": _PLUMBING}
 autodoc_inherit_docstrings = False
 autodoc_member_order = "bysource"
