@@ -18,6 +18,11 @@ def run(*words):
     return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
 
 
+def fit_file(folder, *options):
+    learner = "--target", "y", "--learner", "regression"
+    return run("fit", folder / "t.csv", *learner, "--out", folder / "f.nc", *options)
+
+
 @pytest.fixture
 def fit(tmp_path):
     """Of y = 2 * value, where the column x has these cells. Another column says nothing."""
@@ -31,17 +36,7 @@ def fit(tmp_path):
             separator.join(map(str, row)) + "\n" for row in [(name, "shift", "y"), *rows]
         )
         (tmp_path / "t.csv").write_text(text, "utf-8")
-        return run(
-            "fit",
-            tmp_path / "t.csv",
-            "--target",
-            "y",
-            "--learner",
-            "regression",
-            "--out",
-            tmp_path / "f.nc",
-            *options,
-        )
+        return fit_file(tmp_path, *options)
 
     return fit
 
@@ -154,16 +149,7 @@ def test_totals_are_left_out_wherever_they_stand(layout, tmp_path):
     ):
         parts[key] = part.sum().to_frame().T.assign(kind=label)
     pd.concat(parts[key] for key in layout).to_csv(tmp_path / "t.csv", index=False)
-    run(
-        "fit",
-        tmp_path / "t.csv",
-        "--target",
-        "y",
-        "--learner",
-        "regression",
-        "--out",
-        tmp_path / "f.nc",
-    )
+    fit_file(tmp_path)
     assert "on 12 rows" in pb.load(tmp_path / "f.nc").summary()
 
 
