@@ -1,5 +1,6 @@
 """Timing, fresh processes, the hard cases and the public data, for all benchmarks."""
 
+import importlib
 import json
 import os
 import signal
@@ -14,6 +15,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
 NETWORKS = SHARED / "data" / "networks"
+ONE_CORE = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 sys.path.append(str(ROOT / "tests"))  # for the models with known answers
 
 
@@ -21,6 +23,11 @@ def require_shared() -> None:
     if not (SHARED / "data").is_dir():
         print(f"Skipped: {Path(sys.argv[0]).name} needs the public data sets in ../shared/data.")
         sys.exit(0)
+
+
+def shared_cases(kind: str) -> dict[str, Any]:
+    sys.path.append(str(SHARED))
+    return importlib.import_module(f"{kind}_cases").CASES
 
 
 def hard_cases() -> dict[str, Any]:

@@ -15,23 +15,17 @@ from typing import Any
 import arviz as az
 import numpy as np
 import pymc as pm
-from _common import SHARED, in_fresh_process, require_shared
+from _common import ONE_CORE, in_fresh_process, require_shared, shared_cases
 from scipy import signal
 
 import ppl_bayes as pb
 
-ONE_CORE = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 LIMIT = 600  # seconds
-
-
-def cases() -> dict[str, Any]:
-    sys.path.append(str(SHARED))
-    return importlib.import_module("large_cases").CASES
 
 
 def reference(name: str) -> tuple[float, str]:
     """Its time, and how it stands against the known answer, in their combined standard errors."""
-    (model, truth), start = cases()[name](), time.process_time()
+    (model, truth), start = shared_cases("large")[name](), time.process_time()
     try:
         found = pb.reference_posterior(model, random_seed=1, n_jobs=1)
     except pb.IntractableModelError:
@@ -52,7 +46,7 @@ def reference(name: str) -> tuple[float, str]:
 def sampled(name: str, is_ours: bool) -> tuple[float, str]:
     """The least ESS of any free element for each CPU second, and the method."""
     warnings.simplefilter("ignore")
-    model, start = cases()[name]()[0], time.process_time()
+    model, start = shared_cases("large")[name]()[0], time.process_time()
     options: dict[str, Any] = {"model": model, "random_seed": 1, "progressbar": False, "chains": 4}
     if is_ours:
         draws = pb.sample(n_jobs=1, **options)
@@ -103,7 +97,11 @@ if __name__ == "__main__":
         sys.exit(0)
     print("| Case | Reference, s | MB | Error | Evidence | Worst mean | Ours | nutpie | Ratio |")
     ratios = []
-    for name in (x for x in cases() if not sys.argv[1:] or any(part in x for part in sys.argv[1:])):
+    for name in (
+        x
+        for x in shared_cases("large")
+        if not sys.argv[1:] or any(part in x for part in sys.argv[1:])
+    ):
         (seconds, scores), megabytes = in_fresh_process(reference, name, **ONE_CORE)
         row = f"| {name} | {seconds:.0f} | {megabytes:.0f} | {scores} |"
         ours = in_fresh_process(sampled, name, True, limit=LIMIT, **ONE_CORE)

@@ -19,7 +19,7 @@ nb_merge_streams = True
 
 # Of scikit-learn, and of the spaces.
 _REQUESTS = (f"set_{method}_request" for method in ("fit", "partial_fit", "predict", "score"))
-_PLUMBING = ", ".join([*_REQUESTS, "get_metadata_routing", "slots", "n_cuts"])
+_PLUMBING = ", ".join([*_REQUESTS, "get_metadata_routing", "slots", "n_cuts", "parsed"])
 autodoc_default_options = {"members": True, "exclude-members": _PLUMBING}
 autodoc_inherit_docstrings = False
 autodoc_member_order = "bysource"

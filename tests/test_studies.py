@@ -48,6 +48,15 @@ def test_the_number_game_reproduces(run):
     assert set(run("number_game")["outcome"]) == {"reproduces"}
 
 
+def test_the_studies_of_grammars(run, tmp_path):
+    assert set(run("six_types")["outcome"]) == {"reproduces"}
+    gaps = run("subtree_sampler")["reproduced"]
+    assert gaps["5-4, seen once: plain, 10,000 steps"] < 0.2 and gaps.iloc[-1] < 1e-9
+    run("five_four")
+    chances = pd.read_csv(tmp_path / "five_four" / "table.csv", index_col="object")["chance"]
+    assert_allclose(chances[["T1", "T7"]], [0.566200, 0.072650], atol=1e-6)
+
+
 def test_before_any_example_the_errors_are_those_of_the_prior(seed):
     from factor_of_two import learn
 

@@ -233,8 +233,12 @@ def fit(
     space: Annotated[
         str | None,
         _learners(
-            "concept: conjunctions, monotone, disjunctions, dnf, thresholds, intervals, rectangles or all."
+            "concept: conjunctions, monotone, disjunctions, dnf, thresholds, intervals, rectangles, "
+            "all or rational_rules."
         ),
+    ] = None,
+    grammar: Annotated[
+        Path | None, _learners("concept: a JSON or TOML file of each symbol's productions.")
     ] = None,
     noise: Annotated[
         float | None,
@@ -253,8 +257,8 @@ def fit(
     concentration: Annotated[
         str | None,
         _learners(
-            "naive-bayes, joint-bayes, tree: of the Dirichlet priors. Trees average over a list, "
-            "by default 0.01,0.1,1."
+            "naive-bayes, joint-bayes, tree, a concept's grammar: of the Dirichlet priors. Trees average "
+            "over a list, by default 0.01,0.1,1."
         ),
     ] = None,
     select: Annotated[
@@ -294,7 +298,7 @@ def fit(
     }
     options |= {"space": space, "noise": noise, "positive": positive, "terms": terms, "cuts": cuts}
     options |= {"concentration": concentration, "select": select, "g": g, "hidden": hidden}
-    options |= {"sampling": sampling}
+    options |= {"sampling": sampling, "grammar": grammar}
     options |= {
         "max_depth": max_depth,
         "split_probability": split_probability,

@@ -12,10 +12,11 @@ from ppl_bayes.base.arguments import require_choice
 from ppl_bayes.base.words import numbered
 from ppl_bayes.cli import output
 from ppl_bayes.files.atomic import require_writable
+from ppl_bayes.files.grammars import read_grammar
 from ppl_bayes.files.tables import Notation, Table, read_table
 from ppl_bayes.files.totals import totals
 from ppl_bayes.learners.columns import Column, as_text
-from ppl_bayes.learners.concepts.spaces import NAMED
+from ppl_bayes.learners.concepts.classifier import NAMED
 
 _LISTED_TOTALS = 3
 LEARNERS = {
@@ -139,14 +140,32 @@ def _training_data(
     return X, y, categories | {name: values for name, values in declared.items() if name in X}
 
 
+def _concentration(text: str) -> float | tuple[float, ...]:
+    try:
+        first, *more = map(float, text.split(","))
+    except ValueError:
+        raise ValueError(
+            f"--concentration takes a number, or for trees several; not {text!r}."
+        ) from None
+    return (first, *more) if more else first
+
+
 def _learner(name: str, options: dict[str, Any]) -> Any:
     learner, given = (
         LEARNERS[name](),
         {key: value for key, value in options.items() if value is not None},
     )
-    for key in ("terms", "cuts"):
+    if "concentration" in given:
+        given["concentration"] = _concentration(given["concentration"])
+    if "grammar" in given and name == "concept":
+        if "space" in given:
+            raise ValueError("--grammar is a space of its own, so leave out --space.")
+        given["space"] = read_grammar(given.pop("grammar"), given.pop("concentration", None))
+    for key in ("terms", "cuts", "concentration"):
         if key in given and name == "concept":
             space = given.get("space", "conjunctions")
+            if not isinstance(space, str):
+                raise ValueError(f"--{key} does not apply to this space.")
             require_choice("--space", space, list(NAMED))
             if not hasattr(NAMED[space], key):
                 raise ValueError(f"--{key} does not apply to --space {space}.")
@@ -155,14 +174,6 @@ def _learner(name: str, options: dict[str, Any]) -> Any:
         raise ValueError(f"--{foreign[0].replace('_', '-')} does not apply to --learner {name}.")
     if "prior" in given:
         given["prior"] = given["prior"].replace("-", "_")
-    if "concentration" in given:
-        try:
-            first, *more = map(float, given["concentration"].split(","))
-        except ValueError:
-            raise ValueError(
-                f"--concentration takes a number, or for trees several; not {given['concentration']!r}."
-            ) from None
-        given["concentration"] = (first, *more) if more else first
     if "hidden" in given:
         if not all(units.strip().isdigit() for units in given["hidden"].split(",")):
             raise ValueError(
@@ -190,7 +201,7 @@ def run(
     as_json: bool,
 ) -> str:
     learner = _learner(name, options)
-    require_writable([out, report], sparing=[path])
+    require_writable([out, report], sparing=[path, options["grammar"] or path])
     table = read_table(path, header=reading.header, notify=output.notice, notation=reading.notation)
     X, y, categories = _training_data(table, reading, numeric_target=name == "regression")
     learner._keeps_empty_classes = True  # those of --values or ARFF are promised a column each

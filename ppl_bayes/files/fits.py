@@ -13,7 +13,7 @@ from ppl_bayes import learners
 from ppl_bayes.files.migrations import from_format_1
 from ppl_bayes.learners.base import Learner
 from ppl_bayes.learners.columns import Column
-from ppl_bayes.learners.concepts.spaces import NAMED
+from ppl_bayes.learners.concepts.classifier import NAMED
 
 _SPACES = {type(space).__name__: type(space) for space in NAMED.values()}
 
@@ -45,6 +45,10 @@ def fit_groups(learner: Learner) -> dict[str, xr.Dataset]:
         raise ValueError("Only a fitted learner of ppl_bayes.learners can be saved.")
     params: Any = learner._stored_params()
     if type(space := params.get("space")) in _SPACES.values():
+        if getattr(space, "tests", None):
+            raise TypeError(
+                "A saved fit holds no code, so it cannot hold a grammar's `tests`. Use pickle instead."
+            )
         params["space"] = {"name": type(space).__name__, **dataclasses.asdict(space)}
     if isinstance(params["categories"], Mapping):  # JSON would turn positions into names
         params["categories"] = {"pairs": list(params["categories"].items())}

@@ -1,6 +1,7 @@
 """The lectures' learners as scikit-learn estimators, and their hypothesis spaces."""
 
 from ppl_bayes.learners.concepts.classifier import ConceptClassifier
+from ppl_bayes.learners.concepts.grammar.space import Grammar
 from ppl_bayes.learners.concepts.spaces import (
     DNF,
     AllFunctions,
@@ -24,6 +25,7 @@ __all__ = [
     "Conjunctions",
     "Disjunctions",
     "GaussianRegressor",
+    "Grammar",
     "Intervals",
     "JointBayesClassifier",
     "NaiveBayesClassifier",

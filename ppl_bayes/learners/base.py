@@ -87,7 +87,7 @@ class Learner(BaseEstimator, ABC):
         try:
             frame, y = self._start(X, y, sample_weight)
             self._fit(encode(self.columns_, frame), y)
-            if self.inference_ == "mcmc":
+            if self._predicts_from_draws:
                 _ = self.draws_
             _ = self._belief  # scikit-learn lets no prediction add an attribute
         except BaseException:  # half a fit must not pass for a whole one
@@ -95,6 +95,10 @@ class Learner(BaseEstimator, ABC):
             self._arrays: dict[str, Array] = {}
             raise
         return self
+
+    @property
+    def _predicts_from_draws(self) -> bool:
+        return self.inference_ == "mcmc"
 
     def _start(self, X: Any, y: Any, counts: Any) -> tuple[pd.DataFrame, Any]:
         require_choice("inference", self.inference, INFERENCES)
@@ -267,6 +271,10 @@ class Learner(BaseEstimator, ABC):
         )
         return pb.check_draws(self.draws_, reference, alpha=alpha, tolerance=tolerance)
 
+    @property
+    def _inference_words(self) -> str:
+        return _DESCRIBED[self.inference_]
+
     def summary(self) -> str:
         """How the columns were read, and what was learned."""
         check_is_fitted(self)
@@ -274,5 +282,5 @@ class Learner(BaseEstimator, ABC):
         columns = [f"  {column.name:{width}}  {column.describe()}" for column in self.columns_]
         evidence = "" if self.log_evidence_ is None else f", log evidence {self.log_evidence_:.4f}"
         head = f"{type(self).__name__} on {plural(int(self._arrays['n_rows']), 'row')}: "
-        head += f"{_DESCRIBED[self.inference_]}{evidence}"
+        head += f"{self._inference_words}{evidence}"
         return Summary("\n".join([head, "", "Columns", *columns, "", *self._describe()]))

@@ -29,6 +29,11 @@ class ConceptBelief(Belief[_ConceptFit]):
     def vote(self, cells: Cells, rule: str) -> tuple[Probabilities, float]:
         """P(a positive label) for each row, and the noise rate to expect."""
 
+    @property
+    def rules(self) -> Any:
+        """What gives the words, the prior and the fit of this belief's choices."""
+        return self.problem
+
     def noise(self) -> float:
         """Its posterior mean."""
         return float(self.fit._arrays["noise"])

@@ -1,6 +1,7 @@
 """Brute-force Bayesian concept learning, as an estimator."""
 
 import math
+import warnings
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -9,12 +10,13 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pandas as pd
 import pymc as pm
+import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
 from ppl_bayes.base.arguments import require_choice, require_count
 from ppl_bayes.base.arrays import Array, Indices, Probabilities
 from ppl_bayes.base.conflicts import smallest_conflict
-from ppl_bayes.base.errors import ImpossibleDataError, IntractableModelError
+from ppl_bayes.base.errors import ImpossibleDataError, IntractableModelError, unless_refused
 from ppl_bayes.base.ties import ties_for_best
 from ppl_bayes.base.words import Count, count_text, listing, numbered
 from ppl_bayes.learners.classifier import Classifier
@@ -24,6 +26,12 @@ from ppl_bayes.learners.concepts import noise as noises
 from ppl_bayes.learners.concepts.all_functions import AllFunctionsProblem
 from ppl_bayes.learners.concepts.attributes import Attribute
 from ppl_bayes.learners.concepts.boundaries import boundaries
+from ppl_bayes.learners.concepts.grammar import sampler
+from ppl_bayes.learners.concepts.grammar.beliefs import ExactFormulas, SampledFormulas
+from ppl_bayes.learners.concepts.grammar.cut import Cut
+from ppl_bayes.learners.concepts.grammar.problem import GrammarProblem
+from ppl_bayes.learners.concepts.grammar.productions import Productions
+from ppl_bayes.learners.concepts.grammar.space import RATIONAL_RULES, Grammar
 from ppl_bayes.learners.concepts.labels import two_classes
 from ppl_bayes.learners.concepts.listed import ListedProblem
 from ppl_bayes.learners.concepts.problem import MAX_WORK, Problem
@@ -33,6 +41,21 @@ from ppl_bayes.learners.concepts.rectangle_ends import place_ends
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
+type _AnySpace = spaces.Space | spaces.AllFunctions | Grammar
+
+NAMED: dict[str, _AnySpace] = {
+    "conjunctions": spaces.Conjunctions(),
+    "monotone": spaces.Conjunctions(monotone=True),
+    "disjunctions": spaces.Disjunctions(),
+    "dnf": spaces.DNF(),
+    "thresholds": spaces.Thresholds(),
+    "intervals": spaces.Intervals(),
+    "rectangles": spaces.Rectangles(),
+    "all": spaces.AllFunctions(),
+    "rational_rules": RATIONAL_RULES,
+}
+_LOOSE = 0.05  # a standard error that a user must hear of
+
 
 @dataclass(eq=False, repr=False)
 class ConceptClassifier(Classifier):
@@ -41,10 +64,10 @@ class ConceptClassifier(Classifier):
     Parameters
     ----------
     space : space, str, list, dict or function
-        A space such as ``Conjunctions()``, or its name: "conjunctions", "monotone", "disjunctions",
-        "dnf", "thresholds", "intervals", "rectangles" or "all". Or your own hypotheses, as a list or
-        a dict by name of functions from a DataFrame to booleans or chances; or a function that makes
-        those from a dict of each column's values.
+        A space such as ``Conjunctions()`` or a ``Grammar``, or its name: "conjunctions", "monotone",
+        "disjunctions", "dnf", "thresholds", "intervals", "rectangles", "all" or "rational_rules". Or your
+        own hypotheses, as a list or a dict by name of functions from a DataFrame to booleans or chances;
+        or a function that makes those from a dict of each column's values.
     noise : float, optional
         The chance that a label is flipped. By default it is integrated out, uniform on [0, 1/2).
     prior : {"uniform", "description_length"}, dict or function
@@ -85,14 +108,12 @@ class ConceptClassifier(Classifier):
         return tags
 
     @property
-    def _space(self) -> spaces.Space | spaces.AllFunctions:
+    def _space(self) -> _AnySpace:
         if isinstance(self.space, str):
-            require_choice("space", self.space, list(spaces.NAMED))
-            return spaces.NAMED[self.space]
+            require_choice("space", self.space, list(NAMED))
+            return NAMED[self.space]
         return (
-            self.space
-            if isinstance(self.space, spaces.Space | spaces.AllFunctions)
-            else spaces.Listed(self.space)
+            self.space if isinstance(self.space, _AnySpace.__value__) else spaces.Listed(self.space)
         )
 
     def _start(self, X: Any, y: Any, counts: Any) -> tuple[pd.DataFrame, Any]:
@@ -130,6 +151,8 @@ class ConceptClassifier(Classifier):
     @cached_property
     def _belief(self) -> Any:
         check_is_fitted(self)
+        if isinstance(self._space, Grammar):
+            return (ExactFormulas if self.inference_ == "exact" else SampledFormulas)(self)
         exact, sampled = (
             (beliefs.ExactRules, beliefs.SampledRules)
             if isinstance(self._problem, Problem)
@@ -147,11 +170,15 @@ class ConceptClassifier(Classifier):
         space, noise = self._space, noises.read_noise(self.noise)
         if isinstance(space, spaces.AllFunctions):
             return AllFunctionsProblem(self._attributes, cells, labels, noise)
-        if "prior_weights" in self._arrays:
+        if isinstance(space, Grammar) and listed:
+            space = Cut(Productions(space, self._attributes))
+        if "prior_weights" in self._arrays and isinstance(space, spaces.Space):
             space = priors.Weighted(space, self._arrays["prior_weights"])
         if self._is_strong and noise is None and self._arrays["labels"].all():
             noise = 0.0  # examples alone are taken to be true ones
         given = self._attributes, cells, labels, noise, self._is_strong
+        if isinstance(space, Grammar):
+            return GrammarProblem(space, *given)
         weighs_bits, listed = self._prior_name != "uniform", listed or self.inference_ == "mcmc"
         if (
             isinstance(space, spaces.Thresholds | spaces.Intervals)
@@ -170,7 +197,10 @@ class ConceptClassifier(Classifier):
     def _read_prior(self) -> None:
         if isinstance(self.prior, str):
             require_choice("prior", self.prior, priors.NAMED_PRIORS)
-        if isinstance(space := self._space, spaces.AllFunctions):
+        if isinstance(space := self._space, Grammar):
+            if self._prior_name != "uniform":
+                raise ValueError("A grammar's weights are its prior, so it takes no `prior`.")
+        elif isinstance(space, spaces.AllFunctions):
             if self._prior_name != "uniform":
                 raise ValueError('The space of all functions takes only prior="uniform".')
         elif not isinstance(self.prior, str):
@@ -205,6 +235,15 @@ class ConceptClassifier(Classifier):
                 inputs.require_no_clash(start["cells"], labels > 0, names)
             self._place_ends()
             self._read_prior()
+            if (
+                positive is None
+                and isinstance(self._problem, GrammarProblem)
+                and (
+                    self.inference == "mcmc"
+                    or (self.inference == "auto" and self._problem.work > MAX_WORK)
+                )
+            ):
+                self._choose_class([{}])  # draws give no evidence to choose by
             self._solve()
             tried.append(self._arrays)
         if positive is None:
@@ -217,6 +256,9 @@ class ConceptClassifier(Classifier):
 
     def _solve(self) -> None:
         problem = self._problem
+        if isinstance(problem, GrammarProblem):
+            self._arrays |= self._solve_grammar(problem)
+            return
         if self.inference == "mcmc" or (
             self.inference == "auto" and getattr(problem, "work", 0) > MAX_WORK
         ):
@@ -226,6 +268,47 @@ class ConceptClassifier(Classifier):
         if isinstance(problem, Problem):
             problem.require_exact()
         self._arrays |= problem.solve()
+
+    def _solve_grammar(self, problem: GrammarProblem) -> dict[str, Array]:
+        """Whether the sum's error is small enough shows only once it is done."""
+        if self.inference == "exact":
+            return problem.solve()
+        if self.inference_ == "exact" and (solved := unless_refused(problem.solve)):
+            return solved
+        self.inference_ = "mcmc"
+        visits, error = self._sample_formulas(problem)
+        if error > _LOOSE:
+            warnings.warn(
+                f"The chains of formulas disagree, so a prediction's standard error is up to {error:.2f}.",
+                stacklevel=5,
+            )
+        return visits._asdict() | {"error": np.array(error)}
+
+    def _sample_formulas(self, problem: GrammarProblem, **cut: int) -> tuple[sampler.Visits, float]:
+        seed = int(self._arrays["seed"])
+        return sampler.sample(
+            problem, seed, n_jobs=self.n_jobs, progressbar=self.progressbar, **cut
+        )
+
+    @property
+    def _predicts_from_draws(self) -> bool:
+        return self.inference_ == "mcmc" and not isinstance(self._space, Grammar)
+
+    def _sample(self) -> xr.DataTree:
+        """A grammar's own sampler is held to the depth of its model, where ``check`` can judge it."""
+        if not isinstance(problem := self._problem, GrammarProblem):
+            return super()._sample()
+        listed = self._problem_of(slice(None), listed=True)
+        drawn = self._sample_formulas(problem, max_depth=listed.space.depth)[0]
+        places = pd.Index(listed.slots[0].words).get_indexer(
+            pd.Index(map(problem.productions.words, drawn.derivations))
+        )
+        values = {listed.variable(0): places[drawn.visits]}
+        if problem.noise is None:
+            rng = np.random.default_rng(int(self._arrays["seed"]))
+            values["noise"] = sampler.noise_draws(problem, drawn, rng)
+        draws = xr.Dataset({name: (("chain", "draw"), x) for name, x in values.items()})
+        return xr.DataTree.from_dict({"posterior": draws})
 
     def _choose_class(self, tried: list[dict[str, Array]]) -> None:
         """By the evidence. That always ties in a space which holds the opposite of each concept."""
@@ -311,7 +394,8 @@ class ConceptClassifier(Classifier):
         ``prior_bits`` and ``likelihood_bits`` are their -log2: the lengths of the best codes for
         the rule, and for the data given the rule. The MAP rule has the least sum of the two.
         """
-        problem = self._listed("list of hypotheses")
+        self._listed("list of hypotheses")
+        problem = self._belief.rules
         choices, shares = self._ranking(k)
         fit = problem.fit_of(choices)
         logs = {"prior": problem.log_priors(choices), "likelihood": fit.log_likelihoods}
@@ -328,15 +412,28 @@ class ConceptClassifier(Classifier):
     def sample_hypotheses(self, n: int = 1, *, random_state: Any = None) -> list[str]:
         """Rules from the posterior, as the Gibbs algorithm draws one; under MCMC, from its draws."""
         require_count("n", n)
-        problem = self._listed("rules to draw")
+        self._listed("rules to draw")
+        problem = self._belief.rules
         rng = self._rng() if random_state is None else np.random.default_rng(random_state)
-        return list(map(problem.rule, problem.canonical(self._belief.draws(n, rng))))
+        choices, which = np.unique(
+            problem.canonical(self._belief.draws(n, rng)), axis=0, return_inverse=True
+        )
+        return np.array(list(map(problem.rule, choices)), object)[which].tolist()
 
     @property
-    def n_hypotheses_(self) -> int:
-        """The size of the space."""
+    def error_(self) -> float | None:
+        """Of a grammar's probabilities: a bound, or a standard error under MCMC or ``concentration``."""
         check_is_fitted(self)
-        problem = self._problem
+        if "error" in self._arrays:
+            return float(self._arrays["error"])
+        return 0.0 if self.inference_ == "exact" else None
+
+    @property
+    def n_hypotheses_(self) -> float:
+        """The size of the space: a whole number, or infinity for a recursive grammar."""
+        check_is_fitted(self)
+        if isinstance(problem := self._problem, GrammarProblem):
+            return Count(count) if (count := problem.productions.n_formulas) else math.inf
         return (
             Count(problem.n_hypotheses)
             if isinstance(problem, Problem)
@@ -362,6 +459,8 @@ class ConceptClassifier(Classifier):
         For conjunctions, thresholds, intervals and rectangles.
         """
         problem, space = self._listed("boundaries"), self._space
+        if isinstance(space, Grammar):
+            raise ValueError("S and G are not worked out for a grammar.")
         if is_unknown(self._arrays["cells"]).any():
             raise ValueError("S and G are worked out only for rows with no missing value.")
         if isinstance(problem, RangeProblem):
@@ -377,16 +476,29 @@ class ConceptClassifier(Classifier):
         With ``from_prior``, the table starts at row 0, and also follows each rule that leads at
         some step. Where several tie for the lead, one stands for them all.
         """
-        n_rows = self._listed("list of hypotheses").n_rows
+        problem = self._listed("list of hypotheses")
+        if isinstance(problem, GrammarProblem) and self.inference_ != "exact":
+            raise IntractableModelError(
+                "A grammar's posterior after each row needs an exact fit. Fit the first rows alone."
+            )
 
-        def after(count: int) -> Any:
-            return self._problem_of(slice(count))
-
-        return evolution.posterior_by_row(after, n_rows, self._ranking(k)[0], from_prior=from_prior)
+        after = (
+            problem.by_row()
+            if isinstance(problem, GrammarProblem)
+            else lambda count: self._problem_of(slice(count))
+        )
+        return evolution.posterior_by_row(
+            after, problem.n_rows, self._ranking(k)[0], from_prior=from_prior
+        )
 
     def plot_posterior_by_row(self, k: int = 5) -> "PlotCollection":
         """Draw ``posterior_by_row(k, from_prior=True)``, with at most ten rules."""
         return evolution.plot_by_row(self.posterior_by_row(k, from_prior=True))
+
+    @property
+    def _inference_words(self) -> str:
+        is_estimate = self.inference_ == "exact" and getattr(self._space, "concentration", None)
+        return "exact sums over estimated weights" if is_estimate else super()._inference_words
 
     def _describe(self) -> list[str]:
         problem = self._problem
@@ -404,7 +516,12 @@ class ConceptClassifier(Classifier):
                 f"All Boolean functions: the rows cover {seen} instances. Every other is a tie at 1/2.",
             ]
         prior = self._prior_name.replace("_", "-")
-        lines.append(f"Hypotheses: {count_text(problem.n_hypotheses)}, under a {prior} prior.")
+        if isinstance(problem, GrammarProblem):
+            lines += problem.describe(
+                float(self._arrays["error"]), is_sampled=self.inference_ == "mcmc"
+            )
+        else:
+            lines.append(f"Hypotheses: {count_text(problem.n_hypotheses)}, under a {prior} prior.")
         lines += self._coarseness
         if size := self.version_space_size_:
             lines.append(f"Version space: {size:,}.")

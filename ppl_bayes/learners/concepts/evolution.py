@@ -14,7 +14,6 @@ from ppl_bayes.learners.concepts.problem import MAX_WORK, Problem
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
-_SET_UP = 10**5  # a fit's fixed cost, in hypotheses scored
 _MAX_LINES, _MAX_MARKED = 10, 30
 
 
@@ -23,7 +22,7 @@ def posterior_by_row(
 ) -> pd.DataFrame:
     """``after(n)`` is the problem of the first n rows. The ``final`` hypotheses are always followed."""
     whole = after(n_rows)
-    if (whole.n_hypotheses + _SET_UP) * n_rows * (1 + n_rows // 128) > MAX_WORK:
+    if whole.work_by_row > MAX_WORK:
         raise IntractableModelError(
             "The posterior after each row takes one exact fit for each row, which is too much here. "
             "Fit the first rows alone."

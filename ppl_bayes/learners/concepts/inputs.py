@@ -13,6 +13,8 @@ from ppl_bayes.base.words import listing, plural
 from ppl_bayes.learners.columns import Cells, Column, encode, is_unknown, seldom_repeats
 from ppl_bayes.learners.concepts import spaces
 from ppl_bayes.learners.concepts.attributes import Attribute
+from ppl_bayes.learners.concepts.grammar.productions import reads_columns
+from ppl_bayes.learners.concepts.grammar.space import Grammar
 from ppl_bayes.learners.concepts.labels import says_yes
 from ppl_bayes.learners.rows import sum_by_row
 
@@ -29,7 +31,10 @@ def require_sound_columns(
             f"seen in {listing(f'`{x.name}`' for x in unsure)} do not tell. {_DECLARE} "
             'Or use sampling="weak".'
         )
-    for column in () if isinstance(space, (*spaces.NUMERIC_SPACES, spaces.Listed)) else unsure:
+    takes_numbers = isinstance(space, (*spaces.NUMERIC_SPACES, spaces.Listed))
+    for column in (
+        () if takes_numbers or (isinstance(space, Grammar) and not reads_columns(space)) else unsure
+    ):
         are_numbers = all(isinstance(x, int | float) for x in column.values or ())
         if are_numbers and seldom_repeats(column, n_rows):
             raise ValueError(
@@ -61,7 +66,7 @@ def new_cells(
     space: Any, columns: Sequence[Attribute], frame: pd.DataFrame, *, needs_sizes: bool
 ) -> Cells:
     """Ranges judge a number that training never saw, and users' functions see any value as it is."""
-    if isinstance(space, spaces.Listed):
+    if isinstance(space, spaces.Listed) or (isinstance(space, Grammar) and space.tests):
         return [_as_given(column, series) for column, (_, series) in zip(columns, frame.items())]
     if not isinstance(space, spaces.NUMERIC_SPACES):
         return encode(columns, frame)

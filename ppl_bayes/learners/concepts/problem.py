@@ -21,6 +21,7 @@ from ppl_bayes.learners.concepts.attributes import Attribute
 
 MAX_WORK = 10**10  # steps, such as one hypothesis on a word of rows: about half a minute
 N_BEST = 100
+_SET_UP = 10**5  # a fit's fixed cost, in hypotheses scored
 BLOCK = 2**21  # values held at once
 _NEGLIGIBLE = 40.0  # all hypotheses this far below the mean weight add up to under 1e-17
 
@@ -74,9 +75,9 @@ class Problem(ABC):
     @abstractmethod
     def log_priors_of_spellings(self, choices: Indices) -> LogValues: ...
 
-    @abstractmethod
     def votes(self, choices: Indices, weights: Floats, new: Cells) -> Floats:
         """For each row, the weighted sum of the chances that these call it positive."""
+        raise NotImplementedError
 
     @abstractmethod
     def rule(self, choice: Any) -> str: ...
@@ -85,6 +86,11 @@ class Problem(ABC):
     def reach(self) -> float:
         """How far below the best score a hypothesis can still matter."""
         return _NEGLIGIBLE + math.log(self.n_hypotheses)
+
+    @property
+    def work_by_row(self) -> float:
+        """Of one fit after each row."""
+        return (self.n_hypotheses + _SET_UP) * self.n_rows * (1 + self.n_rows // 128)
 
     def require_exact(self) -> None:
         if self.work > MAX_WORK:
@@ -133,7 +139,9 @@ class Problem(ABC):
         )
         for choices in self.candidates(every=every):
             fit = self.fit_of(choices)
-            scores = fit.log_likelihoods + with_prior * self.log_priors_of_spellings(choices)
+            scores = fit.log_likelihoods + (
+                self.log_priors_of_spellings(choices) if with_prior else 0
+            )
             totals.append([logsumexp(scores), logsumexp(scores + np.log(fit.rates))])
             n_fitting += int((fit.errors == 0).sum())
             choices, scores = map(np.concatenate, zip(*best, (choices, scores)))

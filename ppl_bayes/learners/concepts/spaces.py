@@ -313,10 +313,10 @@ class Listed(Space):
         ]
 
         def passes(cells: Cells, tests: slice) -> Array:
-            frame = pd.DataFrame({c.name: _decoded(c, each) for c, each in zip(columns, cells)})
+            frame = pd.DataFrame({c.name: decoded(c, each) for c, each in zip(columns, cells)})
             return np.array(
                 [
-                    _answers(word, h(frame), len(frame))
+                    answers(word, h(frame), len(frame))
                     for word, (_, h) in zip(words[tests], listed[tests])
                 ]
             )
@@ -331,12 +331,12 @@ class Listed(Space):
         ]
 
 
-def _decoded(column: Attribute, cells: Array) -> Any:
+def decoded(column: Attribute, cells: Array) -> Any:
     values = pd.Series(column.values).to_numpy()[cells] if cells.dtype.kind == "i" else cells
     return pd.Series(values).infer_objects()
 
 
-def _answers(name: str, given: Any, n_rows: int) -> Array:
+def answers(name: str, given: Any, n_rows: int) -> Array:
     found = np.broadcast_to(np.asarray(given), n_rows)
     if found.dtype == bool:
         return found
@@ -347,15 +347,3 @@ def _answers(name: str, given: Any, n_rows: int) -> Array:
             "neither true, false nor a chance."
         )
     return chances
-
-
-NAMED: dict[str, Space | AllFunctions] = {
-    "conjunctions": Conjunctions(),
-    "monotone": Conjunctions(monotone=True),
-    "disjunctions": Disjunctions(),
-    "dnf": DNF(),
-    "thresholds": Thresholds(),
-    "intervals": Intervals(),
-    "rectangles": Rectangles(),
-    "all": AllFunctions(),
-}

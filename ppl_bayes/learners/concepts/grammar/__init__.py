@@ -1,0 +1,1 @@
+"""Concepts as formulas from a probabilistic grammar."""
