@@ -18,6 +18,15 @@ def unused(word: str, taken: Container[Any]) -> str:
     return unused(f"{word}_", taken) if word in taken else word
 
 
+def relabelled(like: xr.DataArray, values: NDArray[Any]) -> xr.DataArray:
+    """Other values under the same labels. ``DataArray.copy`` takes longer than a small network's sums."""
+    coords = {name: each.copy(deep=False) for name, each in like._coords.items()}
+    variable = xr.Variable(like.dims, values.reshape(like.shape), fastpath=True)
+    return xr.DataArray(
+        variable, coords, name=like.name, indexes=dict(like._indexes), fastpath=True
+    )
+
+
 class Labels:
     """A model's dims and coords.
 

@@ -21,6 +21,9 @@ from ppl_bayes.posterior.posterior import Posterior
 
 # Shares of alpha. The marginals' is fixed, so that their power does not depend on the joint tests.
 _MARGINALS, _JOINT, _PATTERNS = 0.72, 0.24, 0.02
+_DENSITY_WORK = (
+    10**8
+)  # nodes, beyond which only as many exact draws as sampled ones get a log density
 
 
 class Trial:
@@ -81,8 +84,12 @@ class Trial:
             or not self.draws.keys() >= self.density.variables.keys()
         ):
             return None
-        total, key = self.density.program.total, ("log density", self.exact_states.shape[1])
-        return total(self.states), remembered(self.exact, key, lambda: total(self.exact_states))
+        program = self.density.program
+        theirs = self.exact_states[:, : max(_DENSITY_WORK // program.cost, self.states.shape[1])]
+        key = "log density", theirs.shape[1]
+        return program.total(self.states), remembered(
+            self.exact, key, lambda: program.total(theirs)
+        )
 
     @cached_property
     def averages(self) -> pd.DataFrame:

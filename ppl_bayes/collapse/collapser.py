@@ -42,12 +42,6 @@ class Collapser:
     def parts(self) -> list[Part]:
         return [claim.build(self.setting) for claim in self.split.claims]
 
-    @property
-    def is_dear(self) -> bool:
-        """Whether each point of many dimensions takes integrals, or a dense factorisation."""
-        has_many = self.split.n_dimensions > FEW_DIMENSIONS + 1
-        return self.split.is_dear or (has_many and any(part.is_dense for part in self.parts))
-
     def collapse(self, domains: Domains, learned: Sequence[int] = ()) -> Collapsed:
         """Over these values of the discrete sites, of which ``learned`` are further terms."""
         doing = f"Summing for each value of {self.names}" if self.names else "The exact posterior"

@@ -14,12 +14,13 @@ from ppl_bayes.base.errors import IntractableModelError, outcome
 from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.collapser import Collapser, with_best_split
 from ppl_bayes.collapse.discrete.solver import Limits
-from ppl_bayes.collapse.split import least_work
+from ppl_bayes.collapse.split import FEW_DIMENSIONS, least_work
 from ppl_bayes.graph.pymc.non_centred import non_centring
 from ppl_bayes.graph.pymc.sites import FreeVariable
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 
 _MAX_DIMENSIONS = 200  # beyond this, the data seldom leave a scale that uncertain
+_MANY_DIMENSIONS, _MANY_EFFECTS = 8, 12
 _OPEN_RANGE = 10.0  # between a scale's 1% and 99% points. Eight well-measured groups leave about 4
 
 
@@ -38,6 +39,20 @@ def with_split_for_sampling[T](
         return work(collapser)
 
     return with_best_split(coordinates, limits, least_work, attempt)
+
+
+def suits_block(collapser: Collapser) -> bool:
+    """Whether annealing a nearly Gaussian block, if there is one, beats a proposal for the outer variables.
+
+    It does where each point takes a dense factorisation or inner integrals, and where many effects have
+    an unknown scale, which takes a mixture dozens of components to cover.
+    """
+    split = collapser.split
+    if split.n_dimensions > _MANY_EFFECTS and collapser.coordinates.non_centred:
+        return True
+    if split.n_dimensions > _MANY_DIMENSIONS and any(x.evaluations for x in split.claims):
+        return True
+    return split.n_dimensions > FEW_DIMENSIONS + 1 and any(x.is_dense for x in collapser.parts)
 
 
 def _funnels(

@@ -21,7 +21,6 @@ from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.sites import FreeVariable
 
 FEW_DIMENSIONS = 3  # from here down, a variable goes inside only if that saves work
-_MANY_DIMENSIONS = 8
 _MAX_STATES = 2**14  # of one inner group's discrete scope
 _MANY_STATES, _MUCH_STATE_WORK = 256, 1e4  # the second in terms
 TYPICAL_COUNT = 50  # values of a count that has yet to be cut
@@ -40,11 +39,6 @@ class Split:
     is_nested: bool = True
     work: float = 0.0  # terms evaluated for one outer value
     state_work: float = 0.0  # those of them that are due to inner groups with very many states
-
-    @property
-    def is_dear(self) -> bool:
-        """Whether it integrates effects at every point of many dimensions, which takes minutes."""
-        return self.n_dimensions > _MANY_DIMENSIONS and any(x.evaluations for x in self.claims)
 
 
 def split_at(setting: Setting, groups: list[Group], methods: Sequence[Method]) -> Split:
@@ -147,8 +141,16 @@ class Splitter:
 
     def _split(self, inner: frozenset[str], numerically: bool) -> Split | None:
         if (inner, numerically) not in self._tried:
-            closed = self._tried.get((inner, False))
-            self._tried[inner, numerically] = closed or self._classify(inner, numerically)
+            setting, dead_ends = self._setting, self._coordinates.dead_ends
+            key = inner, numerically * setting.most_effects, setting.not_conjugate
+            found = self._tried.get((inner, False))
+            if (
+                not found
+                and key not in dead_ends
+                and not (found := self._classify(inner, numerically))
+            ):
+                dead_ends.add(key)
+            self._tried[inner, numerically] = found
         return self._tried[inner, numerically]
 
     def _classify(self, inner: frozenset[str], numerically: bool) -> Split | None:

@@ -14,7 +14,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import networkx as nx
 import numpy as np
 from scipy import sparse
 
@@ -109,6 +108,8 @@ class RowLatents:
 
     def _batches(self) -> Iterator[list[int]]:
         """Rows of one form that share no term, so that all can be moved at once."""
+        import networkx as nx  # slow to import
+
         linked, density = nx.Graph(), self._coordinates.density
         linked.add_nodes_from(self._own)
         for term in self._others:

@@ -12,8 +12,8 @@ import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import scipy
 from scipy import special
-from scipy.stats import qmc
 
 from ppl_bayes.base.arrays import LogValues, Points
 from ppl_bayes.base.errors import IntractableModelError
@@ -25,7 +25,8 @@ from ppl_bayes.integrate.weights import efficiency, has_heavy_tail
 
 TYPICAL_EVALUATIONS = 2**17
 _SCRAMBLES = 16  # with fewer, the standard error is itself too uncertain
-_FIRST_POINTS, _MOST_POINTS = 2**10, 2**15  # of one scramble
+_LEAST_POINTS, _FIRST_POINTS, _MOST_POINTS = 2**8, 2**10, 2**15  # of one scramble
+_DEAR = 10**4  # nodes for one point, from which the least are tried first
 _WORK = 2e10  # nodes, beyond which the points are not doubled: under a minute
 _LEAST_EFFECTIVE = 400  # for a standard error of .05
 _LARGEST_WEIGHT = 1e-3  # of their sum: a fifth of the standard error that is aimed at
@@ -83,13 +84,14 @@ class ImportanceSample(WeightedNodes):
         If that would take many, the proposal has a gap, which is cheaper to cover than to outnumber.
         """
         proposal, cost = self._proposal, self._proposal.landscape.cost
-        engines = [qmc.Sobol(self.size + 2, rng=each) for each in rng.spawn(_SCRAMBLES)]
+        first = _LEAST_POINTS if cost > _DEAR else _FIRST_POINTS
+        engines = [scipy.stats.qmc.Sobol(self.size + 2, rng=each) for each in rng.spawn(_SCRAMBLES)]
         points, logs = np.zeros((_SCRAMBLES, self.size, 0)), np.zeros((_SCRAMBLES, 0))
 
         @np.errstate(all="ignore")
-        def more(engine: qmc.Sobol) -> tuple[Points, LogValues]:
+        def more(engine: "scipy.stats.qmc.Sobol") -> tuple[Points, LogValues]:
             new = proposal.mixture.from_cube(
-                engine.random(engine.num_generated or _FIRST_POINTS).T + 2.0**-31
+                engine.random(engine.num_generated or first).T + 2.0**-31
             )
             return new, proposal.log_weights(new)
 

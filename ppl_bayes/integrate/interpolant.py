@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
+import scipy
 from scipy import special
-from scipy.stats import qmc
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, Points
 from ppl_bayes.base.errors import IntractableModelError
@@ -44,7 +44,9 @@ class Interpolant:
         self.warped, self._names, size = dear.warped, names, len(dear.warped)
         self.landmarks: list[Floats] = []
         self.peak = peak = self._only_peak(Region.of(dear), evaluate)
-        scores = _SPREAD * special.ndtri(qmc.Sobol(size, rng=0).random(1024).T + 2.0**-32)
+        scores = _SPREAD * special.ndtri(
+            scipy.stats.qmc.Sobol(size, rng=0).random(1024).T + 2.0**-32
+        )
         scores, logs = scores[:, np.linalg.norm(scores, axis=0) < _REACH], np.zeros(0)
         for degree in _DEGREES:
             powers = itertools.product(range(degree + 1), repeat=size)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from ppl_bayes.base.arrays import Floats, Mask, Points
 from ppl_bayes.base.ties import tie_margin
@@ -24,7 +24,7 @@ def local_maximum(objective: Objective, start: Floats) -> Peak:
     (peak,) = newton.run(200) or [Peak(start, -np.inf, np.eye(len(start)), False)]
     if peak.smooth or peak.value == -np.inf or len(start) > 3:
         return peak
-    result = optimize.minimize(
+    result = scipy.optimize.minimize(
         lambda point: min(-defined(objective(point[:, None]))[0], 1e300),
         peak.point,
         method="Nelder-Mead",

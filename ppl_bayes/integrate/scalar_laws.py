@@ -10,7 +10,8 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from ppl_bayes.base.arrays import Floats, LogValues, Mask, Probabilities
 from ppl_bayes.integrate.sinh_rule import sinh_rule
@@ -120,10 +121,19 @@ class Normals(ScalarLaws):
 
 @dataclass(frozen=True)
 class Standard(ScalarLaws):
-    """A distribution of ``scipy.stats``, with no shift or scale."""
+    """A distribution of ``scipy.stats`` by its name, with no shift or scale."""
 
-    family: Any
+    name: str
     shapes: tuple[Floats, ...]
+
+    @property
+    def family(self) -> Any:
+        return getattr(scipy.stats, self.name)
+
+    @property
+    def _inverses(self) -> tuple[Callable[..., Floats], Callable[..., Floats]]:
+        """Of the upper and the lower tail's mass."""
+        return self.family.isf, self.family.ppf
 
     def moments(self) -> tuple[Floats, Floats]:
         mean, variance = self.family.stats(*self.shapes)
@@ -138,7 +148,7 @@ class Standard(ScalarLaws):
     def at_scores(self, scores: Floats) -> Floats:
         scores, *shapes = np.broadcast_arrays(scores, *self.shapes)
         found = np.empty(scores.shape)
-        for side, inverse in ((scores > 0, self.family.isf), (~(scores > 0), self.family.ppf)):
+        for side, inverse in zip((scores > 0, ~(scores > 0)), self._inverses):
             found[side] = inverse(special.ndtr(-np.abs(scores[side])), *(x[side] for x in shapes))
         return found
 
@@ -149,6 +159,10 @@ class Betas(Standard):
     def moments(self) -> tuple[Floats, Floats]:
         a, b = self.shapes
         return a / (a + b), a * b / ((a + b) ** 2 * (a + b + 1))
+
+    @property
+    def _inverses(self) -> tuple[Callable[..., Floats], Callable[..., Floats]]:
+        return lambda q, *ab: special.betainccinv(*ab, q), lambda q, *ab: special.betaincinv(*ab, q)
 
     def cdf(self, x: Floats) -> Probabilities:
         return special.betainc(*self.shapes, np.clip(x, 0, 1))
@@ -165,6 +179,10 @@ class Gammas(Standard):
     def moments(self) -> tuple[Floats, Floats]:
         return self.shapes[0], self.shapes[0]
 
+    @property
+    def _inverses(self) -> tuple[Callable[..., Floats], Callable[..., Floats]]:
+        return lambda q, a: special.gammainccinv(a, q), lambda q, a: special.gammaincinv(a, q)
+
     def cdf(self, x: Floats) -> Probabilities:
         return special.gammainc(*self.shapes, np.maximum(x, 0))
 
@@ -179,11 +197,11 @@ class Gammas(Standard):
 
 
 def betas(a: Floats, b: Floats) -> ScalarLaws:
-    return Betas(stats.beta, (a, b))
+    return Betas("beta", (a, b))
 
 
 def gammas(shape: Floats, rate: Floats) -> ScalarLaws:
-    return rescaled(Gammas(stats.gamma, (shape,)), 1 / rate)
+    return rescaled(Gammas("gamma", (shape,)), 1 / rate)
 
 
 @dataclass(frozen=True)

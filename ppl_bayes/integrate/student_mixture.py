@@ -19,6 +19,7 @@ from scipy import special
 from ppl_bayes.base.arrays import Floats, LogValues, Points, Probabilities
 
 _HEAVY_SHARE, _HEAVY_FREEDOM, _HEAVY_WIDTH = 0.1, 3.0, 1.3
+_NEGLIGIBLE = 1e-3  # of the mean weight: such points have under a thousandth of the mass in all
 
 
 @dataclass(frozen=True)
@@ -106,13 +107,14 @@ def fitted(
     if not total > 1e-200:
         return centre, root
     effective = 1 / ((weights / total) ** 2).sum()
-    weights = weights / total * trust
-    scores = np.linalg.solve(root, points - centre[:, None])
+    kept = weights > _NEGLIGIBLE * total / len(weights)
+    points, weights = points[:, kept], (weights / total * trust)[kept]
+    scores = np.linalg.inv(root) @ (points - centre[:, None])
     mean = scores @ weights / weights.sum()
     # A mean has d numbers to estimate, and a covariance about d^2 / 2.
     mean *= effective / (effective + 2 + size)
-    gaps, kept = scores - mean[:, None], effective / (effective + 4 + size + size**2 / 2)
-    spread = kept * (gaps * weights) @ gaps.T / weights.sum() + (1 - kept) * np.eye(size)
+    gaps, share = scores - mean[:, None], effective / (effective + 4 + size + size**2 / 2)
+    spread = share * (gaps * weights) @ gaps.T / weights.sum() + (1 - share) * np.eye(size)
     values, axes = np.linalg.eigh(spread)
     return centre + root @ mean, root @ (axes * np.sqrt(np.maximum(values, 1e-12))) @ axes.T
 

@@ -4,7 +4,7 @@ Vehtari, Simpson, Gelman, Yao and Gabry (2024), "Pareto smoothed importance samp
 """
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues
 
@@ -35,4 +35,6 @@ def has_heavy_tail(terms: Floats, share: float) -> bool:
     tail = np.sort(terms)[-3 * int(np.sqrt(len(terms))) :]
     with np.errstate(all="ignore"):
         excess = (tail[1:] - tail[0]) / (tail.mean() - tail[0])
-        return bool(np.isfinite(excess).all() and stats.genpareto.fit(excess, floc=0)[0] > _MAX_K)
+        return bool(
+            np.isfinite(excess).all() and scipy.stats.genpareto.fit(excess, floc=0)[0] > _MAX_K
+        )

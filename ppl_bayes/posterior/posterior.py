@@ -17,7 +17,7 @@ from pytensor.graph.basic import Variable
 from ppl_bayes.base.arguments import require_count, require_probability
 from ppl_bayes.base.arrays import Array, RandomSeed
 from ppl_bayes.base.errors import ImpossibleDataError, IntractableModelError
-from ppl_bayes.base.labels import unused
+from ppl_bayes.base.labels import relabelled, unused
 from ppl_bayes.base.streams import stream
 from ppl_bayes.base.words import listing
 from ppl_bayes.collapse.normalisation import normalisation_of
@@ -49,7 +49,7 @@ class _Marginals(Mapping[str, xr.DataArray]):
     """Labels a marginal only when it is read, since labelling costs more than computing."""
 
     def __init__(self, names: Sequence[str], label: Callable[[str], xr.DataArray]) -> None:
-        self._names, self._label = names, label
+        self._names, self._label = dict.fromkeys(names), label
 
     def __getitem__(self, name: str) -> xr.DataArray:
         if name not in self._names:
@@ -171,13 +171,16 @@ class Posterior:
         """
         if isinstance(name, list | tuple):
             return joint_table(*self._ask_each(name))
+        last = self._labelled.get(name) if isinstance(name, str) else None
+        if last is not None and (free := self._density.variables.get(cast(str, name))):
+            return relabelled(last[1], events.table_of_sites(self.solution, free.name)[1])
         solution, quantity = self._ask(cast(Name, name))
         values, table = tables.marginal(solution, quantity)
         key, name = name, quantity.name
         labels, shape = quantity.labels, quantity.nodes.shape
         # Copying labels is ten times quicker than making them, and `given` asks again and again.
-        if (last := self._labelled.get(key)) is not None and np.array_equal(last[0], values):
-            return last[1].copy(deep=False, data=table.reshape(last[1].shape))
+        if last is not None and np.array_equal(last[0], values):
+            return relabelled(last[1], table)
         found = labels.table(name, values, table.reshape(*shape, len(values)))
         if isinstance(key, str):
             self._labelled[key] = values, found.copy(deep=False)

@@ -12,7 +12,7 @@ from ppl_bayes.base.errors import IntractableModelError, outcome
 from ppl_bayes.collapse.block.sample import BlockSample
 from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.collapse.discrete.solver import Limits
-from ppl_bayes.collapse.funnels import with_split_for_sampling
+from ppl_bayes.collapse.funnels import suits_block, with_split_for_sampling
 from ppl_bayes.collapse.integrators import importance_sampling
 from ppl_bayes.graph.draws import completed, posterior_group, read_states
 from ppl_bayes.graph.pymc.density import Density
@@ -93,7 +93,7 @@ def best_reference(
     by_block = cache(lambda: outcome(lambda: solve_by_block(coordinates, limits, rng)))
 
     def estimate(collapser: Collapser) -> Solution:
-        if collapser.is_dear and isinstance(found := by_block(), Solution):
+        if suits_block(collapser) and isinstance(found := by_block(), Solution):
             return found
         return solve_nested(importance_sampling(hints, rng), collapser)
 

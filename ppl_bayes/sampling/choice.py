@@ -14,7 +14,7 @@ from ppl_bayes.base.words import plural
 from ppl_bayes.collapse.block.proposal import BlockProposal
 from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.collapse.discrete.solver import Limits
-from ppl_bayes.collapse.funnels import with_split_for_sampling
+from ppl_bayes.collapse.funnels import suits_block, with_split_for_sampling
 from ppl_bayes.graph.factors import Domains
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 from ppl_bayes.sampling.block import sample_by_block
@@ -144,7 +144,7 @@ class Run:
 
     def collapsed(self, helps: Callable[[Collapser], bool] | None = None) -> xr.DataTree | None:
         def work(collapser: Collapser) -> xr.DataTree | None:
-            if helps and collapser.split.is_dear and (tree := self._by_block()):
+            if helps and suits_block(collapser) and (tree := self._by_block()):
                 return tree
             if helps and not helps(collapser):
                 return None

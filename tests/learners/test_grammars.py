@@ -13,7 +13,7 @@ from cases.sweeps import trials
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 from sklearn.base import clone
 from typer.testing import CliRunner
 
@@ -47,7 +47,7 @@ class Case:
                 self.grammar = Grammar(slow.written(self.rules, rng), concentration=concentration)
                 break
             except ValueError as error:
-                assert "finish" in str(error)
+                assert "finish" in str(error) or "runs on" in str(error)
         self.sizes = [(2, 2), (3, 2), (2, 2, 2), (5,), (1, 3)][rng.integers(5)]
         self.grid = slow.instances(self.sizes)
         self.holds = np.arange(2 ** len(self.grid))[:, None] >> np.arange(len(self.grid)) & 1
@@ -196,6 +196,28 @@ def test_the_five_four_task(rules, evidence, chances):
     assert_allclose((fit.predict_proba(TRANSFER)[:, 1] - 0.1) / 0.8, chances, atol=1e-6, rtol=0)
 
 
+def test_the_integrals_noise_does_not_choose_the_positive_class():
+    grammar = Grammar({"F": ["G", "not G"], "G": ["TEST", "TEST and G"]}, concentration=1)
+    with pytest.raises(ValueError, match="Say which class"):
+        ConceptClassifier(grammar, noise=0.1).fit(CUBE, list("AABABBAB"))
+
+
+@pytest.mark.parametrize(("inference", "alpha"), [("exact", 0.3), ("mcmc", 0.7)])
+def test_very_long_formulas_are_within_the_error(inference, alpha):
+    # Both values are among n picks unless all are alike, and each length has its Beta-geometric chance.
+    n = np.arange(1, 10**6)
+    lengths = np.exp(special.betaln(alpha + 1, alpha + n - 1) - special.betaln(alpha, alpha))
+    alike = 2 * np.exp(special.betaln(alpha + n, alpha) - special.betaln(alpha, alpha))
+    always = 1 - lengths @ alike - (1 - lengths.sum()) * alike[-1] / 2
+    grammar = Grammar({"D": ["TEST", "TEST or D"]}, concentration=alpha)
+    learner = ConceptClassifier(
+        grammar, noise=0.1, sampling="weak", inference=inference, random_state=0
+    )
+    fit = learner.fit([["p"], ["q"]], [1, 1])
+    expected = 0.81 * always / (0.81 * always + 0.09 * (1 - always))
+    assert abs(fit.hypotheses(1)["probability"][0] - expected) < 3 * fit.error_
+
+
 def test_parity_keeps_its_digits_though_its_prior_is_tiny():
     trees = {"S": [("C", 7), (("or", "C", "S"), 3)], "C": [("TEST", 7), (("and", "TEST", "C"), 3)]}
     prior = slow.expanded(trees, (2, 2, 2))[0b10010110]
@@ -284,6 +306,7 @@ def test_own_tests_judge_numbers_that_training_never_saw():
      ({"S": ["TEST", "S and S"]}, {}, "`S` may never finish"),
      ({"S": {"TEST": 0, "not S": 1}}, {}, "`S` can never finish"),
      (ANY, {"concentration": 1}, "With `concentration`, `S` may never finish"),
+     (DNF, {"concentration": 0.05}, "must be at least 0.21"),
      ({"S": ["__import__('os')"]}, {}, "cannot be read from character 11"),
      ({"S": ["TEST or " * 400 + "TEST"]}, {}, "over 1,000 characters"),
      ({"S": {"TEST": -1}}, {}, "not a number from 0 up"),

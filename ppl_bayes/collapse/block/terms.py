@@ -11,7 +11,6 @@ Everything is read from the tape, so centred effects, offsets, walks and Potenti
 from dataclasses import dataclass
 from functools import cached_property
 
-import networkx as nx
 import numpy as np
 from scipy.sparse import block_diag, csr_array, eye_array, vstack
 
@@ -154,6 +153,8 @@ class BlockTerms:
         numbers = {scope: number for number, scope in enumerate(dict.fromkeys(filter(None, used)))}
         if max(map(len, numbers), default=0) > _MAX_FEATURES:
             raise NotScalarError
+        import networkx as nx  # slow to import
+
         shared = nx.Graph((x, y) for scope in numbers for x in scope for y in scope if x < y)
         self.places = np.zeros(self.n_own, int)
         for feature, place in nx.greedy_color(shared).items():

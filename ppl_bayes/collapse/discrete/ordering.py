@@ -12,6 +12,7 @@ the cost, not the answer.
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from ppl_bayes.collapse.discrete.solver import (
     MAX_PRACTICAL_ENTRIES,
@@ -26,6 +27,7 @@ type Graph = dict[int, set[int]]
 type Order = list[tuple[int, Scope]]
 
 _GOOD_ENOUGH = 50  # entries for each site, below which a slower heuristic cannot pay
+_FEW_SITES = 100  # up to which a plain search for the least degree is quick
 _MIN_FILL_SITES = 1500  # that heuristic is quadratic
 
 
@@ -70,6 +72,11 @@ def _cheapest(graph: Graph, sizes: Mapping[int, int], limit: int) -> Order:
     """The minimum-degree order, or the minimum-fill one if that is worth trying and cheaper."""
     if not any(graph.values()):
         return [(site, ()) for site in graph]
+    if len(graph) <= _FEW_SITES:
+        with suppress(TooLargeError):
+            order = _greedy(graph, lambda _: _least_degree, sizes, limit)
+            if entries(order, sizes) <= _GOOD_ENOUGH * len(graph):
+                return order
     # Imported here because small models never need it, and it takes a while.
     from networkx.algorithms.approximation.treewidth import (
         MinDegreeHeuristic,
@@ -89,6 +96,10 @@ def _cheapest(graph: Graph, sizes: Mapping[int, int], limit: int) -> Order:
     if not orders:
         raise min(failures, key=lambda failure: failure.entries)
     return min(orders, key=lambda order: entries(order, sizes))
+
+
+def _least_degree(graph: Graph) -> int | None:
+    return min(graph, key=lambda site: len(graph[site]), default=None)
 
 
 def _greedy(

@@ -44,7 +44,7 @@ class Gradient:
                 for place, scatter in scatters.items():
                     scatter.add(adjoints, own if _SIGNS[step.op][place] > 0 else -own)
                 continue
-            args = [values[a] if c is None else c for a, c in zip(step.args, step.constants)]
+            args = step.operands(values)
             for place, scatter in scatters.items():
                 part = own * _slope(step.op, place, values[step.out], args)
                 if np.isnan(part).any():  # in a branch that is not taken

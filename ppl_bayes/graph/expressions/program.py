@@ -16,6 +16,7 @@ from ppl_bayes.graph.expressions.tape import Opaque, Tape
 
 _CACHED_VALUES = 2**19  # doubles that one pass should keep within the processor's cache
 _LARGEST_TERM = 1e14  # of a log density, whose last digit is then .02
+_STEP_VALUES = 2**14  # doubles in one step, beside which the call to NumPy costs little
 _MAX_VALUES = 2**25  # doubles that one pass may hold at all
 
 
@@ -28,6 +29,29 @@ class Step:
     args: tuple[Indices, ...]
     constants: tuple[Floats | None, ...]  # a column, where the argument is constant
     opaque: Opaque | None = None
+
+    @cached_property
+    def _places(self) -> list[Indices | slice]:
+        return [_as_view(arg) for arg in self.args]
+
+    def operands(self, values: Floats) -> list[Floats]:
+        """From the values of ``Program.run``. They broadcast against each other."""
+        return [values[a] if c is None else c for a, c in zip(self._places, self.constants)]
+
+
+def _as_view(positions: Indices) -> Indices | slice:
+    """Evenly spaced rows, or one row for all, are read in place and not copied."""
+    first, last = int(positions[0]), int(positions[-1])
+    if len(positions) == 1:
+        return slice(first, first + 1)
+    stride = int(positions[1]) - first
+    if (
+        stride < 0
+        or last != first + stride * (len(positions) - 1)
+        or (np.diff(positions) != stride).any()
+    ):
+        return positions
+    return slice(first, last + 1, stride or 1)
 
 
 class Program:
@@ -114,7 +138,8 @@ class Program:
     def _in_chunks(self, states: Floats, *, summed: bool, largest: float = np.inf) -> Floats:
         lanes = states.shape[1]
         result = np.empty((1 if summed else len(self.outputs), lanes))
-        least = min(max(64, 8 * len(self.steps)), _MAX_VALUES // (self.n_variable + 1) + 1)
+        worthwhile = min(8, _STEP_VALUES / (self.n_variable + 1)) * len(self.steps)
+        least = min(max(32, int(worthwhile)), _MAX_VALUES // (self.n_variable + 1) + 1)
         width = max(least, _CACHED_VALUES // (self.n_variable + 1))
         with np.errstate(all="ignore"):
             for start in range(0, lanes, width):
@@ -151,7 +176,7 @@ class Program:
                 result = step.opaque.function(self.rows(values, step.opaque.arguments))
                 values[step.out] = result[self.value[step.args[2]].astype(int)]
                 continue
-            args = [values[a] if c is None else c for a, c in zip(step.args, step.constants)]
+            args = step.operands(values)
             if step.op == Op.TABLE:
                 values[step.out] = look_up(self.pool, *args)
             elif isinstance(function := OPERATIONS[step.op].numpy, np.ufunc):

@@ -77,6 +77,10 @@ def remainder(_: Function, a: Range, b: Range) -> Range:
 
 def power(function: Function, base: Range, exponent: Range) -> Range:
     fixed = exponent[0] == exponent[1]
+    if np.all(base[0] >= 0):
+        return _only_where(
+            _known(base, exponent), _hull(*(function(x, y) for x in base for y in exponent))
+        )
     is_even = fixed & (exponent[0] % 2 == 0)
     is_odd = fixed & (exponent[0] % 2 == 1) & ((exponent[0] > 0) | (base[1] < 0))
     ends = [np.where(is_even, size, end) for size, end in zip(_magnitude(base), base)]

@@ -66,6 +66,7 @@ class Unconstrained:
         self.natural = density.inputs.copy()
         self.coordinates: dict[str, Indices] = {}
         self.restricted: set[str] = set()
+        self.dead_ends: set[object] = set()  # splits that no method takes; branches share them
         self._forward: dict[str, Variable] = {}
         self._prior_draws: dict[tuple[str, ...], Points] = {}
         self._maps: list[_Map] = []

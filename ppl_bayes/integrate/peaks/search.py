@@ -15,16 +15,15 @@ methods", for choosing starts that no better point lies near.
 """
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 from scipy.spatial import KDTree
-from scipy.stats import qmc
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, Points
 from ppl_bayes.base.streams import stream
-from ppl_bayes.integrate.landscape import GradientFunction, Landscape, Region, defined
+from ppl_bayes.integrate.landscape import Landscape, Region, defined
+from ppl_bayes.integrate.peaks.lbfgs import climbed
 from ppl_bayes.integrate.peaks.newton import ROUGH, Newton, Peak, are_one
 from ppl_bayes.integrate.peaks.relabelling import relabelled, relabellings
 
@@ -33,10 +32,13 @@ _SCAN_WORK, _LEAST_SCAN, _MOST_SCAN = 4e7, 128, 2048  # nodes; points
 _NEWTON_WORK = 4e8  # nodes, for the starts of one round
 _TYPICAL_ITERATIONS = 15
 _GRADIENT_COST = 3  # in evaluations
-_GRADIENT_FROM = 8  # dimensions; from twice as many, L-BFGS does the climbing
+_GRADIENT_FROM = 8  # dimensions, from which L-BFGS does the climbing
 _MAX_PERIODIC_WORK, _MAX_PERIODIC_SCAN = 8e9, 2**21
 _POINTS_PER_CYCLE = 5  # along each axis, so that some point lands on the main lobe of each peak
 _ITERATIONS = 50
+_MAX_KRONECKER = (
+    3  # dimensions; with more, such multiples lie on a few planes, and random points do better
+)
 _WORTH_RELABELLING = 300.0  # nats below the best: a mirror image may lie this far above its source
 _WEIGHTY = 15.0  # nats below the best, within which a peak's own images are looked at in turn
 HEAVY = 7.0  # nats, within which a peak has a thousandth of the best one's mass
@@ -200,8 +202,8 @@ class PeakSearch:
 
     def search_from(self, starts: Points) -> None:
         """Add the peaks above these points, and above the relabellings of those."""
-        if self._gradient and self._size >= 2 * _GRADIENT_FROM and starts.size:
-            starts = np.column_stack([climbed(self._gradient, x, self.region) for x in starts.T])
+        if self._gradient and starts.size:
+            starts = climbed(self._gradient, starts, self.region)
             starts = starts[:, self._is_new(starts)]
         found = self._ascend(starts)
         top = max((peak.value for peak in self.peaks), default=0.0)
@@ -273,7 +275,7 @@ class PeakSearch:
     def _from_scan(self) -> Points:
         region = self.region
         count = int(np.clip(_SCAN_WORK / self.landscape.cost, _LEAST_SCAN, _MOST_SCAN))
-        cube = _sobol(self._size, 1 << (count.bit_length() - 2))
+        cube = _spread(self._size, 1 << (count.bit_length() - 2))
         # Half lie where the prior does, and half spread evenly over the orders of magnitude.
         anywhere = np.where(self.landscape.warped[:, None], 24 * cube - 12, np.sinh(20 * cube - 10))
         points = np.hstack([region.points(special.ndtri(cube)), anywhere, region.draws])
@@ -326,7 +328,7 @@ class PeakSearch:
         count = np.prod(3 + _POINTS_PER_CYCLE * cycles)
         if not count <= min(_MAX_PERIODIC_SCAN, _MAX_PERIODIC_WORK / self.landscape.cost):
             raise TooPeriodicError
-        points = low[:, None] + (high - low)[:, None] * _sobol(
+        points = low[:, None] + (high - low)[:, None] * _spread(
             self._size, 1 << int(count).bit_length()
         )
         return self._local_bests(points, int(np.clip(4 * cycles.sum(), self._n_starts, 256)))
@@ -356,19 +358,11 @@ class PeakSearch:
         ]
 
 
-def climbed(gradient: GradientFunction, start: Floats, region: Region) -> Floats:
-    """Near a peak, by L-BFGS, whose steps cost far less than Newton's in many dimensions."""
-
-    def downhill(point: Floats) -> tuple[float, Floats]:
-        value, slope = gradient(point[:, None])
-        return min(-defined(value)[0], 1e300), -np.nan_to_num(slope[:, 0])
-
-    ends, options = optimize.Bounds(region.low, region.high), {"maxiter": 300, "ftol": 1e-8}
-    return optimize.minimize(
-        downhill, start, method="L-BFGS-B", jac=True, bounds=ends, options=options
-    ).x
-
-
-@cache
-def _sobol(size: int, count: int) -> Points:
-    return qmc.Sobol(size, rng=0).random(count).T + 2.0**-32
+def _spread(size: int, count: int) -> Points:
+    """Evenly over the unit cube: multiples of the powers of a root of x^(size + 1) = x + 1, modulo 1."""
+    if size > _MAX_KRONECKER:
+        return stream("scan").uniform(2.0**-32, 1, (size, count))
+    root = 2.0
+    for _ in range(60):
+        root = (1 + root) ** (1 / (size + 1))
+    return (0.5 + root ** -np.arange(1.0, size + 1)[:, None] * np.arange(1, count + 1)) % 1

@@ -17,7 +17,7 @@ from ppl_bayes.base.arguments import require_choice, require_count
 from ppl_bayes.base.arrays import Array, Indices, Probabilities
 from ppl_bayes.base.conflicts import smallest_conflict
 from ppl_bayes.base.errors import ImpossibleDataError, IntractableModelError, unless_refused
-from ppl_bayes.base.ties import ties_for_best
+from ppl_bayes.base.ties import STANDARD_ERRORS, ties_for_best
 from ppl_bayes.base.words import Count, count_text, listing, numbered
 from ppl_bayes.learners.classifier import Classifier
 from ppl_bayes.learners.columns import Cells, is_unknown
@@ -235,16 +235,7 @@ class ConceptClassifier(Classifier):
                 inputs.require_no_clash(start["cells"], labels > 0, names)
             self._place_ends()
             self._read_prior()
-            if (
-                positive is None
-                and isinstance(self._problem, GrammarProblem)
-                and (
-                    self.inference == "mcmc"
-                    or (self.inference == "auto" and self._problem.work > MAX_WORK)
-                )
-            ):
-                self._choose_class([{}])  # draws give no evidence to choose by
-            self._solve()
+            self._solve(needs_evidence=positive is None)
             tried.append(self._arrays)
         if positive is None:
             self._choose_class(tried)
@@ -254,10 +245,10 @@ class ConceptClassifier(Classifier):
                 + " ".join(["noise. Allow noise, or use a richer space.", *self._coarseness])
             )
 
-    def _solve(self) -> None:
+    def _solve(self, *, needs_evidence: bool = False) -> None:
         problem = self._problem
         if isinstance(problem, GrammarProblem):
-            self._arrays |= self._solve_grammar(problem)
+            self._arrays |= self._solve_grammar(problem, needs_evidence=needs_evidence)
             return
         if self.inference == "mcmc" or (
             self.inference == "auto" and getattr(problem, "work", 0) > MAX_WORK
@@ -269,12 +260,14 @@ class ConceptClassifier(Classifier):
             problem.require_exact()
         self._arrays |= problem.solve()
 
-    def _solve_grammar(self, problem: GrammarProblem) -> dict[str, Array]:
+    def _solve_grammar(self, problem: GrammarProblem, *, needs_evidence: bool) -> dict[str, Array]:
         """Whether the sum's error is small enough shows only once it is done."""
         if self.inference == "exact":
             return problem.solve()
         if self.inference_ == "exact" and (solved := unless_refused(problem.solve)):
             return solved
+        if needs_evidence:
+            raise self._which_class()
         self.inference_ = "mcmc"
         visits, error = self._sample_formulas(problem)
         if error > _LOOSE:
@@ -310,18 +303,22 @@ class ConceptClassifier(Classifier):
         draws = xr.Dataset({name: (("chain", "draw"), x) for name, x in values.items()})
         return xr.DataTree.from_dict({"posterior": draws})
 
+    def _which_class(self) -> ValueError:
+        return ValueError(
+            f"Say which class the concepts describe, {' or '.join(self._class_names)}, with "
+            "`positive` or --positive."
+        )
+
     def _choose_class(self, tried: list[dict[str, Array]]) -> None:
         """By the evidence. That always ties in a space which holds the opposite of each concept."""
         evidences = np.array([each.get("log_evidence", np.nan) for each in tried], float)
+        margin = STANDARD_ERRORS * sum(float(each.get("error", 0)) for each in tried)
         has_opposites = isinstance(self._space, spaces.Thresholds | spaces.AllFunctions)
         is_clear = not np.isnan(evidences).any() and (
-            evidences.max() == -np.inf or not ties_for_best(evidences).all()
+            evidences.max() == -np.inf or not ties_for_best(evidences, margin).all()
         )
         if not (is_clear or (has_opposites and "prior_weights" not in self._arrays)):
-            raise ValueError(
-                f"Say which class the concepts describe, {' or '.join(self._class_names)}, with "
-                "`positive` or --positive."
-            )
+            raise self._which_class()
         self._forget()
         self._arrays = tried[int(evidences.argmax()) if is_clear else 1]
 

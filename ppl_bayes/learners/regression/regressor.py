@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from scipy import stats
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -284,7 +283,7 @@ class GaussianRegressor(RegressorMixin, Learner):
     def _law(self, rows: Floats, mixture: tuple[Array, list[Component]], **options: Any) -> Mixture:
         (centre, variance), (shares, components) = self._moments(rows, mixture, **options), mixture
         is_best = self.rule in ("map", "ml")
-        student = Standard(stats.t, (np.full(centre.shape, 2 * components[0].shape),))
+        student = Standard("t", (np.full(centre.shape, 2 * components[0].shape),))
         laws = (
             Normals(centre, variance) if is_best else rescaled(student, np.sqrt(variance), centre)
         )

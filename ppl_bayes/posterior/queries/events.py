@@ -49,7 +49,7 @@ def has_table(solution: Solution, quantity: Quantity) -> bool:
 def table(solution: Solution, quantity: Quantity) -> tuple[Array, Probabilities]:
     """A discrete quantity's values, and their probabilities as ``(elements, values)``."""
     if quantity.name in solution.density.variables and quantity.discrete:
-        return _table_of_sites(solution, quantity.name)
+        return table_of_sites(solution, quantity.name)
     values = few_values(solution, quantity)
     if is_of_discrete_sites(solution, quantity.nodes):
         return _table_of_atoms(solution, quantity, values)
@@ -81,11 +81,11 @@ def is_of_discrete_sites(solution: Solution, nodes: NodeIds) -> bool:
     return bool(solution.density.discrete[Program(solution.density.tape, nodes).slots].all())
 
 
-def _table_of_sites(solution: Solution, name: str) -> tuple[Array, Probabilities]:
+def table_of_sites(solution: Solution, name: str) -> tuple[Array, Probabilities]:
     sites = solution.density.variables[name].sites.ravel().tolist()
     first, now = solution.first_domains, solution.domains
-    low = int(min(first.low[sites], default=0))
-    high = int(max((first.low[site] + first.sizes[site] for site in sites), default=0))
+    low = min((int(first.low[site]) for site in sites), default=0)
+    high = max((int(first.low[site]) + first.sizes[site] for site in sites), default=0)
     require_storable(name, len(sites) * (high - low))
     found = np.zeros((len(sites), high - low))
     for row, site in zip(found, sites):

@@ -9,7 +9,8 @@ Chen and Shao (1999), "Monte Carlo estimation of Bayesian credible and HPD inter
 from contextlib import suppress
 
 import numpy as np
-from scipy import interpolate, special
+import scipy
+from scipy import special
 
 from ppl_bayes.base.arrays import Floats, Probabilities
 from ppl_bayes.base.errors import FarTailError
@@ -63,7 +64,7 @@ def _refined(law: Distribution, ends: Floats, prob: float) -> Floats:
     for node in np.flatnonzero((np.diff(x, axis=1) > 0).all(axis=(0, 1))):
         low, high = np.linspace(x[:, 0, node], x[:, -1, node], _N_INTERPOLATED, axis=1)
         at_low, at_high = (
-            interpolate.CubicSpline(x[end, :, node], below[end, :, node])(places)
+            scipy.interpolate.CubicSpline(x[end, :, node], below[end, :, node])(places)
             for end, places in enumerate((low, high))
         )
         high = np.interp(at_low + prob, np.maximum.accumulate(at_high), high, right=np.inf)

@@ -22,7 +22,7 @@ from ppl_bayes.collapse.refining import refine
 from ppl_bayes.graph.draws import to_datatree
 from ppl_bayes.graph.expressions.features import Roughness
 from ppl_bayes.integrate.landscape import Region, defined
-from ppl_bayes.integrate.peaks.search import climbed
+from ppl_bayes.integrate.peaks.lbfgs import climbed
 from ppl_bayes.integrate.proposal import NOTHING_POSSIBLE, NoProposalError, Proposal
 from ppl_bayes.sampling.collapsed.hamiltonian import WEIGHTY, nuts_chains
 from ppl_bayes.sampling.collapsed.independence import OuterDraws, independence_chains
@@ -191,7 +191,7 @@ class CollapsedSampler:
         region = Region.of(collapsed)
         points, doubts = region.draws[:, :_CLIMBS], []
         if gradient := collapsed.gradient:
-            points = np.column_stack([climbed(gradient, x, region) for x in points.T])
+            points = climbed(gradient, points, region)
         values = defined(collapsed.log_density(points))
         if values.max() == -np.inf:
             raise NoProposalError(NOTHING_POSSIBLE)

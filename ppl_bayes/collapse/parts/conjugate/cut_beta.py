@@ -8,7 +8,8 @@ The posterior is a Beta(a, b) cut at ``top``. With I the regularised incomplete 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from ppl_bayes.base.arrays import Floats, LogValues, Mask, Probabilities
 from ppl_bayes.collapse.parts.conjugate import beta_dirichlet
@@ -48,7 +49,7 @@ class _CutBetas(ScalarLaws):
         return special.betainc(self.a, self.b, np.clip(x, 0, self.top)) / self.kept()
 
     def density(self, x: Floats) -> Floats:
-        logs = stats.beta.logpdf(x, self.a, self.b) - np.log(self.kept())
+        logs = scipy.stats.beta.logpdf(x, self.a, self.b) - np.log(self.kept())
         return np.where(x > self.top, 0, np.exp(logs))
 
     def at_scores(self, scores: Floats) -> Floats:

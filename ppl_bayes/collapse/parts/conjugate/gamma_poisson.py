@@ -1,9 +1,9 @@
-"""Gamma priors on the rates of Poisson counts or of waiting times.
+"""Gamma priors on the rates of Poisson counts or of waiting times, and on Normal precisions.
 
     rate ~ Gamma(a, b),  k events in an exposure t   gives   rate | data ~ Gamma(a + k, b + t)
 
 A row (rate, events, exposure) contributes ``rate ** events * exp(-rate * exposure)``; a prior's
-row holds (a, b), where a counts as one event more.
+row holds (a, b), where a counts as one event more. A residual r is half an event in an exposure r^2 / 2.
 
 Gelman et al. (2013), "Bayesian Data Analysis", third edition, section 2.6.
 """
@@ -13,11 +13,22 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask
+from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, NodeIds
 from ppl_bayes.collapse.parts.conjugate.family import Family, Independent, Tally
 from ppl_bayes.collapse.parts.conjugate.rows import Owner, RowParts
 from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.integrate.scalar_laws import gammas
+
+
+def _precision(tape: Tape, sd: NodeIds) -> NodeIds | None:
+    """If the SD is a power of one. Given ``tau``, PyMC writes it as sign(tau) * |tau|^-0.5."""
+    is_signed = (tape.op[sd] == Op.MUL) & (tape.op[tape.a[sd]] == Op.SIGN)
+    root = np.where(is_signed, tape.b[sd], sd)
+    precision = np.where(is_signed, tape.a[tape.a[sd]], tape.a[root])
+    fits = (tape.op[root] == Op.POW) & tape.is_const(tape.b[root], -0.5)
+    fits &= ~is_signed | ((tape.op[tape.a[root]] == Op.ABS) & (tape.a[tape.a[root]] == precision))
+    return precision if fits.all() else None
 
 
 def _rows_of(each: Owner) -> RowParts | None:
@@ -30,6 +41,11 @@ def _rows_of(each: Owner) -> RowParts | None:
             if each.is_prior:
                 return "rate", [(each.value, events, rate)]
             return "rate", [(rate, events, each.value)]
+        case "Normal", [mean, sd]:
+            tape, half = each.tape, each.tape.const(0.5)
+            if (precision := _precision(tape, sd)) is not None:
+                square = tape.apply(Op.SQR, tape.apply(Op.SUB, each.value, mean))
+                return "rate", [(precision, half, tape.apply(Op.MUL, square, half))]
     return None
 
 

@@ -14,7 +14,8 @@ Stacy (1962), "A generalization of the gamma distribution", Ann. Math. Statist. 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from ppl_bayes.base.arrays import Floats
 from ppl_bayes.integrate.scalar_laws import ScalarLaws, Standard, rescaled
@@ -46,13 +47,15 @@ class Scale:
         shape, unit = self.shape[None], self.value(1 / self.rate)[None]
         power = np.full_like(shape, self.power)
         if self.is_log:
-            return rescaled(Standard(stats.loggamma, (shape,)), 1 / power, unit)
-        return rescaled(Standard(stats.gengamma, (shape, power)), unit)
+            return rescaled(Standard("loggamma", (shape,)), 1 / power, unit)
+        return rescaled(Standard("gengamma", (shape, power)), unit)
 
     def log_pdf(self, value: Floats) -> Floats:
         precision = self.precision(value)
         stretch = abs(self.power) * precision / (1 if self.is_log else value)
-        return stats.gamma.logpdf(precision, self.shape, scale=1 / self.rate) + np.log(stretch)
+        return scipy.stats.gamma.logpdf(precision, self.shape, scale=1 / self.rate) + np.log(
+            stretch
+        )
 
     def moments(self) -> tuple[Floats, Floats]:
         """The site's mean and variance; NaN where they do not exist."""

@@ -16,7 +16,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask
 from ppl_bayes.collapse.parts.conjugate.closed_form import Conjugate
@@ -121,7 +121,7 @@ class Gaussian(Conjugate):
             return (Normals(centres, spread),)
         if self._is_weight[sums.places].all():
             degrees = np.broadcast_to(2 * self._shape, spread.shape)
-            return (rescaled(Standard(stats.t, (degrees,)), np.sqrt(spread), centres),)
+            return (rescaled(Standard("t", (degrees,)), np.sqrt(spread), centres),)
         if self._is_weight[sums.places].any():
             return None
         return (rescaled(self._scale.laws()[np.zeros(sums.count, int)], own),)

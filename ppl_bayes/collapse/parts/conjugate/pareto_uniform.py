@@ -9,7 +9,6 @@ DeGroot (1970), "Optimal Statistical Decisions", section 9.7.
 """
 
 import numpy as np
-from scipy import stats
 
 from ppl_bayes.base.arrays import Floats, Mask
 from ppl_bayes.collapse.parts.conjugate.family import Family, Independent, Tally
@@ -31,7 +30,7 @@ class UpperBounds(Independent):
         rows.require((rows.offsets == 0) & (rows.slopes > 0))
         powers, least = rows.numbers
         self._rows, self._least = rows, rows.greatest(least / rows.slopes)
-        self.laws = rescaled(Standard(stats.pareto, (rows.total(powers),)), self._least)
+        self.laws = rescaled(Standard("pareto", (rows.total(powers),)), self._least)
 
     def peaks(self) -> Floats:
         return self._least

@@ -149,8 +149,8 @@ class GrammarProblem(Problem):
                 break
         if not is_enough:
             raise IntractableModelError(
-                "The concepts that fit these rows are so improbable under the grammar that the sum's error "
-                f"would be {min(bound + error, 1):.1g} of the evidence. Allow more noise. {_WAY_OUT}"
+                f"The sum's error would be {min(bound + error, 1):.1g} of the evidence: the formulas are "
+                f"very long, or those that fit the rows very improbable. Allow more noise. {_WAY_OUT}"
             )
         return prior
 

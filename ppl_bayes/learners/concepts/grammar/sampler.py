@@ -14,6 +14,7 @@ from ppl_bayes.base.workers import in_threads, progress
 from ppl_bayes.learners.concepts.grammar import likelihood, subtrees
 from ppl_bayes.learners.concepts.grammar.problem import GrammarProblem
 from ppl_bayes.learners.concepts.grammar.productions import Productions
+from ppl_bayes.learners.concepts.grammar.space import tail_power
 from ppl_bayes.learners.rows import pack
 
 N_CHAINS, N_DRAWS, N_RUNGS = 4, 1000, 12
@@ -80,7 +81,7 @@ def _require_short(is_long: bool) -> None:
     if is_long:
         raise IntractableModelError(
             f"The grammar's formulas come near the sampler's limit of {subtrees.MAX_LENGTH:,} productions. "
-            "Give more weight to the productions that end."
+            "Give more weight to the productions that end, or raise `concentration`."
         )
 
 
@@ -106,7 +107,7 @@ def sample(
         )
     rng, *streams = np.random.default_rng(seed).spawn(N_CHAINS + 1)
     chains, probes = [first_chain(problem, labels, N_RUNGS) for _ in streams], _probes(problem, rng)
-    betas = first_betas(problem)
+    betas, power = first_betas(problem), min(tail_power(productions.grammar), 1)
     with progress("Sampling formulas", 2**n_rounds - 1, show=progressbar) as advance:
         for number in range(n_rounds):
 
@@ -134,8 +135,8 @@ def sample(
                 pack(truths(productions, found.derivations, problem.points.passes))
             )[0]
             lengths = found.lengths[found.visits]
-            # Under a Dirichlet prior lengths have a tail like 1 / n, so this much lies past the limit.
-            beyond = float(np.mean(lengths > subtrees.MAX_LENGTH / 2))
+            # Under a Dirichlet prior lengths have a tail like n^-power, so this much lies past the limit.
+            beyond = float(np.mean(lengths > subtrees.MAX_LENGTH / 2)) / (2**power - 1)
             reading = N_CHAINS * N_DRAWS * N_RUNGS * _STEPS_PER_PRODUCTION * lengths.mean()
             is_last = (steps + reading) * _FIRST_THINNING * 2 ** (number + 2) > _MAX_STEPS
             if is_last or (error <= WANTED_ERROR and logs.min() > -np.inf):
@@ -143,7 +144,7 @@ def sample(
     _require_short(beyond > 10 * WANTED_ERROR)
     if logs.min() == -np.inf:
         raise IntractableModelError(
-            "The sampler did not settle on formulas that fit every row, and there may be none. Allow noise."
+            "The sampler found no formula that fits every row. Any that does is very improbable. Allow noise."
         )
     return found, error + beyond
 

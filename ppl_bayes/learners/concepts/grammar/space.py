@@ -24,6 +24,7 @@ type Parsed = dict[str, list[tuple[Expression, float]]]
 
 TEST, CONSTANTS = "TEST", ("false", "true")
 _OPERATORS = ("and", "xor", "or")  # from the tightest, as Python's &, ^ and |
+_LEAST_POWER = 0.3  # at which under 1% of formulas have ten million productions
 _MAX_LENGTH = 1000  # characters of a production
 
 
@@ -62,7 +63,7 @@ class Grammar:
         tests = {} if self.tests is None else self.tests
         if not isinstance(tests, Mapping) or not all(map(callable, tests.values())):
             raise ValueError("`tests` must be a dict of functions by name.")
-        _require_finishing(self.parsed(), has_free_weights=self.concentration is not None)
+        tail_power(self)
 
     def parsed(self) -> Parsed:
         """The symbols that the start can reach, each with its productions and their chances."""
@@ -159,8 +160,12 @@ def _uses(parsed: Parsed) -> nx.DiGraph:
     return graph
 
 
-def _require_finishing(parsed: Parsed, *, has_free_weights: bool) -> None:
-    graph = _uses(parsed)
+def tail_power(grammar: Grammar) -> float:
+    """The a for which a formula is longer than n with a chance like n^-a; infinite for fixed weights.
+
+    Raises ``ValueError`` if formulas may never finish, or are too often too long.
+    """
+    graph, least = _uses(parsed := grammar.parsed()), math.inf
     for group in nx.strongly_connected_components(graph):
         circle = [symbol for symbol in parsed if symbol in group]
         own = {
@@ -177,11 +182,25 @@ def _require_finishing(parsed: Parsed, *, has_free_weights: bool) -> None:
                 f"`{circle[0]}` may never finish: each one leads to {radius:.3g} more on average, and that "
                 "must be below 1. Give more weight to the productions that end."
             )
-        if has_free_weights and (branching := [x for x in circle if max(own[x]) > 1]):
+        if grammar.concentration is None or not radius:
+            continue
+        if branching := [x for x in circle if max(own[x]) > 1]:
             raise ValueError(
                 f"With `concentration`, `{branching[0]}` may never finish: the weights could favour a "
                 "production that leads back to it twice. Fix the weights, or let each lead back once at most."
             )
+        power = grammar.concentration * sum(
+            len(own[x]) * chance
+            for x in circle
+            for n, (_, chance) in zip(own[x], parsed[x])
+            if not n
+        )
+        if (least := min(least, power)) < _LEAST_POWER:
+            raise ValueError(
+                f"With so low a `concentration`, `{circle[0]}` too often runs on for millions of steps. "
+                f"It must be at least {grammar.concentration * _LEAST_POWER / power:.2g} for these weights."
+            )
+    return least
 
 
 RATIONAL_RULES = Grammar({"D": ["C or D", "false"], "C": ["TEST and C", "true"]}, concentration=1)
