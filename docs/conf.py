@@ -1,5 +1,10 @@
 """Sphinx's settings for the manual. `make docs` builds it."""
 
+from typing import Any
+
+from docutils import nodes
+from latex2mathml.converter import convert
+
 import ppl_bayes
 
 project, release = "ppl_bayes", ppl_bayes.__version__
@@ -31,4 +36,20 @@ default_role = "literal"
 html_title = "ppl_bayes"
 html_theme = "sphinx_book_theme"
 html_static_path, html_css_files = ["_static"], ["manual.css"]
-html_theme_options = {"home_page_in_toc": True}
+html_theme_options = {
+    "home_page_in_toc": True,
+    "navbar_persistent": [],
+}  # the sidebar has a search box
+html_math_renderer = "mathml"
+
+
+def _as_mathml(writer: Any, node: nodes.Element) -> None:
+    """Browsers draw MathML themselves, so the manual needs nothing from the web."""
+    writer.body.append(
+        convert(node.astext(), display="inline" if isinstance(node, nodes.math) else "block")
+    )
+    raise nodes.SkipNode
+
+
+def setup(app: Any) -> None:
+    app.add_html_math_renderer("mathml", (_as_mathml, None), (_as_mathml, None))

@@ -19,7 +19,7 @@ from ppl_bayes.base.colours import BLUE, GREY, ORANGE
 
 PUBLISHED = Path(__file__).with_name("posteriordb_published.csv")
 QUICK = 3  # posteriors
-ALLOWED = 4  # of Stan's Monte Carlo errors, since some 270 means are compared
+ALLOWED = 4  # of Stan's Monte Carlo errors, since some 300 means are compared
 
 
 def solve(rng: np.random.Generator, posterior: str, variables: list[str], data: Data) -> Rows:

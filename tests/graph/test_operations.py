@@ -19,12 +19,12 @@ import ppl_bayes as pb
 from ppl_bayes.graph.expressions import evaluator
 from ppl_bayes.graph.expressions.gradients import Gradient
 from ppl_bayes.graph.expressions.indexing import Nodes, as_nodes
-from ppl_bayes.graph.expressions.operations import OPERATIONS, STRUCTURAL, Op
+from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.tape import NotScalarError, Tape
 from ppl_bayes.graph.pymc.tracer import Tracer
 
-OPS = [op for op in Op if op not in STRUCTURAL]
+OPS = [op for op in Op if op not in (Op.CONST, Op.INPUT, Op.OPAQUE, Op.TABLE, Op.TIE)]
 BITWISE = (Op.BITAND, Op.BITOR, Op.BITXOR)
 numbers = st.sampled_from([-30.5, -2, -1, -0.5, 0, 0.25, 1, 2, 3, 40])
 shares = st.sampled_from([0, 1]) | st.floats(0, 1, allow_subnormal=False).map(lambda x: round(x, 6))

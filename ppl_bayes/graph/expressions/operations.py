@@ -243,7 +243,6 @@ class Op(IntEnum):
 
 
 OPERATIONS: dict[int, Operation] = {op: op._record for op in Op}
-STRUCTURAL = frozenset({Op.CONST, Op.INPUT, Op.OPAQUE, Op.TABLE, Op.TIE})
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ, Op.NE, Op.ISNAN})
 COSTS = np.array([record.cost for record in OPERATIONS.values()])  # by an operation's number
 

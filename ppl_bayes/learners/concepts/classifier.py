@@ -28,7 +28,7 @@ from ppl_bayes.learners.concepts.attributes import Attribute
 from ppl_bayes.learners.concepts.boundaries import boundaries
 from ppl_bayes.learners.concepts.grammar import sampler
 from ppl_bayes.learners.concepts.grammar.beliefs import ExactFormulas, SampledFormulas
-from ppl_bayes.learners.concepts.grammar.cut import Cut
+from ppl_bayes.learners.concepts.grammar.cut import Cut, model_draws
 from ppl_bayes.learners.concepts.grammar.problem import GrammarProblem
 from ppl_bayes.learners.concepts.grammar.productions import Productions
 from ppl_bayes.learners.concepts.grammar.space import RATIONAL_RULES, Grammar
@@ -293,15 +293,7 @@ class ConceptClassifier(Classifier):
             return super()._sample()
         listed = self._problem_of(slice(None), listed=True)
         drawn = self._sample_formulas(problem, max_depth=listed.space.depth)[0]
-        places = pd.Index(listed.slots[0].words).get_indexer(
-            pd.Index(map(problem.productions.words, drawn.derivations))
-        )
-        values = {listed.variable(0): places[drawn.visits]}
-        if problem.noise is None:
-            rng = np.random.default_rng(int(self._arrays["seed"]))
-            values["noise"] = sampler.noise_draws(problem, drawn, rng)
-        draws = xr.Dataset({name: (("chain", "draw"), x) for name, x in values.items()})
-        return xr.DataTree.from_dict({"posterior": draws})
+        return model_draws(problem, listed, drawn, np.random.default_rng(int(self._arrays["seed"])))
 
     def _which_class(self) -> ValueError:
         return ValueError(

@@ -5,13 +5,22 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import softmax
 
-from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.arrays import Array, Floats
 from ppl_bayes.learners.columns import Cells
 from ppl_bayes.learners.concepts.attributes import Attribute
+from ppl_bayes.learners.concepts.grammar import likelihood
+from ppl_bayes.learners.concepts.grammar.problem import GrammarProblem
 from ppl_bayes.learners.concepts.grammar.productions import Productions
+from ppl_bayes.learners.concepts.grammar.sampler import Visits, truths
+from ppl_bayes.learners.concepts.listed import ListedProblem
 from ppl_bayes.learners.concepts.spaces import Slot, Space, require_listable
+from ppl_bayes.learners.rows import pack
 
+_N_RATES = 4000  # cells for the noise, each far narrower than its posterior on a million rows
 _MAX_FORMULAS = 3000  # so that the model is solved and sampled in seconds
 
 
@@ -53,3 +62,31 @@ class Cut(Space):
 
         counts = np.array(list(priors.values()))
         return [Slot("formula", list(priors), passes, np.zeros(len(priors)), counts=counts)]
+
+
+def model_draws(
+    problem: GrammarProblem, listed: ListedProblem, drawn: Visits, rng: np.random.Generator
+) -> xr.DataTree:
+    """Formulas that were drawn within the cut, as the variables of its model."""
+    words = pd.Index(map(problem.productions.words, drawn.derivations))
+    values = {listed.variable(0): pd.Index(listed.slots[0].words).get_indexer(words)[drawn.visits]}
+    if problem.noise is None:
+        values["noise"] = _noise_draws(problem, drawn, rng)
+    draws = xr.Dataset({name: (("chain", "draw"), x) for name, x in values.items()})
+    return xr.DataTree.from_dict({"posterior": draws})
+
+
+def _noise_draws(problem: GrammarProblem, drawn: Visits, rng: np.random.Generator) -> Floats:
+    """Of an unknown noise rate, given each drawn formula."""
+    tables = pack(truths(problem.productions, drawn.derivations, problem.points.passes))
+    tables, which = np.unique(tables, axis=0, return_inverse=True)
+    labels = problem.labelled._replace(log_weights=np.zeros(1), by_errors=np.zeros((0, 2)))
+    edges, rates = np.linspace(0, 0.5, _N_RATES + 1), rng.random(drawn.visits.shape)
+    logs = [
+        likelihood.fits(tables, labels._replace(rates=x))[0]
+        for x in (edges[1:, None] + edges[:-1, None]) / 2
+    ]
+    for table, sums in enumerate(softmax(logs, axis=0).cumsum(axis=0).T):
+        own = which[drawn.visits] == table
+        rates[own] = np.interp(rates[own], np.append(0, sums), edges)
+    return rates

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
 from ppl_bayes.base.arrays import Array, Floats, Indices, Mask
 from ppl_bayes.base.errors import IntractableModelError
@@ -23,7 +22,6 @@ WANTED_ERROR = 0.01  # just above what so many independent draws give
 _MAX_STEPS = 2 * 10**11  # additions in all rounds: a minute or two
 _STEPS_PER_MOVE, _STEPS_PER_PRODUCTION, _FIRST_THINNING = 300, 40, 4
 _N_PROBES = 200  # rows, and as many random instances, whose predictions must agree
-_N_RATES = 4000  # cells for the noise, each far narrower than its posterior on a million rows
 _NO_NOISE = 1e-100  # stands for 0, so that hot rungs can pass through formulas that err
 
 
@@ -147,22 +145,6 @@ def sample(
             "The sampler found no formula that fits every row. Any that does is very improbable. Allow noise."
         )
     return found, error + beyond
-
-
-def noise_draws(problem: GrammarProblem, drawn: Visits, rng: np.random.Generator) -> Floats:
-    """Of an unknown noise rate, given each drawn formula."""
-    tables = pack(truths(problem.productions, drawn.derivations, problem.points.passes))
-    tables, which = np.unique(tables, axis=0, return_inverse=True)
-    labels = problem.labelled._replace(log_weights=np.zeros(1), by_errors=np.zeros((0, 2)))
-    edges, rates = np.linspace(0, 0.5, _N_RATES + 1), rng.random(drawn.visits.shape)
-    logs = [
-        likelihood.fits(tables, labels._replace(rates=x))[0]
-        for x in (edges[1:, None] + edges[:-1, None]) / 2
-    ]
-    for table, sums in enumerate(softmax(logs, axis=0).cumsum(axis=0).T):
-        own = which[drawn.visits] == table
-        rates[own] = np.interp(rates[own], np.append(0, sums), edges)
-    return rates
 
 
 def _probes(problem: GrammarProblem, rng: np.random.Generator) -> Mask:
