@@ -67,7 +67,7 @@ def read_tree(path: PathLike) -> xr.DataTree:
             dict(file.attrs)  # h5netcdf would meet any damage here while it is half made
         groups = groups_of(xr.load_datatree(path, engine="h5netcdf"))
         tree = xr.DataTree.from_dict({name: _restored(group) for name, group in groups.items()})
-    except (OSError, ValueError, KeyError, RuntimeError):
+    except (OSError, ValueError, KeyError, RuntimeError, AttributeError):
         raise ValueError(f"{path} is not a netCDF file, or is damaged.") from None
     version = tree.attrs.get(_VERSION, FORMAT_VERSION)
     if not isinstance(version, int | np.integer) or version > FORMAT_VERSION:

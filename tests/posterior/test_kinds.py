@@ -57,6 +57,6 @@ from cases.kinds import KINDS
 for name in ("finite", "Beta, chosen prior", "Normal", "logit"):
     exact = pb.exact_posterior(KINDS[name].model())
     exact.summary(), exact.map(), exact.sample(10)
-assert "numba" not in sys.modules
+assert "ppl_bayes.base.compiling" not in sys.modules  # xarray may import numba for ends of its own
 """
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1], check=True)
