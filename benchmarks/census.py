@@ -41,7 +41,10 @@ def largest_gap(found: pb.Posterior, draws: xr.DataTree, names: list[str]) -> fl
     """Between two means, in their combined standard errors."""
     errors, gaps = az.mcse(draws, var_names=names), []
     for name in names:
-        values, ours = draws["posterior"][name].to_numpy(), found.summary(name)["mean"].to_numpy()
+        values, ours = (
+            draws["posterior"][name].to_numpy(),
+            found.summary(var_names=name)["mean"].to_numpy(),
+        )
         noise = np.hypot(errors[name].to_numpy(), found.error * values.std(axis=(0, 1))).ravel()
         gaps += list(np.abs(ours - values.mean(axis=(0, 1)).ravel()) / noise)
     return float(np.nanmax(gaps))

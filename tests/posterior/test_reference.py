@@ -190,3 +190,16 @@ def test_refusals(prior, size, cause, seed):
     with pm.Model(), pytest.raises(pb.IntractableModelError, match=cause):
         pm.Bernoulli("y", logit_p=prior("x", shape=size).sum(), observed=1)
         pb.reference_posterior(random_seed=seed)
+
+
+def test_a_low_plateau_under_a_wide_prior_leaves_the_moments(seed):
+    y = np.repeat([-1e-3, 1e-3], 20) + 1e-6 * np.tile(np.linspace(-1.6, 1.6, 20), 2)
+    with pm.Model():
+        centres, scales = (
+            pm.Normal("centres", 0, 100, shape=2),
+            pm.LogNormal("scales", np.log(1e-6), 2, shape=2),
+        )
+        pm.NormalMixture("y", pm.Dirichlet("w", np.ones(2)), centres, scales, observed=y)
+        found = pb.reference_posterior(random_seed=seed)
+    assert_allclose(found.mean("w"), 0.5, atol=0.01)
+    assert_allclose(found.sd("centres"), 1e-3, rtol=0.02)

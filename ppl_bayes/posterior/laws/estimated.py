@@ -25,6 +25,8 @@ from ppl_bayes.posterior.solution import Solution
 _VALUES = 2**24  # held at once
 _FAR_SDS, _FAR_LOGS = np.array([1e4, 1e6]), np.array([12.0, 16.0])
 _LEAST_FALL = 0.05  # nats between those two places
+# Nats below the peak, where a mixture's density levels off once a component has left all the data.
+_PLATEAU = 30.0
 _PARTS = 8  # of those, for the threads: a fixed number, so that no answer depends on the cores
 _QUANTILE_POINTS = 2**16  # of inner variables: a level is then good to about .002
 _WORK, _FEWEST_POINTS = 5e9, 2**13  # nodes; where each point is dear, and a level good to .005
@@ -96,10 +98,15 @@ class EstimatedLaw:
         )
         natural = collapsed.to_natural(far)[np.searchsorted(collapsed.outer, self._program.slots)]
         sizes = np.log(np.abs(self._program(natural))).reshape(len(self._nodes), size, 2, 2)
-        logs = collapsed.log_density(far).reshape(size, 2, 2)
-        logs += np.where(is_warped, 0, np.log(steps))[:, None]
-        rises = np.diff([logs + power * sizes for power in (1, 2)])[..., 0]
-        return ((rises > -_LEAST_FALL) & (rises < np.inf)).any(axis=(2, 3)) & ~self._is_bounded
+        sizes -= np.log(np.abs(self._values(len(weights))) @ weights)[:, None, None, None]
+        logs = (collapsed.log_density(far) - collapsed.log_density(centre[:, None])).reshape(
+            size, 2, 2
+        )
+        logs += np.where(is_warped, 0, np.log(_FAR_SDS))[:, None]
+        heights = np.array([logs + power * sizes for power in (1, 2)])
+        rises = np.diff(heights)[..., 0]
+        stays = (rises > -_LEAST_FALL) & (rises < np.inf) & (heights[..., 1] > -_PLATEAU)
+        return stays.any(axis=(2, 3)) & ~self._is_bounded
 
     def mean(self) -> Floats:
         return self._moments[0]
