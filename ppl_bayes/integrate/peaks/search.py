@@ -15,8 +15,10 @@ methods", for choosing starts that no better point lies near.
 """
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
+import scipy
 from scipy import special
 from scipy.spatial import KDTree
 
@@ -36,9 +38,6 @@ _GRADIENT_FROM = 8  # dimensions, from which L-BFGS does the climbing
 _MAX_PERIODIC_WORK, _MAX_PERIODIC_SCAN = 8e9, 2**21
 _POINTS_PER_CYCLE = 5  # along each axis, so that some point lands on the main lobe of each peak
 _ITERATIONS = 50
-_MAX_KRONECKER = (
-    3  # dimensions; with more, such multiples lie on a few planes, and random points do better
-)
 _WORTH_RELABELLING = 300.0  # nats below the best: a mirror image may lie this far above its source
 _WEIGHTY = 15.0  # nats below the best, within which a peak's own images are looked at in turn
 HEAVY = 7.0  # nats, within which a peak has a thousandth of the best one's mass
@@ -275,7 +274,7 @@ class PeakSearch:
     def _from_scan(self) -> Points:
         region = self.region
         count = int(np.clip(_SCAN_WORK / self.landscape.cost, _LEAST_SCAN, _MOST_SCAN))
-        cube = _spread(self._size, 1 << (count.bit_length() - 2))
+        cube = _sobol(self._size, 1 << (count.bit_length() - 2))
         # Half lie where the prior does, and half spread evenly over the orders of magnitude.
         anywhere = np.where(self.landscape.warped[:, None], 24 * cube - 12, np.sinh(20 * cube - 10))
         points = np.hstack([region.points(special.ndtri(cube)), anywhere, region.draws])
@@ -328,7 +327,7 @@ class PeakSearch:
         count = np.prod(3 + _POINTS_PER_CYCLE * cycles)
         if not count <= min(_MAX_PERIODIC_SCAN, _MAX_PERIODIC_WORK / self.landscape.cost):
             raise TooPeriodicError
-        points = low[:, None] + (high - low)[:, None] * _spread(
+        points = low[:, None] + (high - low)[:, None] * _sobol(
             self._size, 1 << int(count).bit_length()
         )
         return self._local_bests(points, int(np.clip(4 * cycles.sum(), self._n_starts, 256)))
@@ -358,11 +357,6 @@ class PeakSearch:
         ]
 
 
-def _spread(size: int, count: int) -> Points:
-    """Evenly over the unit cube: multiples of the powers of a root of x^(size + 1) = x + 1, modulo 1."""
-    if size > _MAX_KRONECKER:
-        return stream("scan").uniform(2.0**-32, 1, (size, count))
-    root = 2.0
-    for _ in range(60):
-        root = (1 + root) ** (1 / (size + 1))
-    return (0.5 + root ** -np.arange(1.0, size + 1)[:, None] * np.arange(1, count + 1)) % 1
+@cache
+def _sobol(size: int, count: int) -> Points:
+    return scipy.stats.qmc.Sobol(size, rng=0).random(count).T + 2.0**-32
