@@ -21,9 +21,17 @@ def read_grammar(path: Path, concentration: Any = None) -> Grammar:
             rules = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
         else:
             rules = tomllib.loads(path.read_text("utf-8-sig"))
-        return Grammar(rules, concentration=concentration)
+        grammar = Grammar(rules, concentration=concentration)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path}: {error}") from None
+    # Tools that sort a file's keys would else change the start in silence.
+    reached = grammar.parsed()
+    if unreached := [symbol for symbol in rules if symbol not in reached]:
+        raise ValueError(
+            f"{path}: `{unreached[0]}` is never reached from the first symbol, `{next(iter(rules))}`. "
+            "Put the start first, or remove what is unused."
+        )
+    return grammar
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -354,4 +354,6 @@ def test_the_command_reads_a_grammar_file(tmp_path):
         fit = pb.load(tmp_path / "f.nc")
         assert fit.space == Grammar(DNF)
         assert_allclose(fit.predict_proba(TRANSFER)[0, 1], 0.1 + 0.8 * 0.566200, atol=1e-6)
+    (tmp_path / "sorted.json").write_text(json.dumps(DNF, sort_keys=True))
+    assert "`D` is never reached" in run("sorted.json").output
     assert "'S' is given twice" in run("twice.json").output
