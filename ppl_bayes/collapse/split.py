@@ -144,11 +144,9 @@ class Splitter:
             setting, dead_ends = self._setting, self._coordinates.dead_ends
             key = inner, numerically * setting.most_effects, setting.not_conjugate
             found = self._tried.get((inner, False))
-            if (
-                not found
-                and key not in dead_ends
-                and not (found := self._classify(inner, numerically))
-            ):
+            if found is None and key not in dead_ends:
+                found = self._classify(inner, numerically)
+            if found is None:
                 dead_ends.add(key)
             self._tried[inner, numerically] = found
         return self._tried[inner, numerically]
