@@ -286,6 +286,13 @@ def test_many_rows_are_sampled_and_saved(tmp_path):
         clone(fit).set_params(inference="exact").fit(X[rows], y[rows])
 
 
+def test_chains_that_do_not_reach_the_limit_of_error_are_refused(monkeypatch):
+    # 4,000 draws leave a standard error near .008.
+    monkeypatch.setattr("ppl_bayes.learners.concepts.classifier._MAX_ERROR", 0.001)
+    with pytest.raises(pb.IntractableModelError, match="did not settle"):
+        ConceptClassifier(Grammar(DNF), noise=0.1, inference="mcmc", random_state=0).fit(*FIVE_FOUR)
+
+
 def test_own_tests_judge_numbers_that_training_never_saw():
     tests = {"even": lambda t: t["n"] % 2 == 0, "large": lambda t: t["n"] > 50}
     X, new = pd.DataFrame({"n": range(30, 90)}), pd.DataFrame({"n": [2, 1000, 1001]})

@@ -1,7 +1,6 @@
 """Brute-force Bayesian concept learning, as an estimator."""
 
 import math
-import warnings
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -54,7 +53,7 @@ NAMED: dict[str, _AnySpace] = {
     "all": spaces.AllFunctions(),
     "rational_rules": RATIONAL_RULES,
 }
-_LOOSE = 0.05  # a standard error that a user must hear of
+_MAX_ERROR = 0.05  # beyond it chains sit in different modes, and their average means nothing
 
 
 @dataclass(eq=False, repr=False)
@@ -270,10 +269,10 @@ class ConceptClassifier(Classifier):
             raise self._which_class()
         self.inference_ = "mcmc"
         visits, error = self._sample_formulas(problem)
-        if error > _LOOSE:
-            warnings.warn(
-                f"The chains of formulas disagree, so a prediction's standard error is up to {error:.2f}.",
-                stacklevel=5,
+        if error > _MAX_ERROR:
+            raise IntractableModelError(
+                f"The chains of formulas did not settle: a prediction's standard error is up to {error:.2f}, "
+                f"and the limit is {_MAX_ERROR}. Use a grammar that says the concept more briefly."
             )
         return visits._asdict() | {"error": np.array(error)}
 
