@@ -68,7 +68,7 @@ def _cached(function: Callable[..., Any], **options: Any) -> Any:
 # counts that make passing tuples of arrays around slow.
 entry_point = partial(_cached, _nrt=False)
 allocating = _cached
-# Only compiled code can call these two, and they are cached as part of it. They cannot allocate
+# Only compiled code can call these three, and they are cached as part of it. They cannot allocate
 # either. Leaving out their wrappers for Python halves the time to compile.
 _INNER = {
     "error_model": "numpy",
@@ -78,3 +78,4 @@ _INNER = {
 }
 compiled = njit(**_INNER)
 inlined = njit(forceinline=True, **_INNER)
+fused = njit(forceinline=True, fastmath={"contract"}, **_INNER)  # a * b + c is rounded once

@@ -11,8 +11,7 @@ from scipy.sparse import csr_array
 from ppl_bayes.base.arrays import Floats, LogValues, Points
 from ppl_bayes.collapse.discrete.batched import BatchedSum
 from ppl_bayes.collapse.tables import Tables
-from ppl_bayes.graph.expressions.gradients import Gradient
-from ppl_bayes.graph.expressions.program import add_logs
+from ppl_bayes.graph.expressions.kernel import slopes_of
 
 _VALUES = 2**22  # nodes times lanes in one pass
 
@@ -22,7 +21,7 @@ class SummedGradient:
 
     def __init__(self, tables: Tables, discrete: BatchedSum) -> None:
         self._tables, self._discrete = tables, discrete
-        self._of_free, self._of_entries = Gradient(tables.free), Gradient(tables.entries)
+        self._of_free, self._of_entries = slopes_of(tables.free), slopes_of(tables.entries)
         self._uses = _uses_of_rows(discrete, tables.n_rows)
 
     @np.errstate(all="ignore")
@@ -34,15 +33,13 @@ class SummedGradient:
 
     def _pass(self, points: Points) -> tuple[LogValues, Floats]:
         free, entries = self._tables.free, self._tables.entries
-        nodes = free.run(points)
-        terms = free.rows(nodes, free.outputs)
-        total, slopes = add_logs(terms), self._of_free(nodes, np.ones(terms.shape))
+        ones = np.ones((len(free.outputs), points.shape[1]))
+        total, slopes = free.total(points), self._of_free(points, ones)
         if not self._discrete.sizes:
             return total, slopes
-        nodes = entries.run(points)
-        rows = entries.rows(nodes, entries.outputs)
+        rows = entries(points)
         summed, joints = self._discrete.totals_and_joints(np.where(rows < np.inf, rows, -np.inf))
-        return total + summed, slopes + self._of_entries(nodes, self._uses @ joints)
+        return total + summed, slopes + self._of_entries(points, self._uses @ joints)
 
 
 def _uses_of_rows(discrete: BatchedSum, n_rows: int) -> csr_array:

@@ -14,12 +14,14 @@ import numpy as np
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, NodeIds, Points
 from ppl_bayes.collapse.discrete.solver import TooLargeError
 from ppl_bayes.collapse.parts.part import Given, Part
+from ppl_bayes.graph.expressions.kernel import for_lanes
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program, substitute
 from ppl_bayes.graph.expressions.squares import with_sufficient_statistics
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.graph.factors import Batch, Domains, Factor, batches_of, digits
+from ppl_bayes.integrate.quadrature import TYPICAL_EVALUATIONS
 
 MAX_WRITTEN = 20_000_000  # nodes of terms, times the states that each is written out for
 
@@ -43,14 +45,17 @@ class Tables:
         self._domains, self._slots, self._n_written = domains, slots, 0
         self._default = np.pad(domains.low, (0, max(n_slots - len(domains.low), 0)))
         free = with_sufficient_statistics(tape, terms.get((), np.zeros(0, int)))
-        self.free = Program(tape, self._written(tape, free, Batch(()))[:, 0], slots)
+        n_lanes = TYPICAL_EVALUATIONS.get(len(slots), np.inf)  # beyond quadrature, they are many
+        self.free = for_lanes(
+            Program(tape, self._written(tape, free, Batch(()))[:, 0], slots), n_lanes
+        )
         tables = [(x.scope, tape.const(x.table)) for x in fixed]
         for batch in batches_of([scope for scope in terms if scope], domains):
             tables += self._node_tables(tape, batch, terms)
         nodes, rows = np.unique(
             np.concatenate([free[:0], *(x.ravel() for _, x in tables)]), return_inverse=True
         )
-        self.entries = Program(tape, nodes, slots)
+        self.entries = for_lanes(Program(tape, nodes, slots), n_lanes)
         edges = np.cumsum([table.size for _, table in tables], dtype=int)
         self.factors = [
             Factor(scope, own.reshape(table.shape))

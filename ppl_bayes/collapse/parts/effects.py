@@ -20,10 +20,12 @@ from ppl_bayes.collapse.parts.part import Claim, Draws, Given, Part, Setting, Su
 from ppl_bayes.collapse.parts.quadrature import Quadrature
 from ppl_bayes.graph.expressions.curvature import are_concave
 from ppl_bayes.graph.expressions.features import mixtures, replace_nodes
+from ppl_bayes.graph.expressions.kernel import for_lanes
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.integrate.adaptive_lines import NOISE, AdaptiveLines, ranged_sums
 from ppl_bayes.integrate.landscape import defined
 from ppl_bayes.integrate.nodes import Accuracy
+from ppl_bayes.integrate.quadrature import TYPICAL_EVALUATIONS
 from ppl_bayes.integrate.scalar_laws import ScalarLaws, rescaled
 from ppl_bayes.integrate.scalar_sums import Blend
 from ppl_bayes.integrate.small_integrals import SmallIntegrals
@@ -98,7 +100,9 @@ class Effects(Part):
         )
         self._priors_to_groups = adder(owners, len(groups), repeats * is_prior)
         self._priors_to_groups.eliminate_zeros()
-        self.terms, self._to_groups = Program(tape, terms), adder(owners, len(groups), repeats)
+        n_lanes = _EVALUATIONS[len(self._slots)] * TYPICAL_EVALUATIONS[min(len(setting.outer), 3)]
+        self.terms = for_lanes(Program(tape, terms), n_lanes)
+        self._to_groups = adder(owners, len(groups), repeats)
         self._natural = Program(tape, coordinates.natural[self.sites])
         self._log_jacobian, self.audit = Program(tape, jacobians), self._audit
         self._setting, self._warped = setting, coordinates.warped[self._slots[0]]

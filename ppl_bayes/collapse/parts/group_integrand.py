@@ -11,11 +11,13 @@ from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, NodeIds, Poi
 from ppl_bayes.base.streams import stream
 from ppl_bayes.graph.expressions import features
 from ppl_bayes.graph.expressions.curvature import are_concave
+from ppl_bayes.graph.expressions.kernel import for_lanes
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program, add_logs
 from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.integrate.integrand import Conditioned
 from ppl_bayes.integrate.landscape import RowFits
+from ppl_bayes.integrate.quadrature import TYPICAL_EVALUATIONS
 
 _MAX_COMPONENTS = 27
 
@@ -30,7 +32,8 @@ class Terms:
     def __init__(
         self, tape: Tape, terms: NodeIds, checks: NodeIds, slots: list[int], warped: Mask
     ) -> None:
-        self.warped, self.program = warped, Program(tape, np.append(terms, checks), slots)
+        whole = Program(tape, np.append(terms, checks), slots)
+        self.warped, self.program = warped, for_lanes(whole, TYPICAL_EVALUATIONS[len(warped)])
         self.without_checks = Program(tape, terms, slots)
         self.components, self.n_components = by_component(tape, self.program)
         moving = np.array(slots[len(slots) - len(warped) :])

@@ -7,11 +7,13 @@ import numpy as np
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, NodeIds, Points
 from ppl_bayes.base.streams import stream
 from ppl_bayes.collapse.parts.group_integrand import by_component
+from ppl_bayes.graph.expressions.kernel import for_lanes
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import Scope
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 
 _MOST_ROWS = 64  # enough to stand for any number
+_LANES = 1000  # of a search, times two for each dimension
 _MOST_VALUES = 4  # of an indicator
 
 
@@ -45,7 +47,8 @@ class TapeRowFits:
         self._others = np.setdiff1d(whole.slots, slots)
         self._low, self._high = density.low[self._others, None], density.high[self._others, None]
         whole = Program(tape, np.append(nodes, jacobians), [*slots, *self._others])
-        self._program, n_parts = by_component(tape, whole, alike=True)
+        program, n_parts = by_component(tape, whole, alike=True)
+        self._program = for_lanes(program, 2 ** len(slots) * _LANES)
         n_values = min((self._high - self._low + 1).max(initial=1), _MOST_VALUES)
         self.n_rows, self.cost = len(rows), self._program.cost
         self.n_components, self._n_parts = int(max(n_parts, n_values)), n_parts

@@ -15,7 +15,7 @@ from ppl_bayes.base.compiling import entry_point, inlined
 from ppl_bayes.graph.expressions.operations import CALLBACK_COST, COSTS, OPERATIONS, Op
 from ppl_bayes.graph.expressions.program import Program
 
-_COMPILED_FORMS = {
+COMPILED_FORMS = {
     op: inlined(form) if isinstance(form, FunctionType) else form
     for op, record in OPERATIONS.items()
     if (form := record.compiled)
@@ -85,6 +85,14 @@ def costs(program: Program) -> Indices:
     return found
 
 
+def call_form(typing: Any, context: Any, builder: Any, form: Any, values: Any) -> Any:
+    """Inside an intrinsic: from doubles to a double."""
+    kind = typing.resolve_value_type(form)
+    signature = kind.get_call_type(typing, (types.float64,) * len(values), {})
+    found = context.get_function(kind, signature)(builder, values)
+    return context.cast(builder, found, signature.return_type, types.float64)
+
+
 @intrinsic
 def _apply(
     typing: Any, op: Any, a: Any, b: Any, c: Any, callback: Any, position: Any, values: Any
@@ -100,14 +108,11 @@ def _apply(
             results.append((value, builder.block))
             builder.branch(done)
 
-        for number, form in _COMPILED_FORMS.items():
+        for number, form in COMPILED_FORMS.items():
             block, arity = builder.append_basic_block(), OPERATIONS[number].arity
             table.add_case(ir.Constant(ir.IntType(64), int(number)), block)
             builder.position_at_end(block)
-            kind = typing.resolve_value_type(form)
-            signature = kind.get_call_type(typing, (double,) * arity, {})
-            value = context.get_function(kind, signature)(builder, args[1 : 1 + arity])
-            finish(context.cast(builder, value, signature.return_type, double))
+            finish(call_form(typing, context, builder, form, args[1 : 1 + arity]))
         builder.position_at_end(otherwise)
         function = ir.FunctionType(ir.DoubleType(), [ir.IntType(64)] * 2)
         finish(builder.call(builder.inttoptr(args[4], function.as_pointer()), args[5:]))

@@ -16,6 +16,7 @@ from ppl_bayes.graph.expressions.tape import Opaque, Tape
 
 _BATCH = 2**17  # matrix entries factorised at once, so that they stay in the processor's cache
 _FLOPS_PER_NODE = 40
+_LARGE = 40  # the order from which one call of LAPACK for each lane is quicker
 
 
 def gaussian_log_density(tape: Tape, residuals: NodeIds, covariance: NodeIds) -> NodeIds:
@@ -48,6 +49,8 @@ class _LogDensity:
         self._covariance, self._residuals = covariance, residuals
 
     def __call__(self, arguments: Floats) -> Floats:
+        if len(self._covariance) >= _LARGE:
+            return np.column_stack([self._of_one(lane) for lane in arguments.T.copy()])
         n_parts = 1 + arguments.shape[1] * self._covariance.size // _BATCH
         return np.vstack(
             [
@@ -55,6 +58,15 @@ class _LogDensity:
                 for x in np.array_split(arguments.T.copy(), min(n_parts, arguments.shape[1]))
             ]
         ).T
+
+    def _of_one(self, lane: Floats) -> Floats:
+        matrix = lane.take(self._covariance).T
+        factor, failed = linalg.lapack.dpotrf(matrix, lower=True, clean=False, overwrite_a=True)
+        log_scale = np.log(np.sqrt(2 * np.pi) * factor.diagonal()).sum()
+        if failed or np.isnan(log_scale):
+            return np.full(len(self._residuals), -np.inf)
+        solved = linalg.lapack.dtrtrs(factor, lane.take(self._residuals).T, lower=True)[0]
+        return -(solved**2).sum(axis=0) / 2 - log_scale
 
     def _of(self, lanes: Floats) -> Floats:
         factors, solved = _cholesky(lanes[:, self._covariance]), lanes[:, self._residuals]

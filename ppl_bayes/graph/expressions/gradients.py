@@ -5,17 +5,14 @@
 Griewank and Walther (2008), "Evaluating Derivatives", chapter 3.
 """
 
-from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ppl_bayes.base.arrays import Floats, Indices
-from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
+from ppl_bayes.graph.expressions.operations import DIFFERENCE, OPERATIONS, Op
 from ppl_bayes.graph.expressions.program import Program
-
-_STEP = 1e-6  # of a central difference, relative to the argument
-_SIGNS: dict[int, tuple[int, ...]] = {Op.ADD: (1, 1), Op.SUB: (1, -1), Op.NEG: (-1,)}
 
 
 class Gradient:
@@ -40,13 +37,14 @@ class Gradient:
         for step, scatters in self._steps:
             if not (own := adjoints[step.out]).any():
                 continue
-            if step.op in _SIGNS:
-                for place, scatter in scatters.items():
-                    scatter.add(adjoints, own if _SIGNS[step.op][place] > 0 else -own)
-                continue
-            args = step.operands(values)
+            slopes = OPERATIONS[step.op].slopes
             for place, scatter in scatters.items():
-                part = own * _slope(step.op, place, values[step.out], args)
+                slope = slopes[place] if slopes else partial(_difference, step.op, place)
+                if not callable(slope):
+                    if slope:
+                        scatter.add(adjoints, own if slope == 1 else slope * own)
+                    continue
+                part = own * slope(values[step.out], *step.operands(values))
                 if np.isnan(part).any():  # in a branch that is not taken
                     part = np.where(own == 0, 0, part)
                 scatter.add(adjoints, part)
@@ -55,16 +53,11 @@ class Gradient:
         return found
 
 
-def _slope(op: int, place: int, result: Floats, args: Sequence[Floats]) -> Floats:
-    """Along one argument: from the operation's record, or else by a central difference."""
-    record = OPERATIONS[op]
-    if record.slopes:
-        return record.slopes[place](result, *args)
-    args = [np.asarray(each, float) for each in args]
-    step = _STEP * (np.abs(args[place]) + _STEP)
-    up, down = (
-        record.numpy(*args[:place], args[place] + x, *args[place + 1 :]) for x in (step, -step)
-    )
+def _difference(op: int, place: int, _: Floats, *operands: Floats) -> Floats:
+    """The slope along one argument, for an operation whose record has none."""
+    args, function = [np.asarray(each, float) for each in operands], OPERATIONS[op].numpy
+    step = DIFFERENCE * (np.abs(args[place]) + DIFFERENCE)
+    up, down = (function(*args[:place], args[place] + x, *args[place + 1 :]) for x in (step, -step))
     return np.subtract(up, down, dtype=float) / (2 * step)
 
 

@@ -19,6 +19,7 @@ from ppl_bayes.graph.expressions.ranges import Range
 
 TRANSCENDENTAL_COST = 5  # in additions
 CALLBACK_COST = 10_000  # of leaving compiled code for Python, in additions
+DIFFERENCE = 1e-6  # of a central difference, relative to the argument
 
 
 def _anywhere(*args: Range) -> Mask:
@@ -38,8 +39,8 @@ class Operation:
     range_rule : one of :mod:`ranges`
     cost : of one evaluation in compiled code, in additions
     finite_on : given the ranges of finite arguments, whether the result is surely finite too
-    slopes : for each argument, the derivative along it as a function of the result and all the
-        arguments. If None, a central difference stands in
+    slopes : for each argument, the derivative along it: a number, or a function of the result and
+        all the arguments. If None, a central difference stands in
     """
 
     pytensor: str | None
@@ -49,7 +50,7 @@ class Operation:
     range_rule: Callable[..., Range]
     cost: int = 1
     finite_on: Callable[..., Mask] = _anywhere
-    slopes: tuple[Callable[..., Any], ...] | None = None
+    slopes: tuple[float | Callable[..., Any], ...] | None = None
 
     def bounds(self, *args: Range) -> Range:
         return self.range_rule(self.numpy, *args)
@@ -76,7 +77,7 @@ def _bitwise(pytensor: str, ufunc: np.ufunc, compiled: Any, rule: Any) -> Operat
     def numpy(a: Floats, b: Floats) -> Floats:
         return ufunc(np.asarray(a).astype(np.int64), np.asarray(b).astype(np.int64))
 
-    return Operation(pytensor, 2, numpy, compiled, rule, slopes=_constant(0, 0))
+    return Operation(pytensor, 2, numpy, compiled, rule, slopes=(0, 0))
 
 
 def _structural(arity: int, cost: int = 1) -> Operation:
@@ -84,13 +85,9 @@ def _structural(arity: int, cost: int = 1) -> Operation:
     return Operation(None, arity, np.minimum, None, ranges.unknown, cost, _nowhere)
 
 
-def _constant(*slopes: float) -> tuple[Callable[..., float], ...]:
-    return tuple(lambda *_, slope=slope: slope for slope in slopes)
-
-
 def _stepwise(pytensor: str, ufunc: np.ufunc, rule: Any, **more: Any) -> Operation:
     """An operation that is level between its jumps."""
-    return _ufunc(pytensor, ufunc, rule, slopes=_constant(0, 0), **more)
+    return _ufunc(pytensor, ufunc, rule, slopes=(0, 0), **more)
 
 
 def _nowhere(*args: Range) -> Mask:
@@ -161,21 +158,21 @@ class Op(IntEnum):
 
     SWITCH = Operation("Switch", 3, lambda c, a, b: np.where(c != 0, a, b),
                        lambda c, a, b: a if c != 0 else b, ranges.choice,
-                       slopes=(lambda *_: 0, lambda y, c, *_: c != 0, lambda y, c, *_: c == 0))
+                       slopes=(0, lambda y, c, a, b: c != 0, lambda y, c, a, b: c == 0))
     # (log density, whether its parameters are valid)
     CHECK = Operation(None, 2, lambda x, valid: np.where(valid != 0, x, -np.inf),
                       lambda x, valid: x if valid != 0 else -math.inf, ranges.checked,
-                      finite_on=_nowhere, slopes=_constant(1, 0))
+                      finite_on=_nowhere, slopes=(1, 0))
 
-    ADD = _ufunc("Add", np.add, ranges.rising, slopes=_constant(1, 1))
-    SUB = _ufunc("Sub", np.subtract, ranges.difference, slopes=_constant(1, -1))
+    ADD = _ufunc("Add", np.add, ranges.rising, slopes=(1, 1))
+    SUB = _ufunc("Sub", np.subtract, ranges.difference, slopes=(1, -1))
     MUL = _ufunc("Mul", np.multiply, ranges.product, slopes=(lambda y, a, b: b, lambda y, a, b: a))
     DIV = _ufunc("TrueDiv", np.divide, ranges.quotient, finite_on=_nonzero_divisor,
                  slopes=(lambda y, a, b: 1 / b, lambda y, a, b: -y / b))
     FLOORDIV = _stepwise("IntDiv", np.floor_divide, ranges.floor_quotient,
                          finite_on=_nonzero_divisor)
     MOD = _ufunc("Mod", np.mod, ranges.remainder, finite_on=_nonzero_divisor)
-    NEG = _ufunc("Neg", np.negative, ranges.falling, slopes=_constant(-1))
+    NEG = _ufunc("Neg", np.negative, ranges.falling, slopes=(-1,))
     ABS = _ufunc("Abs", np.abs, ranges.even)
     SQR = _ufunc("Sqr", np.square, ranges.even, slopes=(lambda y, x: 2 * x,))
     SQRT = _ufunc("Sqrt", np.sqrt, ranges.rising, finite_on=lambda x: x[0] >= 0)

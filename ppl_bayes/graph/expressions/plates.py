@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds
+from ppl_bayes.graph.expressions.kernel import for_lanes
 from ppl_bayes.graph.expressions.linear_forms import expand, varying_with
 from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
 from ppl_bayes.graph.expressions.program import Program, add_logs
@@ -103,14 +104,14 @@ class RowProgram:
     def parts(self, states: Floats) -> Iterator[Floats]:
         """For a few rows at a time, ``(rows, templates, lanes)``."""
         lanes = states.shape[1]
-        step = max(1, _LANES // lanes)
+        step, template = max(1, _LANES // lanes), for_lanes(self.template, lanes * self.n_rows)
         for start in range(0, self.n_rows, step):
             count = min(step, self.n_rows - start)
             inputs = np.empty((len(states) + len(self._columns), count, lanes))
             inputs[: len(states)] = states[:, None]
             for row, column in zip(inputs[len(states) :], self._columns):
                 row[:] = column[start : start + count, None]
-            outputs = self.template(inputs.reshape(len(inputs), count * lanes))
+            outputs = template(inputs.reshape(len(inputs), count * lanes))
             yield outputs.reshape(-1, count, lanes).swapaxes(0, 1)
 
     def __call__(self, states: Floats) -> Floats:
