@@ -9,7 +9,6 @@ integral of group g's terms. Every method takes a batch of u, as ``(dimensions, 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import special
@@ -19,6 +18,7 @@ from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.base.streams import stream
 from ppl_bayes.base.workers import single_threaded_blas
 from ppl_bayes.collapse.discrete.solver import Limits
+from ppl_bayes.collapse.lane_sums import LaneSums
 from ppl_bayes.collapse.parts.part import Given, Part, Setting
 from ppl_bayes.collapse.parts.row_fits import TapeRowFits
 from ppl_bayes.graph.expressions import features
@@ -28,9 +28,6 @@ from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.graph.factors import Domains
 from ppl_bayes.graph.pymc.verify import mismatch, verify_terms
 from ppl_bayes.integrate.landscape import GradientFunction
-
-if TYPE_CHECKING:
-    from ppl_bayes.collapse.lane_sums import LaneSums
 
 _WORK_PER_PASS = 2**22  # nodes times lanes, which bounds the memory
 _LEAST_LANES = 8
@@ -50,8 +47,6 @@ class Collapsed:
     own_terms : the positions of the density's terms that belong to no part
     sums, cost : if it is nested, the sum over the discrete sites, and the work of one lane in nodes
     """
-
-    sums: "LaneSums"
 
     def __init__(
         self,
@@ -79,8 +74,6 @@ class Collapsed:
         self.default = np.pad(domains.low, (0, coordinates.n_slots - len(domains.low)))
         if not self.is_nested:
             return
-        from ppl_bayes.collapse.lane_sums import LaneSums  # numba is slow to import
-
         jacobians = coordinates.jacobians[np.isin(coordinates.jacobian_sites, self.outer)]
         self.to_natural = Program(tape, coordinates.natural[self.outer], self.slots)
         self.log_jacobian = Program(tape, jacobians, self.slots)

@@ -22,7 +22,7 @@ class SummedGradient:
     def __init__(self, tables: Tables, discrete: BatchedSum) -> None:
         self._tables, self._discrete = tables, discrete
         self._of_free, self._of_entries = slopes_of(tables.free), slopes_of(tables.entries)
-        self._uses = _uses_of_rows(discrete, tables.n_rows)
+        self._uses = _uses_of_rows(discrete, tables.n_rows) if discrete.sizes else None
 
     @np.errstate(all="ignore")
     def __call__(self, points: Points) -> tuple[LogValues, Floats]:
@@ -35,7 +35,7 @@ class SummedGradient:
         free, entries = self._tables.free, self._tables.entries
         ones = np.ones((len(free.outputs), points.shape[1]))
         total, slopes = free.total(points), self._of_free(points, ones)
-        if not self._discrete.sizes:
+        if self._uses is None:
             return total, slopes
         rows = entries(points)
         summed, joints = self._discrete.totals_and_joints(np.where(rows < np.inf, rows, -np.inf))

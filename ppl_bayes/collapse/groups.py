@@ -32,6 +32,12 @@ class Group:
 
 def find_groups(coordinates: Unconstrained, outer: Scope = ()) -> list[Group]:
     """The connected sets of continuous sites, with the discrete and the ``outer`` ones held fixed."""
+    if outer not in coordinates.groups:
+        coordinates.groups[outer] = _connected(coordinates, outer)
+    return coordinates.groups[outer]
+
+
+def _connected(coordinates: Unconstrained, outer: Scope) -> list[Group]:
     density, n_slots = coordinates.density, coordinates.n_slots
     real = np.append(~density.discrete, np.ones(n_slots - density.n_sites, bool))
     # An outer site's own coordinates stand for that site.

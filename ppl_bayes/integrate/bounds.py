@@ -23,6 +23,7 @@ from ppl_bayes.integrate.lattice import Lattice
 TOLERANCE = 1e-4
 _WORK = 6e7  # boxes times nodes: about a second
 _MOST_BOXES, _BOXES_AT_ONCE = 2**18, 2**13
+_DESCENDANTS = 8  # boxes that an open one is taken to need, so that a hopeless proof stops early
 _REACH = 1e9  # times the prior's scale and place, where no transform ends the region sooner
 _HIDDEN = 0.05  # nats
 
@@ -66,8 +67,11 @@ def prove_coverage(
         waiting = np.vstack([waiting, np.column_stack([shares, low, high])[matters & ~is_covered]])
         waiting = waiting[np.argsort(-waiting[:, 0], kind="stable")]
         # The lightest may stay as they are.
-        if not (count := min((np.cumsum(waiting[::-1, 0]) > spare / 2).sum(), _BOXES_AT_ONCE)):
+        if not (count := (np.cumsum(waiting[::-1, 0]) > spare / 2).sum()):
             return True, np.zeros((size, 0))
+        if _DESCENDANTS * count > left:
+            break
+        count = min(count, _BOXES_AT_ONCE)
         (low, high), waiting = np.hsplit(waiting[:count, 1:], 2), waiting[count:]
         low, high = halve(low, high, (np.sinh(high) - np.sinh(low)).argmax(axis=1))
     return False, np.zeros((size, 0))

@@ -84,6 +84,7 @@ class Integral(WeightedNodes):
 
     def _integrate(self) -> None:
         self._lattices: list[Lattice] = []
+        self._rough: list[Lattice] = []  # one before those, which may be enough for a question
         vars(self).pop("boxes", None)
         self.error = np.inf
         if self.peaks and not self.integrand.may_hide_windows:
@@ -110,15 +111,16 @@ class Integral(WeightedNodes):
         with suppress(LatticeError):
             found = [Lattice(self.integrand, peaks, _FIRST_SPACING, _DEPTH[self.size], self._most)]
             while self.error > self.target:
-                found = [found[-1], self._finer(found[-1])]
-                gaps.append(_disagreement(*found))
+                found = [*found[-2:], self._finer(found[-1])]
+                gaps.append(_disagreement(*found[-2:]))
                 # Across a jump, two rules can agree by luck.
                 gap = gaps[-1] if self.integrand.is_smooth else max(gaps[-2:])
                 last = found[-1]
                 error = 2 * gap + last.unresolved + 10 * last.weights[last.is_edge].sum()
                 error += 1e-14 * (10 + abs(last.log_mass))  # rounding
                 if error < self.error:
-                    self._lattices, self.error = found, float(error)
+                    self._lattices, self.error = found[-2:], float(error)
+                    self._rough = found[:1] * (self.size == 3 and gaps[-2] < MAX_ERROR)
                 # Finer meshes merge crowded peaks into one patch, and so never resolve them.
                 if (
                     last.unresolved > _CROWDED
@@ -221,11 +223,11 @@ class Integral(WeightedNodes):
             )
 
     def rules(self) -> Iterator[Rule]:
-        """Weighted nodes of ever finer rules. The first two are free, and the second is as ``error`` says."""
+        """Weighted nodes of ever finer rules, of which those up to ``rule`` are free."""
         if not self._lattices:
             yield from [self.boxes.weighted_nodes] * 2
             return
-        lattices = list(self._lattices)
+        lattices = [*self._rough, *self._lattices]
         yield from ((each.points, each.weights) for each in lattices)
         with suppress(LatticeError):
             while True:

@@ -194,7 +194,9 @@ class SmallIntegrals:
         finer = self._weights(self._lanes, self._levels(max(level + 1, self._level + 3)))[1]
         return np.where(masses == -np.inf, 0, np.abs(finer - masses))
 
-    def last_marginals(self) -> Iterator[tuple[Indices, Callable[[float], Floats], Probabilities]]:
+    def last_marginals(
+        self, *, for_cdf: bool
+    ) -> Iterator[tuple[Indices, Callable[[float], Floats], Probabilities]]:
         """For the lanes that end at each level: their numbers, their points at each node plus some
         share of a step, and the nodes' weights."""
         steps = list(self._refinements(for_variances=self._is_long))
@@ -203,7 +205,7 @@ class SmallIntegrals:
             if not (ends := ~np.isin(lanes, later)).any():
                 continue
             (*others, last), lanes, weights = self._levels(level), lanes[ends], weights[:, ends]
-            if last < 1:  # a CDF converges more slowly than a mass
+            if for_cdf and last < 1:  # a CDF converges more slowly than a mass
                 weights = self._weights(lanes, [*others, last := 1])[0][-1]
             points = partial(self._along_last, self._frames[lanes], self._rule(last)[0])
             yield lanes, points, weights / weights.sum(axis=-1, keepdims=True)

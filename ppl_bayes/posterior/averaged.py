@@ -17,7 +17,7 @@ from ppl_bayes.integrate.nodes import WeightedNodes
 
 _MAX_WORK = 2**31  # entries of a joint table, times nodes
 _AGREEMENT = 1e-4  # between two rules, the finer of which is then far better
-_MAX_RULES = 4
+_MAX_RULES = 5
 
 
 class AveragedSolver:

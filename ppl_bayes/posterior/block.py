@@ -3,7 +3,7 @@
 import numpy as np
 
 from ppl_bayes.collapse.block.proposal import BlockProposal
-from ppl_bayes.collapse.block.sample import BlockSample
+from ppl_bayes.collapse.block.sample import BlockSample, require_room
 from ppl_bayes.collapse.collapser import Collapser
 from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.collapse.split import Split
@@ -18,6 +18,7 @@ def solve_by_block(
 ) -> Solution:
     """Raises ``IntractableModelError``, whose message is a clause."""
     density = coordinates.density
+    require_room(len(coordinates.slots))
     (proposal := BlockProposal(coordinates, limits.n_jobs)).fit(rng)
     nodes = BlockSample(proposal, rng, progressbar=limits.progressbar)
     domains = Domains.between(density.low, density.high, density.discrete)

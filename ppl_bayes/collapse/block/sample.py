@@ -89,6 +89,14 @@ def _effective(batches: list[tuple[Points, LogValues]]) -> float:
     return efficiency(logs) * len(logs)
 
 
+def require_room(size: int) -> None:
+    """For two rounds of draws, since one is seldom worth enough."""
+    if size > (most := _MAX_VALUES // (2 * _ROUND)):
+        raise IntractableModelError(
+            f"it would have {size:,} dimensions, and {most:,} fit in memory"
+        )
+
+
 def require_trusted(logs: LogValues, least: float = _LEAST_EFFECTIVE) -> None:
     if (effective := efficiency(logs) * len(logs)) < least:
         raise IntractableModelError(

@@ -24,6 +24,7 @@ from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import all_degrees, degrees, scopes
 from ppl_bayes.graph.expressions.tape import NotScalarError, Tape
 from ppl_bayes.graph.pymc import distributions
+from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 
 _MAX_FEATURES = 4  # of one row, whose curvature takes three to that power in evaluations
@@ -91,6 +92,8 @@ class BlockTerms:
     def __init__(self, coordinates: Unconstrained) -> None:
         density, tape = coordinates.density, coordinates.tape
         normals = _large_normals(coordinates)
+        if not (normals or _may_have_gaussian_prior(density)):
+            raise NotScalarError
         is_kept = ~np.isin(density.owners, [x.owner for x in normals])
         self.levels = levels = Levels(coordinates, is_wanted=not normals)
         jacobians = np.append(coordinates.jacobians, levels.jacobians)
@@ -194,6 +197,15 @@ def _large_normals(coordinates: Unconstrained) -> list[LargeNormal]:
                     LargeNormal(number, nodes[: gaps.size].reshape(-1, order), nodes[gaps.size :])
                 )
     return found
+
+
+def _may_have_gaussian_prior(density: Density) -> bool:
+    """By a few terms of each variable's own, before a long likelihood is rewritten."""
+    for number, variable in enumerate(density.variables.values()):
+        terms = density.terms[(density.owners == number) & ~density.is_check]
+        if _products(density.tape, terms[:: 1 + len(terms) // 64], variable.sites.ravel())[0].all():
+            return True
+    return False
 
 
 def _choose(

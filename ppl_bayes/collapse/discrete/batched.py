@@ -13,8 +13,6 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, Probabilities
-from ppl_bayes.collapse.discrete import bucket_tree
-from ppl_bayes.collapse.discrete.elimination import Tree
 from ppl_bayes.collapse.discrete.ordering import plan
 from ppl_bayes.collapse.discrete.solver import Limits, pick
 from ppl_bayes.graph.expressions.structure import Scope
@@ -24,7 +22,7 @@ _LANES = 64  # in one compiled pass, whose messages then stay in the processor's
 
 
 class BatchedSum:
-    """``twin`` maps each site to the one that stands for it in ``tree``."""
+    """``twin`` maps each site to the one that stands for it in ``tree``, which needs some site."""
 
     def __init__(self, factors: Sequence[Factor], sizes: Mapping[int, int], limits: Limits) -> None:
         self.factors, self.sizes, self.limits = factors, sizes, limits
@@ -49,11 +47,15 @@ class BatchedSum:
             for site, twin in zip(members, first):
                 self.twin[site], self.copy_number[site] = twin, len(self.copies[twin])
                 self.copies[twin].append(site)
+        self.n_entries = 0
+        if not sizes:
+            return
+        from ppl_bayes.collapse.discrete.elimination import Tree  # numba is slow to import
+
         kept = [factor for factor in factors if factor.scope[0] in self.copies]
         kept_sizes = {site: sizes[site] for site in self.copies}
         order = plan([factor.scope for factor in kept], kept_sizes, limits)
         self.tree = Tree(kept, order, kept_sizes)
-        self._rows = self.tree.layout.tables.astype(np.int64)
         self._multiples = np.array(
             [len(self.copies[site]) for site, rest in order if not rest], float
         )
@@ -64,7 +66,7 @@ class BatchedSum:
         for start in range(0, values.shape[1] if self.sizes else 0, _LANES):
             part = np.ascontiguousarray(values[:, start : start + _LANES])
             own = np.zeros((0 if beliefs is None else self.n_entries, part.shape[1]))
-            messages = bucket_tree.collect_lanes(self.tree.layout, self._rows, part, own)
+            messages = self.tree.collect_lanes(part, own)
             totals[start : start + _LANES] = (
                 self._multiples[:, None] * messages[self.tree.roots]
             ).sum(axis=0)
@@ -85,7 +87,7 @@ class BatchedSum:
         joints = np.zeros((self.n_entries, values.shape[1]))
         totals = self._collect(values, joints)
         if self.sizes:
-            bucket_tree.distribute_lanes(self.tree.layout, joints)
+            self.tree.distribute_lanes(joints)
         return totals, joints
 
     def bucket_joints(self, values: LogValues) -> Probabilities:

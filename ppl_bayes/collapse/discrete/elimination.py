@@ -48,6 +48,17 @@ class Tree:
         self.constant = math.fsum(float(f.table) for f in factors if not f.scope)
         self.roots = self.layout.message_at[:-1][np.diff(self.layout.axes_at) == 1]
 
+    @cached_property
+    def _rows(self) -> Indices:
+        return self.layout.tables.astype(np.int64)
+
+    def collect_lanes(self, values: LogValues, beliefs: Probabilities) -> LogValues:
+        """The messages, where the tables hold row numbers of ``values``."""
+        return bucket_tree.collect_lanes(self.layout, self._rows, values, beliefs)
+
+    def distribute_lanes(self, beliefs: Probabilities) -> None:
+        bucket_tree.distribute_lanes(self.layout, beliefs)
+
     def fixed(self, evidence: Mapping[int, int]) -> Indices:
         """Each bucket's value index under the evidence; -1 where it is free."""
         fixed = np.full(len(self.order), -1)

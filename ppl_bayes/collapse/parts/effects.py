@@ -57,7 +57,7 @@ def claim(setting: Setting, groups: list[Group]) -> list[Claim]:
             continue  # a lone pair is quicker and safer among the outer variables
         terms = density.terms[np.concatenate([x.terms for x in own])]
         # Each of the many nodes would be one more slow call of a black box.
-        if not any(step.opaque for step in Program(density.tape, terms).steps):
+        if not (density.tape.opaques and any(x.opaque for x in Program(density.tape, terms).steps)):
             claims.append(Claim(own, partial(_part, own), _EVALUATIONS[size]))
     return claims
 
@@ -229,7 +229,7 @@ class Effects(Part):
         return np.array(found)
 
     def _tables(
-        self, given: Given, places: Indices, order: int
+        self, given: Given, places: Indices, order: int, *, for_cdf: bool
     ) -> Iterator[tuple[Indices, Tabulated, Floats]]:
         """Of sites along the axis that this ``order`` puts last: some lanes, the laws there of the
         sites times the signs that make them rise, and those signs."""
@@ -246,7 +246,7 @@ class Effects(Part):
         start = 0
         for batch in self._batches(given, 1):
             quick = self._quick(batch, order)
-            for lanes, points, weights in quick.last_marginals() if quick else ():
+            for lanes, points, weights in quick.last_marginals(for_cdf=for_cdf) if quick else ():
                 own, (values, slopes, signs) = (
                     weights[places % len(weights)],
                     rising(batch[lanes], points),
@@ -261,12 +261,13 @@ class Effects(Part):
                 yield start + lanes, lines.tabulated(values, slopes, places), signs
             start += batch.n_lanes
 
-    def laws(self, given: Given, places: Indices) -> ScalarLaws:
+    def laws(self, given: Given, places: Indices, *, for_cdf: bool = True) -> ScalarLaws:
         axes, last = places // len(self.groups), len(self._slots) - 1
         tables, signs = [], np.empty((len(places), given.n_lanes))
         for axis in np.unique(axes):
             rows = np.flatnonzero(axes == axis)
-            for lanes, table, sign in self._tables(given, places[rows], 1 if axis == last else -1):
+            order = 1 if axis == last else -1
+            for lanes, table, sign in self._tables(given, places[rows], order, for_cdf=for_cdf):
                 tables.append((np.ix_(rows, lanes), table))
                 signs[tables[-1][0]] = sign
         return rescaled(pieced(tables, signs.shape), signs)
@@ -275,7 +276,7 @@ class Effects(Part):
         return not sums.share_a(np.arange(len(self.sites)) % len(self.groups))
 
     def moments(self, given: Given, sums: Sums) -> tuple[Floats, Floats | None]:
-        means, variances = sums.moments(self.laws(given, sums.places))
+        means, variances = sums.moments(self.laws(given, sums.places, for_cdf=False))
         return means, variances if self._are_independent(sums) else None
 
     def summands(self, given: Given, sums: Sums) -> tuple[ScalarLaws, ...] | None:

@@ -5,10 +5,12 @@ take the rows once, whatever the lanes, and lose twice as many digits. They serv
 would be out of reach. Golub and Van Loan (2013), "Matrix Computations", section 5.3.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from types import ModuleType
 
 import numpy as np
 from scipy import sparse
@@ -19,13 +21,12 @@ from ppl_bayes.collapse.discrete.solver import Limits
 from ppl_bayes.collapse.parts import sparse_qr
 from ppl_bayes.collapse.parts.fill import Fill
 from ppl_bayes.collapse.parts.part import Sums, adder
-from ppl_bayes.collapse.parts.schur import Schur
 from ppl_bayes.graph.expressions.tape import NotScalarError
 
 _CACHED_ENTRIES, _LEAST_LANES, _MOST_LANES = 2**17, 16, 512  # of one factorisation
 _UNLIMITED = Limits(2**62, 1, False)
 _FEW_COLUMNS = 100
-_DEAR, _HOPELESS = 2e6, 3e8  # nodes, for one lane
+_SMALL, _DEAR, _HOPELESS = 500, 2e6, 3e8  # nodes, for one lane
 
 
 @dataclass(frozen=True)
@@ -84,16 +85,25 @@ class Rotations:
         self._n_groups = int(system.groups.max()) + 1
         self.cost = int((np.diff(self._pattern.starts)[first] ** 2).sum() // 4 + 8 * len(rows))
 
+    @property
+    def _loops(self) -> ModuleType:
+        """Loading numba would take longer than a small system does without it."""
+        if self.cost < _SMALL and "numba" not in sys.modules:
+            return sparse_qr
+        from ppl_bayes.collapse.parts import compiled_qr
+
+        return compiled_qr
+
     def factors(self, values: Floats) -> Iterator[Factors]:
         pattern = self._pattern
         width = int(np.clip(_CACHED_ENTRIES // pattern.starts[-1], _LEAST_LANES, _MOST_LANES))
         for start in range(0, values.shape[1], width):
             some = np.ascontiguousarray(values[:, start : start + width])
-            upper, squares = sparse_qr.factorise(pattern, self._rows, some, self._n_groups)
+            upper, squares = self._loops.factorise(pattern, self._rows, some, self._n_groups)
             yield Factors(
                 upper[pattern.starts[:-1]],
                 squares,
-                partial(sparse_qr.solve, pattern, upper),
+                partial(self._loops.solve, pattern, upper),
                 partial(self._variances, upper),
                 partial(self._lengths, upper),
             )
@@ -104,8 +114,8 @@ class Rotations:
     def _variances(self, upper: Floats, sums: Sums) -> Floats:
         slopes = np.ascontiguousarray(sums.slopes)
         if len(sums.rows) == sums.count:
-            return slopes**2 * sparse_qr.variances(self._pattern, upper)[sums.places]
-        return sparse_qr.variances_of_sums(self._pattern, upper, sums.starts, sums.places, slopes)
+            return slopes**2 * self._loops.variances(self._pattern, upper)[sums.places]
+        return self._loops.variances_of_sums(self._pattern, upper, sums.starts, sums.places, slopes)
 
 
 class NormalEquations:
@@ -130,6 +140,8 @@ class NormalEquations:
         self._to_entries = adder(entry[:-size], len(places), gram.data[is_upper])
         self._diagonal, ends = entry[-size:], np.divmod(places, size)
         self.fill = Fill(*ends, size)
+        from ppl_bayes.collapse.parts.schur import Schur  # numba is slow to import
+
         self._schur = Schur(self.fill, *ends)
         self.cost = self.fill.schur_cost + 2 * self._matrix.nnz + 4 * len(self._left)
 

@@ -10,13 +10,12 @@ The variances are by Takahashi, Fagan and Chin (1973), as in Rue and Martino (20
 Bayesian inference for hierarchical Gaussian Markov random field models".
 """
 
-import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl_bayes.base.arrays import Floats, Indices
-from ppl_bayes.base.compiling import allocating
 
 
 class Pattern(NamedTuple):
@@ -35,7 +34,11 @@ class Entries(NamedTuple):
     owners: Indices  # the group to whose residual sum each row adds
 
 
-@allocating
+def each_lane(count: int) -> Iterable[slice]:
+    """NumPy takes all at once. In :mod:`compiled_qr` they go in turn, to the very same result."""
+    return [slice(count)]
+
+
 def factorise(
     pattern: Pattern, rows: Entries, values: Floats, n_groups: int
 ) -> tuple[Floats, Floats]:
@@ -46,35 +49,35 @@ def factorise(
     for row in range(len(rows.first)):
         for k in range(rows.starts[row], rows.starts[row + 1]):
             target, source, scale = work[rows.columns[k]], values[rows.sources[k]], rows.scales[k]
-            for lane in range(lanes):
+            for lane in each_lane(lanes):
                 target[lane] += scale * source[lane]
         j = rows.first[row]
         while j < n:
             pivot, entry = upper[pattern.starts[j]], work[j]
-            for lane in range(lanes):
-                length = math.sqrt(pivot[lane] ** 2 + entry[lane] ** 2)
-                cosine[lane] = pivot[lane] / length if length > 0 else 1.0
-                sine[lane] = entry[lane] / length if length > 0 else 0.0
+            for lane in each_lane(lanes):
+                length = np.sqrt(pivot[lane] ** 2 + entry[lane] ** 2)
+                is_zero = 1.0 * (length == 0)  # and then nothing turns
+                cosine[lane] = (pivot[lane] + is_zero) / (length + is_zero)
+                sine[lane] = entry[lane] / (length + is_zero)
                 pivot[lane], entry[lane] = length, 0.0
             following = n
             for k in range(pattern.starts[j] + 1, pattern.starts[j + 1]):
-                stored, entry, n_left = upper[k], work[pattern.columns[k]], 0
-                for lane in range(lanes):
-                    above, below = stored[lane], entry[lane]
-                    stored[lane] = cosine[lane] * above + sine[lane] * below
-                    entry[lane] = cosine[lane] * below - sine[lane] * above
-                    n_left += entry[lane] != 0
-                if n_left and following == n:
+                stored, entry = upper[k], work[pattern.columns[k]]
+                for lane in each_lane(lanes):
+                    stored[lane], entry[lane] = (
+                        cosine[lane] * stored[lane] + sine[lane] * entry[lane],
+                        cosine[lane] * entry[lane] - sine[lane] * stored[lane],
+                    )
+                if following == n and entry.any():
                     following = pattern.columns[k]
             j = following
         total, entry = squares[rows.owners[row]], work[n]
-        for lane in range(lanes):
+        for lane in each_lane(lanes):
             total[lane] += entry[lane] ** 2
             entry[lane] = 0.0
     return upper, squares
 
 
-@allocating
 def solve(pattern: Pattern, upper: Floats, noise: Floats) -> Floats:
     """x with R x + b = noise: the mean for zero noise, and a draw for standard Gaussian noise."""
     n, lanes = noise.shape
@@ -82,14 +85,13 @@ def solve(pattern: Pattern, upper: Floats, noise: Floats) -> Floats:
     for j in range(n - 1, -1, -1):
         x[j] = noise[j]
         for k in range(pattern.starts[j] + 1, pattern.starts[j + 1]):
-            for lane in range(lanes):
+            for lane in each_lane(lanes):
                 x[j, lane] -= upper[k, lane] * x[pattern.columns[k], lane]
-        for lane in range(lanes):
+        for lane in each_lane(lanes):
             x[j, lane] /= upper[pattern.starts[j], lane]
     return x[:n]
 
 
-@allocating
 def variances(pattern: Pattern, upper: Floats) -> Floats:
     """The diagonal of the inverse of R'R, from its entries within the pattern of R alone."""
     n, lanes = len(pattern.starts) - 1, upper.shape[1]
@@ -101,11 +103,11 @@ def variances(pattern: Pattern, upper: Floats) -> Floats:
             for m in range(k, stop):
                 while columns[at] != columns[m]:
                     at += 1
-                for lane in range(lanes):
+                for lane in each_lane(lanes):
                     inverse[k, lane] -= upper[m, lane] * inverse[at, lane]
                     if m != k:
                         inverse[m, lane] -= upper[k, lane] * inverse[at, lane]
-        for lane in range(lanes):
+        for lane in each_lane(lanes):
             pivot = upper[diagonal, lane]
             total = 1 / pivot
             for k in range(diagonal + 1, stop):
@@ -115,7 +117,6 @@ def variances(pattern: Pattern, upper: Floats) -> Floats:
     return inverse[starts[:n]]
 
 
-@allocating
 def variances_of_sums(
     pattern: Pattern, upper: Floats, starts: Indices, columns: Indices, slopes: Floats
 ) -> Floats:
@@ -133,12 +134,12 @@ def variances_of_sums(
         for j in range(n):
             if not is_used[j]:
                 continue
-            for lane in range(lanes):
+            for lane in each_lane(lanes):
                 work[j, lane] /= upper[pattern.starts[j], lane]
                 found[row, lane] += work[j, lane] ** 2
             for k in range(pattern.starts[j] + 1, pattern.starts[j + 1] - 1):
                 is_used[pattern.columns[k]] = True
-                for lane in range(lanes):
+                for lane in each_lane(lanes):
                     work[pattern.columns[k], lane] -= upper[k, lane] * work[j, lane]
             work[j], is_used[j] = 0.0, False
     return found

@@ -67,29 +67,27 @@ class Program:
     ):
         wanted = np.ravel(outputs).astype(np.int32)
         cone = _cone(tape, wanted)
-        fixed = tape.is_const(cone)
+        ops = tape.op[cone]
         # Nodes of one level and kind form a step: same operation, same places held by constants.
-        kind = tape.op[cone].astype(np.int64)
+        keys = ops.astype(np.int16)
         for column in (tape.a, tape.b, tape.c):
-            kind = 2 * kind + tape.is_const(column[cone])
-        kind += np.where(tape.op[cone] == Op.OPAQUE, tape.value[tape.b[cone]], 0).astype(int) << 12
-        order = np.lexsort((kind, tape.level[cone], fixed))
-        position = np.empty(tape.size, np.intp)  # only the cone's part is ever touched
-        position[cone[order]] = np.arange(len(cone))
-        locate = position.take
+            keys = 2 * keys + tape.is_const(column[cone])
+        keys = np.where(ops == Op.CONST, 1 << 62, tape.level[cone].astype(np.int64) << 36 | keys)
+        keys[ops == Op.OPAQUE] += tape.value[tape.b[cone[ops == Op.OPAQUE]]].astype(int) << 12
+        order = np.argsort(keys, kind="stable")
         self.nodes = nodes = cone[order]
-        self.outputs = locate(wanted)
+        position = np.empty(tape.size, np.intp)  # only the cone's part is ever touched
+        position[nodes], locate = np.arange(len(cone)), position.take
+        self.outputs, self.pool = locate(wanted), tape.pool
         self.value, self.low, self.high = tape.value[nodes], tape.low[nodes], tape.high[nodes]
-        self.pool = tape.pool
-        self.n_variable = int((~fixed).sum())
-        used = self.value[tape.op[nodes] == Op.INPUT].astype(int)
-        self.inputs = np.flatnonzero(tape.op[nodes] == Op.INPUT)
+        self.n_variable = int((ops != Op.CONST).sum())
+        self.inputs = np.flatnonzero(ops[order] == Op.INPUT)
+        used = self.value[self.inputs].astype(int)
         self.slots = np.unique(used) if slots is None else np.asarray(slots, int)
         by_slot = np.argsort(self.slots)
         self.input_rows = by_slot[np.searchsorted(self.slots[by_slot], used)]
-        keys = (kind[order] << 24 | tape.level[nodes])[: self.n_variable]
-        edges = np.flatnonzero(np.diff(keys, prepend=-1, append=-1))
-        columns = [locate(column[nodes]) for column in (tape.a, tape.b, tape.c)]
+        edges = np.flatnonzero(np.diff(keys[order[: self.n_variable]], prepend=-1, append=-1))
+        columns = [locate(column[nodes[: self.n_variable]]) for column in (tape.a, tape.b, tape.c)]
         self.steps: list[Step] = []
         for start, stop in zip(edges[:-1].tolist(), edges[1:].tolist()):
             op = int(tape.op[nodes[start]])
@@ -122,7 +120,7 @@ class Program:
         """Bound the outputs over boxes of inputs, both ``(slots, lanes)``."""
         lanes = low.shape[1]
         result = np.empty((2, len(self.outputs), lanes))
-        width = max(1, 4 * _CACHED_VALUES // len(self.nodes))
+        width = max(8, _CACHED_VALUES // (2 * len(self.nodes)))
         for start in range(0, lanes, width):
             part = slice(start, start + width)
             result[:, :, part] = self.all_bounds(low[:, part], high[:, part])[:, self.outputs]

@@ -77,10 +77,10 @@ def remainder(_: Function, a: Range, b: Range) -> Range:
 
 def power(function: Function, base: Range, exponent: Range) -> Range:
     fixed = exponent[0] == exponent[1]
-    if np.all(base[0] >= 0):
-        return _only_where(
-            _known(base, exponent), _hull(*(function(x, y) for x in base for y in exponent))
-        )
+    if np.all(base[0] >= 0) and np.all(exponent[0] >= 0):  # two corners are then enough
+        low = function(base[0], np.where(base[0] > 1, *exponent))
+        high = function(base[1], np.where(base[1] < 1, *exponent))
+        return _only_where(_known(base, exponent), (low, high))
     is_even = fixed & (exponent[0] % 2 == 0)
     is_odd = fixed & (exponent[0] % 2 == 1) & ((exponent[0] > 0) | (base[1] < 0))
     ends = [np.where(is_even, size, end) for size, end in zip(_magnitude(base), base)]

@@ -20,30 +20,26 @@ type Scope = tuple[int, ...]
 
 def scopes(program: Program) -> list[Scope]:
     """The sorted slots that each output depends on."""
-    sets: list[frozenset[int]] = [frozenset()]
-    numbers = {sets[0]: 0}
+    sets: list[Scope] = [(), *zip(program.value[program.inputs].astype(int).tolist())]
+    numbers = dict(zip(sets, range(len(sets))))
 
-    def number(members: frozenset[int]) -> int:
-        if members not in numbers:
-            numbers[members] = len(sets)
+    def union(pair: int) -> int:
+        members = tuple(sorted({*sets[pair >> 32], *sets[pair & 0xFFFFFFFF]}))
+        if (number := numbers.setdefault(members, len(sets))) == len(sets):
             sets.append(members)
-        return numbers[members]
+        return number
 
     scope = np.zeros(len(program.nodes), np.int64)
-    for position in program.inputs:
-        scope[position] = number(frozenset({int(program.value[position])}))
+    scope[program.inputs] = 1 + np.arange(len(program.inputs))
     for step in program.steps:
         merged = scope[step.args[0]]
         for arg in step.args[1:]:
             low, merged = np.minimum(merged, scope[arg]), np.maximum(merged, scope[arg])
             if (differ := (low > 0) & (low != merged)).any():
                 pairs, inverse = np.unique(low[differ] << 32 | merged[differ], return_inverse=True)
-                unions = [number(sets[p >> 32] | sets[p & 0xFFFFFFFF]) for p in pairs.tolist()]
-                merged[differ] = np.array(unions)[inverse]
+                merged[differ] = np.array([*map(union, pairs.tolist())])[inverse]
         scope[step.out] = merged
-    found = scope[program.outputs].tolist()
-    ordered = {each: tuple(sorted(sets[each])) for each in set(found)}
-    return [ordered[each] for each in found]
+    return [sets[each] for each in scope[program.outputs].tolist()]
 
 
 def entries_of(some: Sequence[Scope]) -> tuple[Indices, Indices]:

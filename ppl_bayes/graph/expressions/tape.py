@@ -21,6 +21,7 @@ from ppl_bayes.graph.expressions.ranges import Range
 
 MAX_NODES = 30_000_000  # about 1.4 GB
 BLACK_BOX_COST = 3000  # of one call of a function that PyTensor compiled, in nodes
+_CONST = np.int8(Op.CONST)  # to compare with the member itself, NumPy would widen the array
 _FOLDED_BY_RANGE = COMPARISONS | {
     Op.MUL, Op.POW, Op.MIN, Op.MAX, Op.SWITCH, Op.TABLE, Op.SIGN, Op.FLOOR, Op.CEIL, Op.TRUNC,
 }  # fmt: skip
@@ -111,7 +112,7 @@ class Tape:
         )
 
     def is_const(self, nodes: NodeIds, equal_to: float | None = None) -> Mask:
-        constant = self.op[nodes] == Op.CONST
+        constant = self.op[nodes] == _CONST
         return constant if equal_to is None else constant & (self.value[nodes] == equal_to)
 
     def is_boolean(self, nodes: NodeIds) -> Mask:

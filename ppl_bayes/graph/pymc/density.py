@@ -70,7 +70,7 @@ class Density(Sites):
         self.too_long = {
             x for x, graph in snapshot.log_densities.items() if graph in self.reader.too_long
         }
-        self.scopes: list[Scope] = scopes(Program(self.tape, self.terms))
+        self.scopes: list[Scope] = scopes(self.program)
         self.entries = entries_of(self.scopes)
         self.low, self.high = self.narrowed(self.tape.low[self.inputs], self.tape.high[self.inputs])
 

@@ -26,8 +26,7 @@ from ppl_bayes.graph.pymc.interpreter import evaluate
 from ppl_bayes.graph.pymc.lowering import lowered
 from ppl_bayes.graph.pymc.measures import Measure, has_whole_type, measure_of
 
-# PyMC builds the joint density in quadratic time, which shows from about this many variables.
-_MANY_VARIABLES = 30
+_MANY_VARIABLES = 30  # from which those of one kind share the graph of their density
 
 
 def resolve_model(model: pm.Model | None) -> pm.Model:
@@ -73,11 +72,14 @@ class Snapshot:
     def _log_densities(self) -> list[Variable]:
         """PyMC's density of each random variable, on the natural scale."""
         rvs = list(self.values)
-        is_plain = self.check_bounds and all(type(rv.owner.op) in _PLAIN for rv in rvs)
-        if len(rvs) < _MANY_VARIABLES or not is_plain:
+        if not all(isinstance(rv.owner.op, RandomVariable) for rv in rvs):
             return transformed_conditional_logp(
                 rvs, rvs_to_values=self.values, rvs_to_transforms={}
             )
+        # With no density to derive, PyMC's search for one is most of the time of a small model.
+        is_plain = self.check_bounds and all(type(rv.owner.op) in _PLAIN for rv in rvs)
+        if len(rvs) < _MANY_VARIABLES or not is_plain:
+            return [_logprob(x.owner.op, (self.values[x],), *x.owner.inputs) for x in rvs]
         templates: dict[Any, OpFromGraph] = {}
         densities = []
         for rv in rvs:

@@ -66,7 +66,9 @@ class Unconstrained:
         self.natural = density.inputs.copy()
         self.coordinates: dict[str, Indices] = {}
         self.restricted: set[str] = set()
-        self.dead_ends: set[object] = set()  # splits that no method takes; branches share them
+        # Branches share both: the splits that no method takes, and the groups for some outer sites.
+        self.dead_ends: set[object] = set()
+        self.groups: dict[Scope, Any] = {}
         self._forward: dict[str, Variable] = {}
         self._prior_draws: dict[tuple[str, ...], Points] = {}
         self._maps: list[_Map] = []

@@ -12,6 +12,7 @@ from ppl_bayes.base.arrays import Floats, Points
 from ppl_bayes.integrate.landscape import GradientFunction, Region, defined
 
 _MEMORY, _MAX_STEPS = 12, 400
+_STEPS_EACH = 5  # for each dimension. Newton's method does better with what is slower than that
 _ENOUGH_GAIN = 1e-4  # of what the slope promises
 _SETTLED = 1e-9  # a gain, as a share of the value
 _LONGEST = 4.0  # of a step along any axis, in the prior's scales or its distance from the centre
@@ -25,7 +26,7 @@ def climbed(gradient: GradientFunction, starts: Points, region: Region) -> Point
     values, slopes = defined(values), np.nan_to_num(slopes, posinf=0, neginf=0)
     moves, falls = np.zeros((2, _MEMORY, *points.shape))
     lengths, which = np.ones(len(values)), np.flatnonzero(values > -np.inf)
-    for _ in range(_MAX_STEPS):
+    for _ in range(min(_STEPS_EACH * len(points), _MAX_STEPS)):
         if not len(which):
             break
         here = points[:, which]

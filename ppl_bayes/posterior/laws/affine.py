@@ -31,7 +31,7 @@ from ppl_bayes.posterior.laws.mixture import Mixture
 from ppl_bayes.posterior.laws.numeric import JUMPING, NumericLaw
 from ppl_bayes.posterior.solution import Lanes, Solution
 
-_MAX_RULES = 5
+_MAX_RULES = 6
 _TAIL, _TAIL_SHARE = 1e-7, 2e-3  # a moment that owes this share to so little mass may not exist
 _OUTER_GAP = 3e-4  # of a CDF by the coarser outer rule; the finer one's is far smaller
 _PAIR_GAP = 2e-5  # the same within a sum of two, where a kink leaves a quarter of it

@@ -16,6 +16,7 @@ from ppl_bayes.posterior.laws.quantiles import by_bisection
 
 _VALUES = 2**21  # points times nodes times lanes, in one evaluation
 _TYPICAL_LANES = 16
+_NO_BRACKET = -1  # a status of SciPy's
 
 
 @dataclass(frozen=True)
@@ -61,17 +62,19 @@ class Mixture:
         return found
 
     def _roots(self, levels: Probabilities, low: Floats, high: Floats) -> Floats:
-        """By Chandrupatla's method, which needs a sixth of bisection's steps."""
+        """By Chandrupatla's method, on normal scores, in which a CDF is nearly straight."""
 
-        def miss(x: Floats, node: Indices, level: Probabilities) -> Floats:
+        def miss(x: Floats, node: Indices, score: Floats) -> Floats:
             below = self.laws[node.ravel().astype(int)].cdf(x.reshape(-1, 1)) @ self.weights
-            return (below.reshape(x.shape) - level) / np.minimum(level, 1 - level)
+            return special.ndtri(np.clip(below.reshape(x.shape), 1e-300, 1 - 1e-16)) - score
 
-        args = tuple(np.broadcast_arrays(np.arange(self.n_nodes), levels))
-        margin = 1e-3 * (high - low) + 1e-14 * np.abs(high) + 1e-300
-        ends = bracket_root(miss, low - margin, high + margin, args=args).bracket
-        tolerances = {"fatol": 1e-8, "xrtol": 1e-13}
+        args = tuple(np.broadcast_arrays(np.arange(self.n_nodes), special.ndtri(levels)))
+        margin = 0.3 * (high - low) + 1e-14 * np.abs(high) + 1e-300
+        ends, tolerances = (low - margin, high + margin), {"fatol": 1e-8, "xrtol": 1e-13}
         found = find_root(miss, ends, args=args, tolerances=tolerances, maxiter=120)
+        if (found.status == _NO_BRACKET).any():
+            ends = bracket_root(miss, *ends, args=args).bracket
+            found = find_root(miss, ends, args=args, tolerances=tolerances, maxiter=120)
         # At a point mass the CDF jumps past the level, and the bracket closes on it.
         holds_zero = (found.bracket[0] <= 0) & (found.bracket[1] >= 0)
         return np.where(np.abs(found.f_x) > 1e-5, found.bracket[1] * ~holds_zero, found.x)
