@@ -159,27 +159,24 @@ def _discrete(
 def _continuous(
     row: str, draws: Array, exact_draws: Array, mean: float, sd: float, cuts: Array, slack: float
 ) -> Element:
-    known = np.isfinite(cuts).all()
-    cuts = cuts if known else just_above(np.quantile(exact_draws, LEVELS, method="inverted_cdf"))
+    known, ours, theirs = np.isfinite(cuts).all(), np.sort(draws, None), np.sort(exact_draws)
+    cuts = cuts if known else _cuts_at(theirs, LEVELS)
 
     def between(low: float, high: float, level: float) -> Comparison:
         what = f"P({low:.4g} < {row} <= {high:.4g})" if low > -np.inf else f"P({row} <= {high:.4g})"
-        inside, share = (
-            (draws > low) & (draws <= high),
-            np.mean((exact_draws > low) & (exact_draws <= high)),
-        )
+        inside = (draws > low) & (draws <= high)
         if known:
             return Comparison(row, what, inside, level, 1, slack=slack)
+        share = np.diff(_below(theirs, np.array([low, high]))).item()
         return Comparison(row, what, inside, share, 1, reference_draws=len(exact_draws))
 
     comparisons = [between(-np.inf, cut, level) for cut, level in zip(cuts, LEVELS)]
     comparisons += [between(cuts[i], cuts[-1 - i], 1 - 2 * LEVELS[i]) for i in (1, 2)]
     # Every bin has a share of alpha, but only those that could use it are worked out.
-    edges = just_above(np.quantile(exact_draws, np.arange(1, _BINS) / _BINS, method="inverted_cdf"))
-    places = (np.searchsorted(edges, x.ravel()) for x in (draws, exact_draws))
-    ours, theirs = (np.bincount(x, minlength=_BINS) / len(x) for x in places)
-    if share := theirs[place := np.abs(ours - theirs)[1:-1].argmax() + 1]:
-        low, high = edges[place - 1 : place + 1]
+    edges = _cuts_at(theirs, np.arange(1, _BINS) / _BINS)
+    sampled, shares = (np.diff(_below(x, edges)) for x in (ours, theirs))
+    if share := shares[place := np.abs(sampled - shares).argmax()]:
+        low, high = edges[place : place + 2]
         what, inside = f"P({low:.4g} < {row} <= {high:.4g})", (draws > low) & (draws <= high)
         comparisons.append(Comparison(row, what, inside, share, 1 / _BINS, None, len(exact_draws)))
     # If these many exact draws have not found most of the variance, no run's mean is Gaussian yet.
@@ -187,10 +184,17 @@ def _continuous(
         comparisons.append(
             Comparison(row, f"the mean of {row}", draws, mean, 1, sd, slack=slack * sd)
         )
-    pooled = np.sort(draws.ravel())
-    below = [np.searchsorted(x, pooled, "right") / len(x) for x in (pooled, np.sort(exact_draws))]
-    distance = float(np.abs(below[0] - below[1]).max())
+    distance = float(np.abs(_below(ours, ours) - _below(theirs, ours)).max())
     return Element(row, draws, exact_draws, comparisons, distance, mean=mean, sd=sd)
+
+
+def _below(ordered: Array, places: Array) -> Array:
+    """The share of some sorted draws at or below each place."""
+    return np.searchsorted(ordered, places, "right") / len(ordered)
+
+
+def _cuts_at(ordered: Array, levels: Array) -> Array:
+    return just_above(ordered[np.ceil(levels * len(ordered)).astype(int) - 1])
 
 
 def has_atoms(exact_draws: Array, is_resampled: bool) -> bool:
@@ -205,4 +209,4 @@ def just_above(cuts: Array) -> Array:
 
 
 def _kurtosis(sample: Array, mean: float, sd: float) -> float:
-    return float(np.mean(((sample - mean) / sd) ** 4))
+    return float(np.mean(np.square(((sample - mean) / sd) ** 2)))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ppl_bayes.base.arrays import Floats, Mask, States
+from ppl_bayes.graph.expressions.kernel import for_lanes
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.quantities import values_of
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
@@ -56,7 +57,9 @@ def impossible_terms(coordinates: Unconstrained, states: States) -> dict[str, Ma
     if not len(inside):
         return found
     with np.errstate(invalid="ignore"):
-        suspects = inside[~(density.program.total(states[:, inside]) > -np.inf)]
+        suspects = inside[
+            ~(for_lanes(density.program, len(inside)).total(states[:, inside]) > -np.inf)
+        ]
     for name, is_cut in coordinates.ruled_out(states[:, inside]).items():
         found.setdefault(name, np.zeros(states.shape[1], bool))[inside[is_cut]] = True
     for lanes in (suspects, np.setdiff1d(inside, suspects)):

@@ -16,14 +16,14 @@ from ppl_bayes.checking.marginals import Element, elements_of, has_atoms
 from ppl_bayes.checking.memory import remembered
 from ppl_bayes.checking.possible import impossible_terms, unrounded
 from ppl_bayes.graph.draws import read_draws, read_states
+from ppl_bayes.graph.expressions.kernel import for_lanes
 from ppl_bayes.graph.pymc.quantities import values_of
 from ppl_bayes.posterior.posterior import Posterior
 
 # Shares of alpha. The marginals' is fixed, so that their power does not depend on the joint tests.
 _MARGINALS, _JOINT, _PATTERNS = 0.72, 0.24, 0.02
-_DENSITY_WORK = (
-    10**8
-)  # nodes, beyond which only as many exact draws as sampled ones get a log density
+# In nodes. Beyond these, exact draws are twice as many as sampled ones, and half get a log density.
+_DRAW_WORK, _DENSITY_WORK = 4e9, 10**8
 
 
 class Trial:
@@ -43,7 +43,10 @@ class Trial:
         self.density = density = exact.solution.density
         self.draws = {name: read_draws(density, posterior, name) for name in names}
         self.layout = posterior.sizes["chain"], posterior.sizes["draw"]
-        count = min(max(40_000, 5 * math.prod(self.layout)), max(2000, 10**7 // density.n_sites))
+        n_draws, count = math.prod(self.layout), max(2000, 10**7 // density.n_sites)
+        count = min(max(40_000, 5 * n_draws), count)
+        if not self.solution.accuracy.is_random:  # marginals are then exact, and need no draws
+            count = min(count, max(int(_DRAW_WORK / self.solution.cost_of_draw), 2 * n_draws, 8000))
         rng = stream("exact draws of a verdict")
         self.exact_states = remembered(exact, count, lambda: self.solution.sample(count, rng))
         self.elements: list[Element] = []
@@ -84,7 +87,7 @@ class Trial:
             or not self.draws.keys() >= self.density.variables.keys()
         ):
             return None
-        program = self.density.program
+        program = for_lanes(self.density.program, 2 * self.states.shape[1])
         theirs = self.exact_states[:, : max(_DENSITY_WORK // program.cost, self.states.shape[1])]
         key = "log density", theirs.shape[1]
         return program.total(self.states), remembered(

@@ -34,12 +34,12 @@ class SummedGradient:
     def _pass(self, points: Points) -> tuple[LogValues, Floats]:
         free, entries = self._tables.free, self._tables.entries
         ones = np.ones((len(free.outputs), points.shape[1]))
-        total, slopes = free.total(points), self._of_free(points, ones)
+        total, slopes = self._of_free(points, ones)
         if self._uses is None:
             return total, slopes
         rows = entries(points)
         summed, joints = self._discrete.totals_and_joints(np.where(rows < np.inf, rows, -np.inf))
-        return total + summed, slopes + self._of_entries(points, self._uses @ joints)
+        return total + summed, slopes + self._of_entries(points, self._uses @ joints)[1]
 
 
 def _uses_of_rows(discrete: BatchedSum, n_rows: int) -> csr_array:

@@ -52,7 +52,7 @@ def test_each_operation_and_its_slopes(op, seed):
         states = states[:, 20:][:, np.isfinite(values[0, 20:])]
         weights = rng.normal(size=(1, states.shape[1]))
         expected = Gradient(program)(program.run(states), weights)
-    assert_allclose(slopes_of(program)(states, weights), expected, 1e-5, 1e-7)
+    assert_allclose(slopes_of(program)(states, weights)[1], expected, 1e-5, 1e-7)
 
 
 def random_program(rng):
@@ -78,7 +78,7 @@ def test_random_programs(trial, seed):
     assert_allclose(kernel.total(states), program.total(states), 1e-10, 1e-11)
     weights = rng.normal(size=(len(program.outputs), states.shape[1]))
     expected = Gradient(program)(program.run(states), weights)
-    assert_allclose(slopes_of(program)(states, weights), expected, 1e-4, 1e-5)
+    assert_allclose(slopes_of(program)(states, weights)[1], expected, 1e-4, 1e-5)
 
 
 def test_an_impossible_term_outweighs_an_undefined_one_and_a_huge_one_is_noise():
@@ -105,4 +105,4 @@ def test_an_opaque_step_between_compiled_ones(order, seed):
 def test_what_numba_lacks_stays_with_numpy():
     program, states = one_operation(Op.PSI), np.array([[1.0]])
     assert for_lanes(program, np.inf) is program
-    assert_allclose(slopes_of(program)(states, states), np.pi**2 / 6, 1e-8)
+    assert_allclose(slopes_of(program)(states, states)[1], np.pi**2 / 6, 1e-8)

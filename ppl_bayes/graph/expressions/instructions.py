@@ -14,6 +14,7 @@ from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 
 _CACHED_VALUES = 2**15  # doubles, of the rows in use
+_GRADIENT_LANES = 32  # at once, since a gradient keeps every row
 
 
 class Instructions:
@@ -66,23 +67,22 @@ class Instructions:
         return self._run(states, np.empty((self.n_outputs, states.shape[1])), summed=False)
 
     def total(self, states: Floats, largest: float) -> Floats:
-        total, gains, impossible = self._run(states, np.zeros((3, states.shape[1])), summed=True)
-        return np.where((impossible > 0) | (gains > largest), -np.inf, total)
+        return _total(self._run(states, np.zeros((3, states.shape[1])), summed=True), largest)
 
-    def slopes(self, states: Floats, weights: Floats) -> Floats:
-        states, found = np.array(states, float, order="C"), []
-        work = np.empty((self._n_rows, width := min(states.shape[1], 16)))
-        for start in range(0, states.shape[1], width):
-            lanes, unused = (
-                (start, min(start + width, states.shape[1])),
-                np.zeros((3, states.shape[1])),
-            )
-            lane_loops.forwards(
-                self._code, self._constants, self._pool, states, lanes, work, unused, True
-            )
+    def slopes(self, states: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """The outputs' total, and the gradient of their weighted sum."""
+        states, n_lanes, found = np.array(states, float, order="C"), states.shape[1], []
+        work, adjoints = np.empty((2, self._n_rows, width := min(n_lanes, _GRADIENT_LANES)))
+        code, constants, sums = self._code, self._constants, np.zeros((3, n_lanes))
+        for start in range(0, n_lanes, width):
+            lanes, adjoints[:] = (start, min(start + width, n_lanes)), 0
+            lane_loops.forwards(code, constants, self._pool, states, lanes, work, sums, True)
             found.append(np.zeros((len(states), lanes[1] - start)))
             own = np.array(weights[:, start : start + width], float, order="C")
-            lane_loops.backwards(
-                self._code, self._constants, own, work, np.zeros_like(work), found[-1]
-            )
-        return np.hstack(found)
+            lane_loops.backwards(code, constants, own, work, adjoints, found[-1])
+        return _total(sums, np.inf), np.hstack(found)
+
+
+def _total(sums: Floats, largest: float) -> Floats:
+    total, gains, n_impossible = sums
+    return np.where((n_impossible > 0) | (gains > largest), -np.inf, total)

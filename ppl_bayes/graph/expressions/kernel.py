@@ -9,7 +9,7 @@ import numpy as np
 from ppl_bayes.base.arrays import Floats, Indices
 from ppl_bayes.graph.expressions.gradients import Gradient
 from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
-from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.program import Program, add_logs
 
 if TYPE_CHECKING:
     from ppl_bayes.graph.expressions.instructions import Instructions
@@ -20,8 +20,8 @@ _WORTHWHILE = (
 _MOST_OPAQUE = 4  # steps, each of which computes its arguments anew
 _HELD_VALUES = 2**20  # doubles, of an opaque step's arguments
 
-# From states and the outputs' weights to the gradient of their weighted sum, ``(slots, lanes)``.
-type Slopes = Callable[[Floats, Floats], Floats]
+# From states and the outputs' weights to the outputs' total, and their weighted sum's gradient.
+type Slopes = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 
 def for_lanes(program: Program, n_lanes: float) -> Program:
@@ -35,7 +35,12 @@ def slopes_of(program: Program) -> Slopes:
     if _can_compile(program):
         return _instructions(program, program.outputs, program.inputs).slopes
     gradient = Gradient(program)
-    return lambda states, weights: gradient(program.run(states), weights)
+
+    def slopes(states: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        values = program.run(states)
+        return add_logs(program.rows(values, program.outputs)), gradient(values, weights)
+
+    return slopes
 
 
 def _can_compile(program: Program) -> bool:

@@ -72,7 +72,7 @@ class Snapshot:
     def _log_densities(self) -> list[Variable]:
         """PyMC's density of each random variable, on the natural scale."""
         rvs = list(self.values)
-        if not all(isinstance(rv.owner.op, RandomVariable) for rv in rvs):
+        if not all(_has_own_density(rv.owner.op) for rv in rvs):
             return transformed_conditional_logp(
                 rvs, rvs_to_values=self.values, rvs_to_transforms={}
             )
@@ -189,6 +189,11 @@ _PLAIN = {
     )
     if issubclass(distribution.rv_type, RandomVariable)
 }  # fmt: skip
+
+
+def _has_own_density(op: Any) -> bool:
+    """PyMC rewrites some multivariate laws first, such as a Normal that is given its precision."""
+    return isinstance(op, RandomVariable) and (op.ndim_supp == 0 or type(op) in _PLAIN)
 
 
 def _without_checks(graphs: list[Variable]) -> list[Variable]:
