@@ -351,3 +351,11 @@ def test_an_improper_posterior_is_refused(seed):
         pm.Bernoulli("y", logit_p=score, observed=np.zeros(30))
         with pytest.raises(pb.IntractableModelError):
             by_block(np.random.default_rng(seed))
+
+
+def test_a_block_whose_draws_would_not_fit_is_refused_before_it_is_read(monkeypatch):
+    monkeypatch.setattr("ppl_bayes.posterior.block.BlockProposal", None)
+    with pm.Model():
+        pm.Poisson("y", pt.exp(pm.Normal("x", shape=66_000)), observed=np.ones(66_000))
+        with pytest.raises(pb.IntractableModelError, match="66,000 dimensions, and 65,536 fit"):
+            by_block(np.random.default_rng(0))

@@ -132,7 +132,7 @@ def test_array_expressions_mean_what_numpy_means(name):
         assert_allclose(exact.mean("z"), softmax(scores) @ states, atol=1e-7)
 
 
-def test_scan_is_enumerated_as_a_black_box():
+def test_a_scan_over_discrete_variables():
     with pm.Model() as model:
         z = pm.Bernoulli("z", 0.5, shape=3)
         level = pytensor.scan(

@@ -60,3 +60,20 @@ for name in ("finite", "Beta, chosen prior", "Normal", "logit"):
 assert "ppl_bayes.base.compiling" not in sys.modules  # xarray may import numba for ends of its own
 """
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[1], check=True)
+
+
+def test_a_small_hierarchy_is_solved_alike_with_and_without_numba():
+    code = """
+import sys
+import numpy as np, pymc as pm, ppl_bayes as pb
+with pm.Model():
+    theta = pm.Normal("theta", pm.Normal("mu", 0, 5), pm.HalfNormal("tau", 5), shape=4)
+    pm.Deterministic("gap", theta[0] - theta[1])
+    pm.Normal("y", theta, 2, observed=[3, -1, 0, 8])
+    plain = pb.exact_posterior().summary()
+    assert "ppl_bayes.base.compiling" not in sys.modules
+    import numba
+    assert plain.equals(pb.exact_posterior().summary())
+    assert "ppl_bayes.collapse.parts.compiled_qr" in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -33,6 +33,7 @@ _CALL, _HOPELESS = (
     150_000,
     10**9,
 )  # nodes: of one lane's calls to libraries; of a factor not worth trying
+_LARGE = 64  # the order from which a lane that is solved a few times is not worth inverting
 _RIDGE = 1e-10  # as a share of the diagonal, which keeps a pivot from vanishing
 
 
@@ -55,6 +56,7 @@ class DenseAlgebra:
         places = np.ravel_multi_index((entries.row, features.columns[entries.col]), self._shape)
         self._places, which = np.unique(places, return_inverse=True)
         self._to_places = sparse.csr_array((entries.data, (which, entries.col)))
+        self._to_firsts = adder(terms.couples[0], self._shape[0])
         self.cost = (self._shape[0] + size) * size * (1 + 2 * size // _DENSE_FLOPS)
         self.solve_cost = size**2 // 4
 
@@ -63,7 +65,7 @@ class DenseAlgebra:
         slopes, weights, matrices = np.zeros(self._shape), terms.to_couples @ weights, []
         for lane in range(weights.shape[1]):
             slopes.flat[self._places] = values[:, lane]
-            bent = sparse.coo_array((weights[:, lane], terms.couples), self._shape[:1] * 2) @ slopes
+            bent = self._to_firsts @ (weights[:, lane, None] * slopes[terms.couples[1]])
             for (residuals, _), precision in zip(terms.normals, precisions):
                 for own in residuals:
                     np.add.at(bent, own, precision[lane] @ slopes[own])
@@ -85,12 +87,28 @@ def inverted(matrices: Floats) -> tuple[Floats, Floats, LogValues]:
 
 
 def dense_factor(matrices: Floats) -> Factor:
+    if len(matrices) > 1 and matrices.shape[1] >= _LARGE:
+        return _without_inverse(matrices)
     roots, inverses, log_dets = inverted(matrices)
     return Factor(
         lambda x: times(inverses, x),
         lambda rng, count: times(roots, rng.standard_normal((roots.shape[1], count))),
         log_dets,
     )
+
+
+def _without_inverse(matrices: Floats) -> Factor:
+    roots, failures = zip(*(linalg.lapack.dpotrf(each, lower=True) for each in matrices))
+    log_dets = np.where(failures, np.nan, [2 * np.log(root.diagonal()).sum() for root in roots])
+
+    def solve(x: Points) -> Points:
+        found = [linalg.lapack.dpotrs(*pair, lower=True)[0] for pair in zip(roots, x.T)]
+        return np.where(np.isfinite(log_dets), np.column_stack(found), 0)
+
+    def noise(rng: np.random.Generator, count: int) -> Points:
+        return np.column_stack([root @ rng.standard_normal(len(root)) for root in roots])
+
+    return Factor(solve, noise, np.where(np.isfinite(log_dets), log_dets, np.nan))
 
 
 def times(matrices: Floats, x: Points) -> Points:

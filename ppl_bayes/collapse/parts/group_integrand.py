@@ -20,6 +20,7 @@ from ppl_bayes.integrate.landscape import RowFits
 from ppl_bayes.integrate.quadrature import TYPICAL_EVALUATIONS
 
 _MAX_COMPONENTS = 27
+_MOST_STEPS = 300  # through a longer recursion, intervals are slow and too wide to prove anything
 
 
 class Terms:
@@ -61,7 +62,8 @@ class TapeIntegrand(Conditioned):
         self.warped, self.cost = terms.warped, terms.program.cost
         self.is_log_concave, self.row_fits = terms.is_concave, row_fits
         self.landmarks = terms.landmarks
-        self.has_bounds = not any(step.opaque for step in terms.program.steps)
+        steps = terms.program.steps
+        self.has_bounds = len(steps) <= _MOST_STEPS and not any(step.opaque for step in steps)
         self.switch_sizes = (terms.n_components,) * bool(terms.n_components)
 
     @property

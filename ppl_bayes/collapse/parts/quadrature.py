@@ -44,8 +44,8 @@ class Quadrature(Part):
         density, tape = coordinates.density, coordinates.tape
         is_check = density.is_check[group.terms]
         terms = with_sufficient_statistics(tape, density.terms[group.terms[~is_check]])
-        terms = coordinates.rewrite(terms)
-        checks = coordinates.rewrite(density.terms[group.terms[is_check]])
+        both = coordinates.rewrite(np.append(terms, density.terms[group.terms[is_check]]))
+        terms, checks = np.split(both, [len(terms)])
         self._joint = Terms(
             tape, np.append(terms, group.jacobians), checks, self._slots, self.warped
         )

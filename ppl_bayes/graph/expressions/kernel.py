@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _WORTHWHILE = (
     2e7  # nodes times lanes. Loading numba takes as long as NumPy needs for five times that
 )
+_STEP_WORK = 1e5  # nodes that NumPy could do while it starts one step a hundred times
 _MOST_OPAQUE = 4  # steps, each of which computes its arguments anew
 _HELD_VALUES = 2**20  # doubles, of an opaque step's arguments
 
@@ -26,7 +27,7 @@ type Slopes = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 def for_lanes(program: Program, n_lanes: float) -> Program:
     """The quicker way to run a program on about so many lanes in all."""
-    is_worthwhile = program.n_variable * n_lanes >= _WORTHWHILE
+    is_worthwhile = program.n_variable * n_lanes + _STEP_WORK * len(program.steps) >= _WORTHWHILE
     return Kernel(program) if is_worthwhile and _can_compile(program) else program
 
 

@@ -120,7 +120,7 @@ class Program:
         """Bound the outputs over boxes of inputs, both ``(slots, lanes)``."""
         lanes = low.shape[1]
         result = np.empty((2, len(self.outputs), lanes))
-        width = max(8, _CACHED_VALUES // (2 * len(self.nodes)))
+        width = max(8, _CACHED_VALUES // len(self.nodes))
         for start in range(0, lanes, width):
             part = slice(start, start + width)
             result[:, :, part] = self.all_bounds(low[:, part], high[:, part])[:, self.outputs]

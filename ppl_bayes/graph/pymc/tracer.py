@@ -21,6 +21,7 @@ from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.tape import NotScalarError, Tape
 from ppl_bayes.graph.pymc.elementwise import elementwise, tape_op
 from ppl_bayes.graph.pymc.interpreter import pending_nodes, perform
+from ppl_bayes.graph.pymc.loops import unrolled
 from ppl_bayes.graph.pymc.number_types import NumberTypes, require_real
 
 UNCHANGED = {
@@ -156,6 +157,8 @@ class Tracer:
             return scatter(tape, nodes(0), nodes(1), indices, add=not op.set_instead_of_inc)
         if name in _NORMALISING:
             return self._normalise(name, op.axis, nodes(0))
+        if name == "Scan":
+            return unrolled(tape, node, values, self._run)
         if name == "Argmax":
             return self._first_largest(_gathered_last(nodes(0), op.axis))
         if name == "CumOp":
