@@ -34,7 +34,7 @@ _CALL, _HOPELESS = (
     10**9,
 )  # nodes: of one lane's calls to libraries; of a factor not worth trying
 _LARGE = 64  # the order from which a lane that is solved a few times is not worth inverting
-_RIDGE = 1e-10  # as a share of the diagonal, which keeps a pivot from vanishing
+_RIDGE = 1e-13  # as a share of the diagonal, which keeps a pivot from vanishing
 
 
 @dataclass(frozen=True)
