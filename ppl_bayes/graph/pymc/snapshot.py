@@ -15,6 +15,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomGeneratorType
 
@@ -26,6 +27,10 @@ from ppl_bayes.graph.pymc.interpreter import evaluate
 from ppl_bayes.graph.pymc.lowering import lowered
 from ppl_bayes.graph.pymc.measures import Measure, has_whole_type, measure_of
 
+_SIMPLE = {
+    "DimShuffle", "ViewOp", "SpecifyShape", "MakeVector", "Join", "Shape", "Subtensor",
+    "AdvancedSubtensor", "ScalarFromTensor", "TensorFromScalar", "Dot",
+}  # fmt: skip
 _MANY_VARIABLES = 30  # from which those of one kind share the graph of their density
 
 
@@ -72,14 +77,16 @@ class Snapshot:
     def _log_densities(self) -> list[Variable]:
         """PyMC's density of each random variable, on the natural scale."""
         rvs = list(self.values)
-        if not all(_has_own_density(rv.owner.op) for rv in rvs):
+        is_plain = self.check_bounds and all(type(rv.owner.op) in _PLAIN for rv in rvs)
+        if len(rvs) < _MANY_VARIABLES or not is_plain:
+            # PyMC's rewrites are much of the time of a small model.
+            if all(isinstance(x.owner.op, RandomVariable) for x in rvs) and all(
+                _needs_no_rewrite(node.op) for node in toposort(rvs)
+            ):
+                return [_logprob(x.owner.op, (self.values[x],), *x.owner.inputs) for x in rvs]
             return transformed_conditional_logp(
                 rvs, rvs_to_values=self.values, rvs_to_transforms={}
             )
-        # With no density to derive, PyMC's search for one is most of the time of a small model.
-        is_plain = self.check_bounds and all(type(rv.owner.op) in _PLAIN for rv in rvs)
-        if len(rvs) < _MANY_VARIABLES or not is_plain:
-            return [_logprob(x.owner.op, (self.values[x],), *x.owner.inputs) for x in rvs]
         templates: dict[Any, OpFromGraph] = {}
         densities = []
         for rv in rvs:
@@ -191,9 +198,13 @@ _PLAIN = {
 }  # fmt: skip
 
 
-def _has_own_density(op: Any) -> bool:
-    """PyMC rewrites some multivariate laws first, such as a Normal that is given its precision."""
-    return isinstance(op, RandomVariable) and (op.ndim_supp == 0 or type(op) in _PLAIN)
+def _needs_no_rewrite(op: Any) -> bool:
+    """PyMC rewrites much else into what the tape can read, such as a Normal given its precision."""
+    if isinstance(op, RandomVariable):
+        return op.ndim_supp == 0 or type(op) in _PLAIN
+    return (
+        isinstance(op, Elemwise | CAReduce) or type(getattr(op, "core_op", op)).__name__ in _SIMPLE
+    )
 
 
 def _without_checks(graphs: list[Variable]) -> list[Variable]:
