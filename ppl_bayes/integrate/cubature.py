@@ -118,9 +118,8 @@ class Cubature:
     def weighted_nodes(self) -> tuple[Points, Probabilities]:
         boxes = self.boxes[self.boxes.log_mass > self.log_mass + np.log(self.target) - 10]
         weights = (np.exp(boxes.log_density - self.log_mass) * self.rule.weights).ravel()
-        return self.points(boxes).reshape(self.rule.dimensions, -1)[:, weights > 0], weights[
-            weights > 0
-        ]
+        points = self.points(boxes).reshape(self.rule.dimensions, -1)
+        return points[:, weights > 0], weights[weights > 0] / weights.sum()
 
     def _nodes(self, low: Floats, high: Floats) -> Floats:
         return low.T[:, :, None] + (high - low).T[:, :, None] * self.rule.grid[:, None, :]

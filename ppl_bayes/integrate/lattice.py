@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, Points, Probabilities
 from ppl_bayes.integrate.landscape import Landscape, defined
@@ -142,7 +142,8 @@ class Lattice:
             raise LatticeError
         possible = logs > -np.inf
         self.points: Points = np.hstack([patch.points for patch in self.patches])[:, possible]
-        self.weights: Probabilities = np.exp(logs[possible] - self.log_mass)
+        # They must add up to one to the last digit, or a mean far from zero would move.
+        self.weights: Probabilities = softmax(logs[possible])
         self.is_edge: Mask = ~np.concatenate([patch.is_inner for patch in self.patches])[possible]
 
     def holds(self, points: Points) -> Mask:

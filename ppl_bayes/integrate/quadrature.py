@@ -87,6 +87,10 @@ class Integral(WeightedNodes):
         self._rough: list[Lattice] = []  # one before those, which may be enough for a question
         vars(self).pop("boxes", None)
         self.error = np.inf
+        for peak in self.peaks[:1]:  # no rule gets below the rounding of the values and the places
+            places = np.abs(np.linalg.solve(peak.frame, np.diag(np.spacing(peak.point)))).max()
+            rounding = max(1e-13 * abs(peak.value), places) if peak.smooth else 0
+            self.target = max(self.target, min(float(rounding), GOOD_ENOUGH))
         if self.peaks and not self.integrand.may_hide_windows:
             self._refine(self.peaks)
             if self.error > self.target and len(self._weighty_peaks) > 1:

@@ -195,7 +195,7 @@ class SmallIntegrals:
         return np.where(masses == -np.inf, 0, np.abs(finer - masses))
 
     def last_marginals(
-        self, *, for_cdf: bool
+        self, *, is_fine: bool
     ) -> Iterator[tuple[Indices, Callable[[float], Floats], Probabilities]]:
         """For the lanes that end at each level: their numbers, their points at each node plus some
         share of a step, and the nodes' weights."""
@@ -205,7 +205,7 @@ class SmallIntegrals:
             if not (ends := ~np.isin(lanes, later)).any():
                 continue
             (*others, last), lanes, weights = self._levels(level), lanes[ends], weights[:, ends]
-            if for_cdf and last < 1:  # a CDF converges more slowly than a mass
+            if is_fine and last < 1:  # a CDF converges more slowly than a mass
                 weights = self._weights(lanes, [*others, last := 1])[0][-1]
             points = partial(self._along_last, self._frames[lanes], self._rule(last)[0])
             yield lanes, points, weights / weights.sum(axis=-1, keepdims=True)

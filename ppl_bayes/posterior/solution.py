@@ -274,7 +274,7 @@ class Solution:
         joint = np.concatenate([collapsed.sums.joint(scope, points[:, x]) for x in passes], -1)
         joint = (joint * weights).ravel()
         given = collapsed.sums.tables.given(points, np.array(scope), self.domains.grid(scope))
-        return Lanes(given[np.flatnonzero(joint > 1e-16)], joint[joint > 1e-16])
+        return Lanes(given[np.flatnonzero(joint > 1e-16)], joint[joint > 1e-16] / joint.sum())
 
     @property
     def cost_of_draw(self) -> float:

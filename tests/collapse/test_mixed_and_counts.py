@@ -204,3 +204,17 @@ def test_quantiles_of_a_mixture_far_below_one():
 def test_bisection_finds_a_step_to_the_last_bit(step, below, above):
     ends = np.array([step - below]), np.array([step + above])
     assert by_bisection(lambda x: 1.0 * (x >= step), np.array(0.5), *ends) == step
+
+
+@pytest.mark.parametrize("noise", ["known", "unknown"])
+def test_a_mean_far_from_zero_is_averaged_over_states_to_its_last_digits(noise, seed):
+    gaps = (1e9 + np.random.default_rng(seed).normal(0, 0.1, 3000)) - 1e9
+
+    def mean(origin):
+        with pm.Model():
+            centre = pm.Normal("centre", origin + 0.1 * pm.Bernoulli("high", 0.5), 0.1)
+            scale = 0.1 if noise == "known" else pm.HalfNormal("scale")
+            pm.Normal("y", centre, scale, observed=origin + gaps)
+            return float(pb.exact_posterior().mean("centre")) - origin
+
+    assert mean(1e9) == pytest.approx(mean(0), abs=2e-6)

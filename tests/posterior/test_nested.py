@@ -321,3 +321,10 @@ def test_units_and_offsets_change_only_the_evidence():
         return np.array([first.log_evidence, second.log_evidence]) + 8 * np.log(unit)
 
     assert_allclose([solved(1e4, 0), solved(1e-3, 2459000.5)], [solved(1, 0)] * 2, atol=1e-4)
+
+
+def test_a_quantile_that_rounds_to_a_bound_stays_on_it():
+    with pm.Model():
+        shares = pm.Beta("shares", pm.Uniform("a", 0.1, 2), pm.Uniform("b", 0.1, 2), shape=5)
+        pm.Binomial("y", 200, shares, observed=[0, 1, 200, 0, 50])
+        assert pb.exact_posterior().quantile("shares", [0.995, 0.9999]).max() == 1

@@ -295,3 +295,24 @@ def test_too_many_cycles_are_refused():
         pm.Normal("y", pt.sin(pm.Normal("x", 0, 1e7) * np.arange(1, 5)), observed=np.zeros(4))
     with pytest.raises(pb.IntractableModelError, match="periodic in `x`"):
         pb.exact_posterior(model)
+
+
+@pytest.mark.parametrize("kind", ["location", "and scale", "and a jump", "nested"])
+def test_many_rows_far_from_zero_have_the_posterior_of_the_same_rows_near_it(kind, seed):
+    gaps = (1e9 + np.random.default_rng(seed).normal(0, 0.1, 500)) - 1e9
+
+    def moments(origin):
+        with pm.Model():
+            centre = pm.Normal("centre", origin, 1)
+            scale = pm.HalfNormal("scale") if kind == "and scale" else 0.1
+            pm.StudentT("y", 4, mu=centre, sigma=scale, observed=origin + gaps)
+            if kind == "and a jump":
+                pm.Potential("step", 0.5 * (centre > origin))
+            if kind == "nested":
+                pm.Normal("z", pm.Normal("inner", centre, 0.01), 0.01, observed=origin)
+            exact = pb.exact_posterior(method="nested" if kind == "nested" else "auto")
+        found = exact.summary()
+        found = found.drop(index="scale", errors="ignore")
+        return found.to_numpy() - origin * np.array([1, 0, 1, 1])
+
+    assert_allclose(moments(1e9), moments(0), atol=5e-6)

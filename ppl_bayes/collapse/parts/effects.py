@@ -229,7 +229,7 @@ class Effects(Part):
         return np.array(found)
 
     def _tables(
-        self, given: Given, places: Indices, order: int, *, for_cdf: bool
+        self, given: Given, places: Indices, order: int, *, is_fine: bool
     ) -> Iterator[tuple[Indices, Tabulated, Floats]]:
         """Of sites along the axis that this ``order`` puts last: some lanes, the laws there of the
         sites times the signs that make them rise, and those signs."""
@@ -246,7 +246,7 @@ class Effects(Part):
         start = 0
         for batch in self._batches(given, 1):
             quick = self._quick(batch, order)
-            for lanes, points, weights in quick.last_marginals(for_cdf=for_cdf) if quick else ():
+            for lanes, points, weights in quick.last_marginals(is_fine=is_fine) if quick else ():
                 own, (values, slopes, signs) = (
                     weights[places % len(weights)],
                     rising(batch[lanes], points),
@@ -261,13 +261,13 @@ class Effects(Part):
                 yield start + lanes, lines.tabulated(values, slopes, places), signs
             start += batch.n_lanes
 
-    def laws(self, given: Given, places: Indices, *, for_cdf: bool = True) -> ScalarLaws:
+    def laws(self, given: Given, places: Indices, *, is_fine: bool = True) -> ScalarLaws:
         axes, last = places // len(self.groups), len(self._slots) - 1
         tables, signs = [], np.empty((len(places), given.n_lanes))
         for axis in np.unique(axes):
             rows = np.flatnonzero(axes == axis)
             order = 1 if axis == last else -1
-            for lanes, table, sign in self._tables(given, places[rows], order, for_cdf=for_cdf):
+            for lanes, table, sign in self._tables(given, places[rows], order, is_fine=is_fine):
                 tables.append((np.ix_(rows, lanes), table))
                 signs[tables[-1][0]] = sign
         return rescaled(pieced(tables, signs.shape), signs)
@@ -276,7 +276,11 @@ class Effects(Part):
         return not sums.share_a(np.arange(len(self.sites)) % len(self.groups))
 
     def moments(self, given: Given, sums: Sums) -> tuple[Floats, Floats | None]:
-        means, variances = sums.moments(self.laws(given, sums.places, for_cdf=False))
+        # The rule for a mass also gives moments, unless a tail or a transform spreads them far.
+        is_fine = not self._has_one_peak or bool(
+            self._setting.coordinates.warped[self._slots].any()
+        )
+        means, variances = sums.moments(self.laws(given, sums.places, is_fine=is_fine))
         return means, variances if self._are_independent(sums) else None
 
     def summands(self, given: Given, sums: Sums) -> tuple[ScalarLaws, ...] | None:

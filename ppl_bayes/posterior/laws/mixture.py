@@ -76,5 +76,6 @@ class Mixture:
             ends = bracket_root(miss, *ends, args=args).bracket
             found = find_root(miss, ends, args=args, tolerances=tolerances, maxiter=120)
         # At a point mass the CDF jumps past the level, and the bracket closes on it.
-        holds_zero = (found.bracket[0] <= 0) & (found.bracket[1] >= 0)
-        return np.where(np.abs(found.f_x) > 1e-5, found.bracket[1] * ~holds_zero, found.x)
+        (low, high), whole = found.bracket, np.round(found.bracket[1])
+        atoms = np.where((low <= whole) & (whole <= high), whole + 0.0, high)
+        return np.where(np.abs(found.f_x) > 1e-5, atoms, found.x)
