@@ -423,7 +423,10 @@ def integrate(collapsed, size):
             logs, laws = collapsed(u)
         logs = np.where(logs < np.inf, logs, -np.inf)
         high = u[logs > logs.max() - 24]
-        ends = np.column_stack([np.maximum(high.min(axis=0) - 0.5, -22), high.max(axis=0) + 0.5])
+        margins = np.where(high.max(axis=0) < ends[:, 1], 0.5, 8)  # a logit's tail may run on
+        ends = np.column_stack(
+            [np.maximum(high.min(axis=0) - 0.5, -22), high.max(axis=0) + margins]
+        )
     weights, found = special.softmax(logs), {}
     for name, (means, variances) in laws.items():
         means, variances = (np.where(weights > 0, x, 0) for x in (means, variances))
