@@ -414,19 +414,21 @@ def noisy_total(rng):
 
 def integrate(collapsed, size):
     """The log evidence, and each name's mean and SD: a coarse grid, then a fine one over what matters."""
-    ends = np.array([[-22.0, 7.0]] * size)
+    ends, beyond = np.array([[-22.0, 7.0]] * size), np.zeros(size)
     for count in (59, 150):
-        axes = [np.linspace(*pair, count) for pair in ends]
+        steps = np.diff(ends)[:, 0] / (count - 1)
+        axes = [
+            low + step * np.arange(count + more // step)
+            for low, step, more in zip(ends[:, 0], steps, beyond)
+        ]
         u = np.reshape(np.meshgrid(*axes), (size, -1)).T
         volume = np.prod([axis[1] - axis[0] for axis in axes])
         with np.errstate(all="ignore"):
             logs, laws = collapsed(u)
         logs = np.where(logs < np.inf, logs, -np.inf)
         high = u[logs > logs.max() - 24]
-        margins = np.where(high.max(axis=0) < ends[:, 1], 0.5, 8)  # a logit's tail may run on
-        ends = np.column_stack(
-            [np.maximum(high.min(axis=0) - 0.5, -22), high.max(axis=0) + margins]
-        )
+        beyond = np.where(high.max(axis=0) < 6.9, 0, 8)  # a logit's tail may run on
+        ends = np.column_stack([np.maximum(high.min(axis=0) - 0.5, -22), high.max(axis=0) + 0.5])
     weights, found = special.softmax(logs), {}
     for name, (means, variances) in laws.items():
         means, variances = (np.where(weights > 0, x, 0) for x in (means, variances))

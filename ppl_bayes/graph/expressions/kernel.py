@@ -14,9 +14,8 @@ from ppl_bayes.graph.expressions.program import Program, add_logs
 if TYPE_CHECKING:
     from ppl_bayes.graph.expressions.instructions import Instructions
 
-_WORTHWHILE = (
-    2e7  # nodes times lanes. Loading numba takes as long as NumPy needs for five times that
-)
+# In nodes times lanes. Loading numba takes as long as NumPy needs for five times that.
+_WORTHWHILE = 2e7
 _STEP_WORK = 1e5  # nodes that NumPy could do while it starts one step a hundred times
 _MOST_OPAQUE = 4  # steps, each of which computes its arguments anew
 _HELD_VALUES = 2**20  # doubles, of an opaque step's arguments
