@@ -31,10 +31,16 @@ def solve(rng: np.random.Generator, posterior: str, variables: list[str], data: 
     return [
         {"variable": name, "element": element, "our_mean": mean, "our_sd": sd, **about}
         for name in variables
-        for element, (mean, sd) in enumerate(
-            zip(found.mean(name).values.flat, found.sd(name).values.flat)
-        )
+        for element, (mean, sd) in enumerate(zip(found.mean(name).values.flat, sds(found, name)))
     ]
+
+
+def sds(found: pb.Posterior, name: str) -> np.ndarray:
+    """NaN where an estimate's weights are too uneven to show that the SD exists."""
+    try:
+        return found.sd(name).values.ravel()
+    except ValueError:
+        return np.full(found.mean(name).size, np.nan)
 
 
 def file_of(posterior: str) -> str:
@@ -52,7 +58,7 @@ def main(study: Study) -> None:
     noise = np.hypot(table["mcse"], table["stated_error"] * table["sd"])
     table["gap"] = (table["our_mean"] - table["mean"]) / noise
     table["sd_ratio"] = table["our_sd"] / table["sd"]
-    findings = []
+    findings = [Finding("SDs that were refused", table["our_sd"].isna().sum())]
     for (name, method), rows in table.groupby(["posterior", "method"], sort=False):
         findings += [
             Finding(
