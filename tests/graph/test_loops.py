@@ -11,6 +11,9 @@ from pytensor.scan.utils import until
 from scipy import special, stats
 
 import ppl_bayes as pb
+from ppl_bayes.collapse.groups import find_groups
+from ppl_bayes.collapse.parts import effects
+from ppl_bayes.collapse.parts.part import Setting
 from ppl_bayes.graph.pymc import loops
 from ppl_bayes.graph.pymc.reading import read_model
 
@@ -94,3 +97,15 @@ def test_a_latent_autoregression_in_a_scan_is_gaussian(seed):
     weights = np.tril(0.7 ** np.subtract.outer(np.arange(12), np.arange(12)))
     law = stats.multivariate_normal(cov=weights @ weights.T + 0.25 * np.eye(12))
     assert_allclose(pb.exact_posterior(model).log_evidence, law.logpdf(data))
+
+
+def test_no_effect_is_integrated_through_a_long_recursion():
+    with pm.Model() as model:
+        start, rate = pm.Laplace("start", 0, 1), pm.Beta("rate", 2, 2)
+        path = pytensor.scan(
+            lambda x, r: pt.tanh(r * x + 1), None, start, rate, n_steps=60, return_updates=False
+        )
+        pm.Normal("y", path[-1], 1, observed=1.0)
+    setting = Setting(coordinates := read_model(model)[1], (1,), is_nested=True, most_effects=1)
+    assert is_written_out(model)
+    assert not effects.claim(setting, find_groups(coordinates, setting.outer))
