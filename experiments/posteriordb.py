@@ -58,7 +58,7 @@ def main(study: Study) -> None:
     noise = np.hypot(table["mcse"], table["stated_error"] * table["sd"])
     table["gap"] = (table["our_mean"] - table["mean"]) / noise
     table["sd_ratio"] = table["our_sd"] / table["sd"]
-    findings = [Finding("SDs that were refused", table["our_sd"].isna().sum())]
+    findings = [Finding("SDs that were refused", table["our_sd"].isna().sum(), allowed=(0, 0))]
     for (name, method), rows in table.groupby(["posterior", "method"], sort=False):
         findings += [
             Finding(
