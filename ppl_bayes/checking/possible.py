@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ppl_bayes.base.arrays import Floats, Mask, States
-from ppl_bayes.graph.expressions.kernel import for_lanes
+from ppl_bayes.base.arrays import Floats, LogValues, Mask, States
 from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.quantities import values_of
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
@@ -39,11 +38,13 @@ def mismatched_share(density: Density, name: str, draws: Floats, states: States)
     return float((np.abs(draws - computed) > allowed).mean(axis=1).max(initial=0))
 
 
-def impossible_terms(coordinates: Unconstrained, states: States) -> dict[str, Mask]:
+def impossible_terms(
+    coordinates: Unconstrained, states: States, log_densities: LogValues
+) -> dict[str, Mask]:
     """For each variable or Potential that rules out some of the states, which ones.
 
-    The tape screens every state. PyMC's own density must then confirm its reading, on as many
-    distinct states of each kind, possible and not, as take about a second.
+    The tape's ``log_densities`` screen every state. PyMC's own density must then confirm its reading,
+    on as many distinct states of each kind, possible and not, as take about a second.
     """
     density = coordinates.density
     outside = (states < density.low[:, None]) | (states > density.high[:, None])
@@ -56,10 +57,7 @@ def impossible_terms(coordinates: Unconstrained, states: States) -> dict[str, Ma
     inside = np.flatnonzero(~outside.any(axis=0))
     if not len(inside):
         return found
-    with np.errstate(invalid="ignore"):
-        suspects = inside[
-            ~(for_lanes(density.program, len(inside)).total(states[:, inside]) > -np.inf)
-        ]
+    suspects = inside[~(log_densities[inside] > -np.inf)]
     for name, is_cut in coordinates.ruled_out(states[:, inside]).items():
         found.setdefault(name, np.zeros(states.shape[1], bool))[inside[is_cut]] = True
     for lanes in (suspects, np.setdiff1d(inside, suspects)):

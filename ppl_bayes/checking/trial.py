@@ -3,12 +3,13 @@
 import math
 from dataclasses import replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_bayes.base.arrays import Array
+from ppl_bayes.base.arrays import Array, LogValues, States
 from ppl_bayes.base.streams import stream
 from ppl_bayes.checking import joint
 from ppl_bayes.checking.comparisons import Comparison, evaluate
@@ -67,11 +68,21 @@ class Trial:
                 )
 
     @cached_property
+    @np.errstate(all="ignore")
+    def _own_log_densities(self) -> LogValues:
+        """Of the states, put within their supports, outside which an index may be unsafe."""
+        low, high = self.density.low[:, None], self.density.high[:, None]
+        states = np.clip(np.nan_to_num(cast(States, self.states)), low, high)
+        return for_lanes(self.density.program, states.shape[1]).total(states)
+
+    @cached_property
     def impossible(self) -> dict[str, Array]:
         """For each term or element that rules some draws out, which those are."""
         found, sites = {}, sorted(self.solution.given_sites)
         if self.states is not None:
-            found = impossible_terms(self.solution.coordinates, self.states)
+            found = impossible_terms(
+                self.solution.coordinates, self.states, self._own_log_densities
+            )
             other = (self.states[sites] != self.solution.domains.low[sites, None]).any(axis=0)
             found |= {"given": other} if other.any() else {}
         if found or self.exact.error:
@@ -87,12 +98,10 @@ class Trial:
             or not self.draws.keys() >= self.density.variables.keys()
         ):
             return None
-        program = for_lanes(self.density.program, 2 * self.states.shape[1])
+        program = self.density.program
         theirs = self.exact_states[:, : max(_DENSITY_WORK // program.cost, self.states.shape[1])]
-        key = "log density", theirs.shape[1]
-        return program.total(self.states), remembered(
-            self.exact, key, lambda: program.total(theirs)
-        )
+        program, key = for_lanes(program, theirs.shape[1]), ("log density", theirs.shape[1])
+        return self._own_log_densities, remembered(self.exact, key, lambda: program.total(theirs))
 
     @cached_property
     def averages(self) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from pytensor.graph.traversal import ancestors
 
 from ppl_bayes.base.arrays import Indices, Points
 from ppl_bayes.base.errors import IntractableModelError, outcome
+from ppl_bayes.collapse.block.proposal import MAX_OUTER
 from ppl_bayes.collapse.collapsed import Collapsed
 from ppl_bayes.collapse.collapser import Collapser, with_best_split
 from ppl_bayes.collapse.discrete.solver import Limits
@@ -48,6 +49,8 @@ def suits_block(collapser: Collapser) -> bool:
     an unknown scale, which takes a mixture dozens of components to cover.
     """
     split = collapser.split
+    if split.n_dimensions > MAX_OUTER:
+        return True  # there is no such proposal
     if split.n_dimensions > _MANY_EFFECTS and collapser.coordinates.non_centred:
         return True
     if split.n_dimensions > _MANY_DIMENSIONS and any(x.evaluations for x in split.claims):

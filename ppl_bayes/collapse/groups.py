@@ -67,7 +67,7 @@ def _connected(coordinates: Unconstrained, outer: Scope) -> list[Group]:
         discrete = tuple(sorted(s for s in own_slots if not real[s] and s not in held))
         return discrete if held.keys().isdisjoint(own_slots) else with_outer(discrete)
 
-    first = first[: len(density.terms)]
+    first = first[density.scope_numbers]
     terms = _positions(np.where(first < 0, -1, label[first]), members)
     jacobians = _positions(label[coordinates.jacobian_sites], members)
     return [

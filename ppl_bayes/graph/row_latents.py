@@ -20,7 +20,7 @@ from scipy import sparse
 from ppl_bayes.base.arrays import Floats, Indices, NodeIds, Points, States
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program, rebuild
-from ppl_bayes.graph.expressions.structure import Scope, entries_of, scopes
+from ppl_bayes.graph.expressions.structure import Scope, distinct, entries_of, scopes
 from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 
@@ -55,8 +55,8 @@ class RowLatents:
         is_observed = np.isin(
             density.owners, [*map(density.owner_list.index, density.snapshot.observed)]
         )
-        self._others = np.flatnonzero(is_other := ~is_observed & ~density.is_check)
-        terms, used = (x[is_other[density.entries[0]]] for x in density.entries)
+        self._others = np.flatnonzero(~is_observed & ~density.is_check)
+        terms, used = entries_of(distinct([density.scopes[x] for x in self._others])[0])
         owners = _owners(numbers, sites, terms, used, density.n_sites)
         # With one row, there is nothing to leave out.
         is_own = (

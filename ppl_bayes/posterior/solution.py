@@ -69,8 +69,13 @@ def part_table(
 
 @dataclass(frozen=True)
 class Lanes:
+    """The weights are made to add up to one to the last digit, or a mean far from zero would move."""
+
     given: Given
     weights: Probabilities
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weights", self.weights / self.weights.sum())
 
 
 class Allowance:
@@ -274,7 +279,7 @@ class Solution:
         joint = np.concatenate([collapsed.sums.joint(scope, points[:, x]) for x in passes], -1)
         joint = (joint * weights).ravel()
         given = collapsed.sums.tables.given(points, np.array(scope), self.domains.grid(scope))
-        return Lanes(given[np.flatnonzero(joint > 1e-16)], joint[joint > 1e-16] / joint.sum())
+        return Lanes(given[np.flatnonzero(joint > 1e-16)], joint[joint > 1e-16])
 
     @property
     def cost_of_draw(self) -> float:

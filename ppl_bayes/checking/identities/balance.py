@@ -22,7 +22,7 @@ _BOUND = 1.5  # with which no run that merely lacks a rare value is accused
 
 def _flows(density: Density, states: States, sites: list[int]) -> list[Floats]:
     """The chances of a step up and down at the first site. A second one steps the other way."""
-    terms = np.unique(np.concatenate([density.terms_of_site[site] for site in sites]))
+    terms = density.terms_using(sites)
     program, found = Program(density.tape, density.terms[terms]), []
     here = program.total(own := states[program.slots])
     for step in (1, -1):

@@ -66,16 +66,14 @@ class BlockProposal:
         density = coordinates.density
         if density.discrete.any():
             raise IntractableModelError("some variables are discrete")
+        _require_few(coordinates.warped[coordinates.slots].sum())  # before the dear reading
         try:
             self.terms = terms = BlockTerms(coordinates.branch())
         except NotScalarError:
             raise IntractableModelError(
                 "no Gaussian prior lies under a likelihood of a few sums"
             ) from None
-        if len(terms.outer) > MAX_OUTER:
-            raise IntractableModelError(
-                f"{len(terms.outer):,} dimensions have no Gaussian prior, and {MAX_OUTER} may"
-            )
+        _require_few(len(terms.outer))
         self.outer_places = np.searchsorted(coordinates.slots, terms.outer)
         self._algebra, self.schedule = algebra_for(terms), _SCHEDULES[0]
         self._require_affordable()
@@ -289,3 +287,10 @@ class BlockProposal:
         ours = self._search.given(points[self.outer_places]).log_density(self._inner(points))
         if not np.allclose(ours, defined(theirs), 1e-7, 1e-4):
             raise mismatch("the density of the variables with a Gaussian prior")
+
+
+def _require_few(n_outer: int) -> None:
+    if n_outer > MAX_OUTER:
+        raise IntractableModelError(
+            f"{n_outer:,} dimensions have no Gaussian prior, and {MAX_OUTER} may"
+        )

@@ -18,7 +18,7 @@ from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds, Points
 from ppl_bayes.collapse.block.levels import Levels
 from ppl_bayes.collapse.parts.part import adder
 from ppl_bayes.graph.expressions.curvature import are_concave
-from ppl_bayes.graph.expressions.linear_forms import AffineForms, Expansion, expand, varying_with
+from ppl_bayes.graph.expressions.linear_forms import AffineForms, Expansion, degrees_within, expand
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import all_degrees, degrees, scopes
@@ -250,13 +250,13 @@ def _products(
 
     The second is one if the summand is affine, and both are if it does not vary at all.
     """
-    found = expand(tape, terms, varying_with(tape, terms, inner))
+    found = expand(tape, terms, (degree := degrees_within(tape, terms, inner)) > 0)
     leaves, op = found.leaves, tape.op[found.leaves]
-    varies = degrees(Program(tape, leaves), inner) > 0
+    varies = np.pad(degree, (0, tape.size - len(degree)))[leaves] > 0
     is_product = varies & ((op == Op.SQR) | (op == Op.MUL))
     a = np.where(is_product, tape.a[leaves], np.where(varies, leaves, tape.one))
     b = np.where(is_product, np.where(op == Op.SQR, a, tape.b[leaves]), tape.one)
-    fits = (degrees(Program(tape, np.append(a, b)), inner) <= 1).reshape(2, -1).all(axis=0)
+    fits = np.maximum(degree[a], degree[b]) <= 1
     return ~np.isin(np.arange(len(terms)), found.rows[~fits]), found, a, b
 
 

@@ -12,5 +12,5 @@ overload(sparse_qr.each_lane, inline="always")(lambda count: lambda count: range
 
 factorise: Any = allocating(sparse_qr.factorise)
 solve: Any = allocating(sparse_qr.solve)
-variances: Any = allocating(sparse_qr.variances)
+covariances: Any = allocating(sparse_qr.covariances)
 variances_of_sums: Any = allocating(sparse_qr.variances_of_sums)

@@ -22,6 +22,7 @@ from ppl_bayes.graph.expressions.curvature import are_concave
 from ppl_bayes.graph.expressions.features import mixtures, replace_nodes
 from ppl_bayes.graph.expressions.kernel import for_lanes
 from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.structure import is_transparent
 from ppl_bayes.integrate.adaptive_lines import NOISE, AdaptiveLines, ranged_sums
 from ppl_bayes.integrate.landscape import defined
 from ppl_bayes.integrate.nodes import Accuracy
@@ -37,7 +38,6 @@ _WITH_BOUNDS = 4  # times the cost of plain values
 _AUDITED_PAIRS = 3  # lanes, in each of which every pair takes a search of its own
 _VALUES = 2**18  # terms times nodes in one pass
 _HELD_EVALUATIONS = 2**23
-_DEEPEST = 150  # levels of an expression, which only a written-out scan exceeds by much
 _NUDGE = 1e-4  # of a step, for a slope
 
 
@@ -57,10 +57,7 @@ def claim(setting: Setting, groups: list[Group]) -> list[Claim]:
         if len(own) < size:
             continue  # a lone pair is quicker and safer among the outer variables
         terms = density.terms[np.concatenate([x.terms for x in own])]
-        # Each of the many nodes would be one more slow pass through a recursion or a black box.
-        if density.tape.level[terms].max(initial=0) > _DEEPEST:
-            continue
-        if not (density.tape.opaques and any(x.opaque for x in Program(density.tape, terms).steps)):
+        if is_transparent(density.tape, terms):
             claims.append(Claim(own, partial(_part, own), _EVALUATIONS[size]))
     return claims
 

@@ -11,7 +11,7 @@ import numpy as np
 from ppl_bayes.base.arrays import Mask
 from ppl_bayes.collapse.groups import Group
 from ppl_bayes.collapse.parts.linear_maps import gaussian_terms
-from ppl_bayes.collapse.parts.part import Claim, Part, Setting
+from ppl_bayes.collapse.parts.part import Claim, Setting
 from ppl_bayes.collapse.parts.sparse_gaussian import GaussianPart
 from ppl_bayes.graph.expressions.quadratic_forms import split_squares
 from ppl_bayes.graph.expressions.tape import NotScalarError
@@ -28,7 +28,7 @@ def claim(setting: Setting, groups: list[Group]) -> list[Claim]:
     large = [x for x in groups if len(x.terms) > 10 * _FEW_TERMS]
     hopeless = set(large) - set(_gaussian(large, density, _FEW_TERMS))
     groups = _gaussian([x for x in groups if x not in hopeless], density, len(density.terms))
-    return [Claim(groups, partial(_part, groups))] if groups else []
+    return [Claim(groups, partial(GaussianPart, groups=groups))] if groups else []
 
 
 def _gaussian(groups: list[Group], density: Density, n_terms: int) -> list[Group]:
@@ -43,10 +43,6 @@ def _gaussian(groups: list[Group], density: Density, n_terms: int) -> list[Group
         return []
     fits = np.split(found.is_gaussian, np.cumsum([len(each) for each in own_terms]))
     return [group for group, own in zip(groups, fits) if own.all()]
-
-
-def _part(groups: list[Group], setting: Setting) -> Part:
-    return GaussianPart(setting, groups)
 
 
 def is_bounded(coordinates: Unconstrained) -> Mask:

@@ -14,13 +14,13 @@ from ppl_bayes.graph.expressions.curvature import are_concave
 from ppl_bayes.graph.expressions.kernel import for_lanes
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program, add_logs
+from ppl_bayes.graph.expressions.structure import is_transparent
 from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.integrate.integrand import Conditioned
 from ppl_bayes.integrate.landscape import RowFits
 from ppl_bayes.integrate.quadrature import TYPICAL_EVALUATIONS
 
 _MAX_COMPONENTS = 27
-_MOST_STEPS = 300  # through a longer recursion, intervals are slow and too wide to prove anything
 
 
 class Terms:
@@ -36,6 +36,7 @@ class Terms:
         whole = Program(tape, np.append(terms, checks), slots)
         self.warped, self.program = warped, for_lanes(whole, TYPICAL_EVALUATIONS[len(warped)])
         self.without_checks = Program(tape, terms, slots)
+        self.has_bounds = is_transparent(tape, np.append(terms, checks))
         self.components, self.n_components = by_component(tape, self.program)
         moving = np.array(slots[len(slots) - len(warped) :])
         self.is_concave = bool(are_concave(self.without_checks, moving).all())
@@ -61,9 +62,7 @@ class TapeIntegrand(Conditioned):
         self._moving = terms.program.slots[len(state) :]
         self.warped, self.cost = terms.warped, terms.program.cost
         self.is_log_concave, self.row_fits = terms.is_concave, row_fits
-        self.landmarks = terms.landmarks
-        steps = terms.program.steps
-        self.has_bounds = len(steps) <= _MOST_STEPS and not any(step.opaque for step in steps)
+        self.landmarks, self.has_bounds = terms.landmarks, terms.has_bounds
         self.switch_sizes = (terms.n_components,) * bool(terms.n_components)
 
     @property

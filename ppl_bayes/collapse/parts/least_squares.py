@@ -25,7 +25,8 @@ from ppl_bayes.graph.expressions.tape import NotScalarError
 
 _CACHED_ENTRIES, _LEAST_LANES, _MOST_LANES = 2**17, 16, 512  # of one factorisation
 _UNLIMITED = Limits(2**62, 1, False)
-_FEW_COLUMNS = 100
+_FEW_COLUMNS, _FEW_SUMMANDS = 100, 6
+_LEAST_SHARE = 1e-5  # that a variance keeps of the covariances that cancel in it
 _SMALL, _DEAR, _HOPELESS = 500, 2e6, 3e8  # nodes, for one lane
 
 
@@ -112,10 +113,34 @@ class Rotations:
         return np.sqrt(np.bincount(self._pattern.columns, upper[:, 0] ** 2))[:-1]
 
     def _variances(self, upper: Floats, sums: Sums) -> Floats:
-        slopes = np.ascontiguousarray(sums.slopes)
-        if len(sums.rows) == sums.count:
-            return slopes**2 * self._loops.variances(self._pattern, upper)[sums.places]
-        return self._loops.variances_of_sums(self._pattern, upper, sums.starts, sums.places, slopes)
+        """From covariances where they serve, since solving for each sum takes a pass through R."""
+        pattern, sizes = self._pattern, np.diff(sums.starts)
+        if (sizes == 1).all():
+            return sums.slopes**2 * self._covariances(upper, sums.places, sums.places)
+        found = np.full((sums.count, upper.shape[1]), np.nan)
+        is_short = (sizes <= _FEW_SUMMANDS) & (len(self.order) > _FEW_COLUMNS)
+        if is_short.any():
+            members = adder(sums.rows, sums.count)[is_short]
+            a, b = (members.T @ members).tocoo().coords
+            products = self._covariances(upper, sums.places[a], sums.places[b])
+            products *= sums.slopes[a] * sums.slopes[b]
+            add = adder(sums.rows[a], sums.count)
+            totals = add @ products
+            found = np.where(totals > _LEAST_SHARE * (add @ np.abs(products)), totals, np.nan)
+        is_left = np.isnan(found).any(axis=1)
+        starts, entries = np.append(0, np.cumsum(sizes[is_left])), is_left[sums.rows]
+        found[is_left] = self._loops.variances_of_sums(
+            pattern, upper, starts, sums.places[entries], np.ascontiguousarray(sums.slopes[entries])
+        )
+        return found
+
+    def _covariances(self, upper: Floats, a: Indices, b: Indices) -> Floats:
+        """Of pairs of columns; NaN where R stores no entry for the pair."""
+        (starts, columns), width = self._pattern, len(self.order) + 1
+        stored = np.repeat(np.arange(width - 1), np.diff(starts)) * width + columns
+        wanted = np.minimum(a, b) * width + np.maximum(a, b)
+        found = self._loops.covariances(self._pattern, upper)[at := np.searchsorted(stored, wanted)]
+        return np.where((stored[at] == wanted)[:, None], found, np.nan)
 
 
 class NormalEquations:

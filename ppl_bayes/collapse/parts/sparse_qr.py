@@ -92,8 +92,8 @@ def solve(pattern: Pattern, upper: Floats, noise: Floats) -> Floats:
     return x[:n]
 
 
-def variances(pattern: Pattern, upper: Floats) -> Floats:
-    """The diagonal of the inverse of R'R, from its entries within the pattern of R alone."""
+def covariances(pattern: Pattern, upper: Floats) -> Floats:
+    """The entries of the inverse of R'R that lie within the pattern of R, which need no others."""
     n, lanes = len(pattern.starts) - 1, upper.shape[1]
     starts, columns, inverse = pattern.starts, pattern.columns, np.zeros(upper.shape)
     for j in range(n - 1, -1, -1):
@@ -114,7 +114,7 @@ def variances(pattern: Pattern, upper: Floats) -> Floats:
                 inverse[k, lane] /= pivot
                 total -= upper[k, lane] * inverse[k, lane]
             inverse[diagonal, lane] = total / pivot
-    return inverse[starts[:n]]
+    return inverse
 
 
 def variances_of_sums(

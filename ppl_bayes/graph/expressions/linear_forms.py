@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds
+from ppl_bayes.base.arrays import Array, Floats, Indices, Mask, NodeIds
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.structure import all_degrees
@@ -40,11 +40,11 @@ class Expansion:
         return tape.apply(Op.SWITCH, is_on, product, tape.zero)
 
 
-def varying_with(tape: Tape, nodes: NodeIds, slots: Indices) -> Mask:
-    """For each node of the tape that these nodes use, whether it depends on the slots."""
-    program, varies = Program(tape, nodes), np.zeros(tape.size, bool)
-    varies[program.nodes] = all_degrees(program, slots) > 0
-    return varies
+def degrees_within(tape: Tape, nodes: NodeIds, slots: Indices) -> Array:
+    """For each node of the tape that these nodes use, its degree in the slots; else zero."""
+    program, degree = Program(tape, nodes), np.zeros(tape.size, np.int8)
+    degree[program.nodes] = all_degrees(program, slots)
+    return degree
 
 
 def expand(tape: Tape, nodes: NodeIds, varies: Mask, whole: Mask | None = None) -> Expansion:
@@ -139,7 +139,7 @@ class AffineForms:
     @classmethod
     def of(cls, tape: Tape, nodes: NodeIds, slots: Indices) -> "AffineForms":
         """Entries are sorted by row. Raises ``NotScalarError`` unless the nodes are affine."""
-        varies = varying_with(tape, nodes, slots)
+        varies = degrees_within(tape, nodes, slots) > 0
         found = expand(tape, nodes, varies)
         found = found[np.argsort(found.rows, kind="stable")]
         is_slot = np.pad(varies, (0, tape.size - len(varies)))[found.leaves]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds
 from ppl_bayes.graph.expressions.kernel import for_lanes
-from ppl_bayes.graph.expressions.linear_forms import expand, varying_with
+from ppl_bayes.graph.expressions.linear_forms import degrees_within, expand
 from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
 from ppl_bayes.graph.expressions.program import Program, add_logs
 from ppl_bayes.graph.expressions.squares import Squares, weighted
@@ -56,7 +56,9 @@ class Plate:
         """The sum over rows of a Gaussian log density, by the QR factorisation of :mod:`squares`."""
         terms = np.concatenate(summands(tape, np.array([template])))
         slots = Program(tape, terms).slots
-        by_row, by_site = (varying_with(tape, terms, slots[x]) for x in (slots < 0, slots >= 0))
+        by_row, by_site = (
+            degrees_within(tape, terms, slots[x]) > 0 for x in (slots < 0, slots >= 0)
+        )
         cores, weights = weighted(tape, terms[by_row[terms] & by_site[terms]])
         if not len(cores) or (tape.op[cores] != Op.SQR).any() or (weights >= 0).any():
             return None

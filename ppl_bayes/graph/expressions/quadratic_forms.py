@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppl_bayes.base.arrays import Indices, Mask, NodeIds
-from ppl_bayes.graph.expressions.linear_forms import expand
+from ppl_bayes.graph.expressions.linear_forms import degrees_within, expand
 from ppl_bayes.graph.expressions.operations import Op
-from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.squares import Squares
-from ppl_bayes.graph.expressions.structure import all_degrees, degrees
 from ppl_bayes.graph.expressions.tape import Tape
 
 
@@ -23,8 +21,7 @@ class SplitSquares:
 
 
 def split_squares(tape: Tape, terms: NodeIds, sites: Indices) -> SplitSquares:
-    program, degree = Program(tape, terms), np.zeros(tape.size, np.int8)
-    degree[program.nodes] = all_degrees(program, sites)
+    degree = degrees_within(tape, terms, sites)
     # An affine summand is no square, however long it is.
     found = expand(tape, terms, varies := degree > 0, whole=degree == 1)
     is_inner = np.pad(varies, (0, tape.size - len(varies)))[found.leaves]
@@ -32,11 +29,7 @@ def split_squares(tape: Tape, terms: NodeIds, sites: Indices) -> SplitSquares:
     is_square = tape.op[inner.leaves] == Op.SQR
     arguments = np.where(is_square, tape.a[inner.leaves], tape.zero)
     is_plain = inner.factors == tape.one
-    fits = (
-        is_square
-        & (degrees(Program(tape, arguments), sites) <= 1)
-        & ~(is_plain & (inner.scales > 0))
-    )
+    fits = is_square & (degree[arguments] <= 1) & ~(is_plain & (inner.scales > 0))
     is_scaled = (tape.op[arguments] == Op.DIV) & is_plain
     # Where a node multiplies the square, its root goes into the divisor.
     precisions = tape.apply(Op.MUL, inner.factors, tape.const(np.where(is_plain, 1, -inner.scales)))

@@ -6,6 +6,7 @@ The rules can miss a form: x * x - x * x is not seen to be affine. A *slot* numb
 """
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -17,16 +18,43 @@ from ppl_bayes.graph.expressions.tape import Tape
 
 type Scope = tuple[int, ...]
 
+# A running sum of n slots has n^2 / 2 in the scopes of its elements, which for a long one is too many.
+_LISTED_SLOTS, _SHORT_SCOPE = 2_000_000, 16
+_MAX_DEPTH = 150  # levels of an expression, which only a written-out scan exceeds by much
+
+
+class _SharedScope(tuple[int, ...]):
+    """It is long and a key very often, so it keeps its hash."""
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
 
 def scopes(program: Program) -> list[Scope]:
-    """The sorted slots that each output depends on."""
+    """The sorted slots that each output depends on.
+
+    If there are millions to list, all further long scopes are widened to one: their union.
+    """
     sets: list[Scope] = [(), *zip(program.value[program.inputs].astype(int).tolist())]
-    numbers = dict(zip(sets, range(len(sets))))
+    numbers, n_listed = dict(zip(sets, range(len(sets)))), 0
+    shared, in_shared = 2**31 - 1, set[int]()  # the number of that union, and of the sets in it
 
     def union(pair: int) -> int:
-        members = tuple(sorted({*sets[pair >> 32], *sets[pair & 0xFFFFFFFF]}))
+        nonlocal n_listed
+        low, high = pair >> 32, pair & 0xFFFFFFFF
+        if high == shared or (
+            n_listed > _LISTED_SLOTS and len(sets[low]) + len(sets[high]) > _SHORT_SCOPE
+        ):
+            in_shared.update((low, high))
+            return shared
+        members = tuple(sorted({*sets[low], *sets[high]}))
         if (number := numbers.setdefault(members, len(sets))) == len(sets):
             sets.append(members)
+            n_listed += len(members)
         return number
 
     scope = np.zeros(len(program.nodes), np.int64)
@@ -39,7 +67,22 @@ def scopes(program: Program) -> list[Scope]:
                 pairs, inverse = np.unique(low[differ] << 32 | merged[differ], return_inverse=True)
                 merged[differ] = np.array([*map(union, pairs.tolist())])[inverse]
         scope[step.out] = merged
-    return [sets[each] for each in scope[program.outputs].tolist()]
+    widened = _SharedScope(sorted(set().union(*(sets[each] for each in in_shared - {shared}))))
+    return [widened if each == shared else sets[each] for each in scope[program.outputs].tolist()]
+
+
+def is_transparent(tape: Tape, nodes: NodeIds) -> bool:
+    """Whether they use no black box and no long recursion, which are slow to run and to bound."""
+    if tape.level[nodes].max(initial=0) > _MAX_DEPTH:
+        return False
+    return not (tape.opaques and any(step.opaque for step in Program(tape, nodes).steps))
+
+
+def distinct(some: Sequence[Scope]) -> tuple[list[Scope], Indices]:
+    """Each scope once, and which of those each equals."""
+    numbers: dict[Scope, int] = {}
+    which = np.array([numbers.setdefault(scope, len(numbers)) for scope in some], int)
+    return list(numbers), which
 
 
 def entries_of(some: Sequence[Scope]) -> tuple[Indices, Indices]:

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pytensor.graph.basic import Variable
 
 from ppl_bayes.base.arrays import Floats, Indices, Mask, NodeIds
@@ -18,7 +19,7 @@ from ppl_bayes.base.errors import IntractableModelError
 from ppl_bayes.base.labels import Labels
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
-from ppl_bayes.graph.expressions.structure import Scope, entries_of, scopes, summands
+from ppl_bayes.graph.expressions.structure import Scope, distinct, entries_of, scopes, summands
 from ppl_bayes.graph.expressions.supports import narrow
 from ppl_bayes.graph.expressions.tape import Tape
 from ppl_bayes.graph.pymc import distributions
@@ -39,7 +40,7 @@ class Density(Sites):
     inputs, low, high : for each site, its node and the ends of its support
     terms, owners, is_prior, is_check, scopes : one entry for each term. Its owner is a place in
         ``owner_list``; a check only says whether parameters or indices are valid.
-    entries : the scopes, as two flat arrays of terms and of sites
+    entries, scope_numbers : the distinct scopes, as ``entries_of`` lists them; and each term's number
     elementwise : for each owner, its log density's nodes in the shape that PyMC gives them
     by_rows : for each owner whose many rows share one template, the tracer that holds it. Its
         nodes in ``elementwise`` are then sums over the rows.
@@ -71,7 +72,8 @@ class Density(Sites):
             x for x, graph in snapshot.log_densities.items() if graph in self.reader.too_long
         }
         self.scopes: list[Scope] = scopes(self.program)
-        self.entries = entries_of(self.scopes)
+        once, self.scope_numbers = distinct(self.scopes)
+        self.entries = entries_of(once)
         self.low, self.high = self.narrowed(self.tape.low[self.inputs], self.tape.high[self.inputs])
 
     def _bind(self, rv: Variable, first_site: int) -> FreeVariable:
@@ -153,13 +155,10 @@ class Density(Sites):
         """All the terms, from all the sites."""
         return Program(self.tape, self.terms, np.arange(self.n_sites))
 
-    @cached_property
-    def terms_of_site(self) -> list[list[int]]:
-        found: list[list[int]] = [[] for _ in range(self.n_sites)]
-        for term, scope in enumerate(self.scopes):
-            for site in scope:
-                found[site].append(term)
-        return found
+    def terms_using(self, sites: ArrayLike) -> Indices:
+        """The positions of the terms that use any of these sites."""
+        numbers, used = self.entries
+        return np.flatnonzero(np.isin(self.scope_numbers, numbers[np.isin(used, sites)]))
 
     @property
     def is_count(self) -> Mask:
@@ -178,7 +177,7 @@ class Density(Sites):
         """Close each open end of a discrete site beyond which some term is provably impossible."""
         low, high = low.copy(), high.copy()
         unbounded = np.flatnonzero(self.discrete & np.isinf(high - low))
-        programs = [Program(self.tape, self.terms[self.terms_of_site[site]]) for site in unbounded]
+        programs = [Program(self.tape, self.terms[self.terms_using(site)]) for site in unbounded]
         for _ in range(2):  # one site's floor can be what gives another its ceiling
             for site, program in zip(unbounded, programs):
                 narrow(program, int(site), low, high)

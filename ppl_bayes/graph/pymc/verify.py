@@ -72,7 +72,7 @@ def verify_supports(density: Density) -> None:
     known, allowed = lanes_of(density, density.reader, states), np.ones(len(sites), bool)
     # A site's own prior, or else a term that uses it, is what ends its support.
     own = [density.variable_of[site].rv for site in sites]
-    touched = {density.owners[t] for site in set(sites) for t in density.terms_of_site[site]}
+    touched = np.unique(density.owners[density.terms_using(sites)])
     for owner in dict.fromkeys([*own, *(density.owner_list[number] for number in touched)]):
         graph = density.snapshot.log_densities[owner]
         theirs = _interpreted(graph, known, len(sites), is_log_density=True)[0]

@@ -37,7 +37,7 @@ def average(
                 f"That moment depends on values of {density.names([site])} in the tail that "
                 "was cut off, and may not exist. Use quantile, or bound the count yourself."
             )
-    return by_lane @ lanes.weights / lanes.weights.sum()  # its rounding would move a far mean
+    return by_lane @ lanes.weights
 
 
 def require_before_cuts(solution: Solution, nodes: NodeIds, scope: Scope, levels: Floats) -> None:

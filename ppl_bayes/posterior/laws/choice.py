@@ -18,7 +18,7 @@ from ppl_bayes.collapse.discrete.sums import find_sums
 from ppl_bayes.collapse.parts.part import Part
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
-from ppl_bayes.graph.expressions.structure import Scope, degrees, scopes, summands
+from ppl_bayes.graph.expressions.structure import Scope, degrees, distinct, scopes, summands
 from ppl_bayes.posterior.laws.affine import AffineLaw
 from ppl_bayes.posterior.laws.by_state import Atoms
 from ppl_bayes.posterior.laws.distribution import Distribution, Law, Moments, gather
@@ -49,7 +49,8 @@ def laws(solution: Solution, nodes: NodeIds) -> Iterator[tuple[Indices, Law]]:
     """Yield positions among the flat ``nodes``, each time with their law."""
     density, domains = solution.density, solution.domains
     used = scopes(Program(density.tape, nodes))
-    is_discrete = np.array([density.discrete[list(scope)].all() for scope in used], bool)
+    once, which = distinct(used)
+    is_discrete = np.array([density.discrete[list(scope)].all() for scope in once], bool)[which]
     rest = np.ones(len(nodes), bool)
     for place in np.flatnonzero(is_discrete & hasattr(solution.solver, "law_of_sum")).tolist():
         if domains.count(used[place]) > _MANY_STATES and (

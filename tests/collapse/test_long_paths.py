@@ -1,0 +1,66 @@
+import numpy as np
+import pymc as pm
+import pytest
+from cases.sweeps import trials
+
+import ppl_bayes as pb
+from ppl_bayes.graph.expressions import structure
+from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.program import Program
+from ppl_bayes.graph.expressions.tape import Tape
+
+
+@pytest.mark.parametrize("seed", trials(4, 200))
+def test_widened_scopes_hold_every_slot_that_is_used(seed, monkeypatch):
+    rng, tape = np.random.default_rng(seed), Tape()
+    nodes = tape.inputs(np.arange(120), -np.inf, np.inf)
+    used = [{slot} for slot in range(120)]
+    for _ in range(8):
+        a, b = rng.integers(len(nodes) // 2, len(nodes), (2, 100))
+        nodes = np.append(nodes, tape.apply(Op.ADD, nodes[a], nodes[b]))
+        used += [used[i] | used[j] for i, j in zip(a, b)]
+    program = Program(tape, nodes)
+    assert structure.scopes(program) == [tuple(sorted(each)) for each in used]
+    monkeypatch.setattr(structure, "_LISTED_SLOTS", int(rng.integers(500)))
+    widened = structure.scopes(program)
+    assert all(own <= set(scope) for own, scope in zip(used, widened))
+    assert any(own < set(scope) for own, scope in zip(used, widened))
+    assert all(own == set(scope) for own, scope in zip(used, widened) if len(own) <= 8)
+
+
+def test_a_long_running_sum_is_read_in_linear_room():
+    tape = Tape()
+    sums = tape.accumulate(Op.ADD, tape.inputs(np.arange(20_000), -np.inf, np.inf))
+    assert sum(map(len, set(structure.scopes(Program(tape, sums))))) < 100_000
+
+
+@pytest.mark.parametrize("seed", trials(4, 120))
+def test_sums_along_a_path_match_dense_algebra(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    size, lag, unit = int(rng.integers(110, 300)), int(rng.integers(1, 9)), 10 ** rng.uniform(-4, 4)
+    step, noise = unit * 10 ** rng.uniform(-2, 0, 2)
+    # Where both are vague, the level's variance is what is left of two huge covariances.
+    level_sd, start_sd = unit * 10 ** rng.uniform(-1, 4, 2)
+    y = rng.normal(rng.normal(0, step, size).cumsum(), noise)
+    if seed % 2:
+        monkeypatch.setattr(structure, "_LISTED_SLOTS", 1000)
+    with pm.Model():
+        if seed % 4 < 2:
+            scales = np.append(start_sd, np.full(size - 1, step))
+            path = (scales * pm.Normal("steps", shape=size)).cumsum()
+        else:
+            start = pm.Normal.dist(0, start_sd)
+            path = pm.GaussianRandomWalk("path", 0, step, init_dist=start, shape=size)
+        level = pm.Deterministic("level", pm.Normal("mean", 0, level_sd) + path)
+        pm.Deterministic("change", level[lag:] - level[:-lag])
+        pm.Normal("y", level, noise, observed=y)
+        exact = pb.exact_posterior()
+    differences = np.diff(np.eye(size), axis=0)
+    precision = differences.T @ differences / step**2 + np.eye(size) / noise**2
+    precision[0, 0] += 1 / (level_sd**2 + start_sd**2)
+    covariance, change = np.linalg.inv(precision), np.eye(size)[lag:] - np.eye(size)[:-lag]
+    for name, rows in {"level": np.eye(size), "change": change}.items():
+        sds = np.sqrt(np.diag(rows @ covariance @ rows.T))
+        assert exact.sd(name).values == pytest.approx(sds, rel=1e-6)
+        gaps = exact.mean(name).values - rows @ covariance @ y / noise**2
+        assert np.abs(gaps / sds).max() < 1e-5
