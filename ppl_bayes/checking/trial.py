@@ -66,6 +66,9 @@ class Trial:
                 self.states = unrounded(
                     self.solution.coordinates, self.states, np.finfo(self._dtype)
                 )
+            # A right draw can underflow to an open end of its support, as under a vague Gamma prior.
+            moved = self.solution.coordinates.inside_supports(self.states)
+            self.states = np.where(np.abs(moved - self.states) <= 1e-300, moved, self.states)
 
     @cached_property
     @np.errstate(all="ignore")

@@ -41,14 +41,17 @@ def _connected(coordinates: Unconstrained, outer: Scope) -> list[Group]:
     density, n_slots = coordinates.density, coordinates.n_slots
     real = np.append(~density.discrete, np.ones(n_slots - density.n_sites, bool))
     # An outer site's own coordinates stand for that site.
-    held = {slot: site for site in outer for slot in coordinates.site_scopes[site]}
+    held = coordinates.slots_of(outer)
     real[[*outer, *held]] = False
     if not real.any():
         return []
     sites = np.flatnonzero(real[: density.n_sites])
-    own = [(site, *coordinates.site_scopes[site]) for site in sites.tolist()]
-    jacobian_scopes = scopes(Program(density.tape, coordinates.jacobians))
-    own += [(int(s), *scope) for s, scope in zip(coordinates.jacobian_sites, jacobian_scopes)]
+    of_sites = [coordinates.site_scopes[site] for site in sites.tolist()]
+    of_jacobians = scopes(Program(density.tape, coordinates.jacobians))
+    # The elements of a simplex share one long scope, to which any one of its slots ties them.
+    tied = zip([*sites.tolist(), *coordinates.jacobian_sites.tolist()], of_sites + of_jacobians)
+    ties = {x: next(((slot,) for slot in x if real[slot]), x) for x in {*of_sites, *of_jacobians}}
+    own = [*((site, *ties[scope]) for site, scope in tied), *ties]
     # A link is a term's scope, or one of these. Each entry is a link and a slot in it.
     (links, slots), more = density.entries, entries_of(own)
     links, slots = np.append(links, more[0] + len(density.terms)), np.append(slots, more[1])
@@ -65,7 +68,7 @@ def _connected(coordinates: Unconstrained, outer: Scope) -> list[Group]:
 
     def scope_of(own_slots: set[int]) -> Scope:
         discrete = tuple(sorted(s for s in own_slots if not real[s] and s not in held))
-        return discrete if held.keys().isdisjoint(own_slots) else with_outer(discrete)
+        return discrete if held.isdisjoint(own_slots) else with_outer(discrete)
 
     first = first[density.scope_numbers]
     terms = _positions(np.where(first < 0, -1, label[first]), members)

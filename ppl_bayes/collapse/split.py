@@ -136,8 +136,7 @@ class Splitter:
 
     def _is_self_contained(self, split: Split) -> bool:
         """Whether the outer sites are functions of their own coordinates alone."""
-        used = {slot for site in split.outer for slot in self._coordinates.site_scopes[site]}
-        return len(used) == split.n_dimensions
+        return len(self._coordinates.slots_of(split.outer)) == split.n_dimensions
 
     def _split(self, inner: frozenset[str], numerically: bool) -> Split | None:
         if (inner, numerically) not in self._tried:
@@ -155,7 +154,7 @@ class Splitter:
         coordinates, density = self._coordinates, self._density
         outside = [each for each in self._variables if each.name not in inner]
         outer = tuple(site for each in outside for site in each.sites.ravel().tolist())
-        held = {slot for site in outer for slot in coordinates.site_scopes[site]}
+        held = coordinates.slots_of(outer)
         if any(held.intersection(coordinates.coordinates[name].tolist()) for name in inner):
             return None  # an outer variable's range depends on an inner one
         groups = find_groups(coordinates, outer)

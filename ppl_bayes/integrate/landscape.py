@@ -111,6 +111,13 @@ class Region:
             centre, scale, np.where(warped, low, -np.inf), np.where(warped, high, np.inf), draws
         )
 
+    @property
+    def bulk(self) -> tuple[Floats, Floats]:
+        """The corners of a box that reaches well beyond the prior's draws."""
+        low, high = self.draws.min(axis=1), self.draws.max(axis=1)
+        margin = np.maximum((high - low) / 2, np.where(self.low > -np.inf, 2, self.scale))
+        return low - margin, high + margin
+
     def points(self, v: Floats) -> Points:
         return self.centre[:, None] + self.scale[:, None] * np.sinh(v)
 

@@ -1,20 +1,25 @@
 """Maxima to full precision, and whether they are points at all."""
 
 from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 import scipy
 
 from ppl_bayes.base.arrays import Floats, Mask, Points
 from ppl_bayes.base.ties import tie_margin
-from ppl_bayes.integrate.landscape import defined
+from ppl_bayes.graph.expressions.features import widest_ends
+from ppl_bayes.integrate.landscape import Landscape, Region, defined
 from ppl_bayes.integrate.nodes import WeightedNodes
 from ppl_bayes.integrate.peaks.newton import Newton, Peak
+from ppl_bayes.integrate.peaks.search import PeakSearch
 
 type Objective = Callable[[Points], Floats]
 
 _FAR_STEPS = np.array([14.0, 17.0, 20.0])  # any further, log-gammas are rounding noise
 _LEAST_RISE = 0.05  # nats in one such step, well above that noise
+_MOST_SEARCHED = 24  # dimensions; a model with more has one nearly Gaussian peak
+_ENDLESS = 10  # times the cycles within the prior's bulk, which a bounded support keeps under
 SEARCH_ERROR = 1e-9  # in the height of a maximum that was found numerically
 
 
@@ -85,11 +90,16 @@ def _rises_to_a_pole(objective: Objective, natural: Objective, peak: Peak, start
 
 
 def maximum_over(
-    integral: WeightedNodes, objective: Objective, natural: Objective, further: Points | None = None
+    integral: WeightedNodes,
+    objective: Objective,
+    natural: Objective,
+    further: Points | None = None,
+    likelihood_of: Landscape | None = None,
 ) -> tuple[float, Floats]:
     """An objective's maximum, and the ``natural`` points that reach it; NaN unless they are points.
 
-    It climbs from the integral's peaks and nodes, and from the highest of any ``further`` points.
+    It climbs from the integral's peaks and nodes, and from the highest of any ``further`` points. The
+    ``likelihood_of`` a landscape has peaks that its prior hides, and so gets a search of its own.
     """
     nowhere = np.full_like(natural(np.zeros((integral.size, 1))), np.nan)
     if integral.log_mass == -np.inf:
@@ -98,17 +108,44 @@ def maximum_over(
     if not integral.size:
         return float(objective(points)[0]), natural(points)
     centre = points[:, weights.argmax()]
-    starts = [
-        centre,
-        *(peak.point for peak in integral.peaks[:8]),
-        *_highest_nodes(points, objective),
-    ]
+    starts = [centre, *_highest(integral.peaks, objective), *_highest_nodes(points, objective)]
+    if likelihood_of and not likelihood_of.is_log_concave and integral.size <= _MOST_SEARCHED:
+        if (found := _peaks_without_prior(likelihood_of, objective)) is None:
+            return np.nan, nowhere
+        starts += _highest(found, objective)
     if further is not None:
         if ((heights := objective(np.hstack([points[:, :20_000], further]))) == np.inf).any():
             return np.inf, nowhere
         starts.append(further[:, defined(heights[-further.shape[1] :]).argmax()])
     top, peaks = highest_peaks(objective, natural, starts, centre)
     return top, natural(np.column_stack([peak.point for peak in peaks])) if peaks else nowhere
+
+
+def _highest(peaks: Sequence[Peak], objective: Objective) -> list[Floats]:
+    if not peaks:
+        return []
+    heights = defined(objective(np.column_stack([peak.point for peak in peaks])))
+    return [peaks[place].point for place in np.argsort(-heights, kind="stable")[:8]]
+
+
+class _Reshaped:
+    """A landscape's region and landmarks, under another function."""
+
+    switch_sizes, gradient = (), None
+
+    def __init__(self, landscape: Landscape, objective: Objective) -> None:
+        self._landscape, self.log_density = landscape, objective
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._landscape, name)
+
+
+def _peaks_without_prior(landscape: Landscape, objective: Objective) -> list[Peak] | None:
+    """None if it is periodic along an open axis, so that no search covers it."""
+    within = landscape.cycles(*Region.of(landscape).bulk)
+    if (landscape.cycles(*widest_ends(landscape.warped).T) > _ENDLESS * (1 + within)).any():
+        return None
+    return PeakSearch(cast(Landscape, _Reshaped(landscape, objective))).peaks
 
 
 def rises_without_end(objective: Objective, integral: WeightedNodes, warped: Mask) -> bool:

@@ -188,7 +188,7 @@ class Proposal:
             strays = np.unique(points[:, is_stray] if is_stray.any() else particles.points, axis=1)
             self._cover(self._rng.permutation(strays, axis=1))
         if not self.search.is_settled:
-            self.doubt = "new starts keep finding new peaks"
+            self.doubt = "there are too many peaks to find"
         if len(self.search.weighty(HEAVY)) > MAX_PEAKS:
             self.doubt = f"the density has over {MAX_PEAKS} peaks"
 

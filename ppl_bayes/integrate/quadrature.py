@@ -79,7 +79,7 @@ class Integral(WeightedNodes):
             strays = np.unique(strays, axis=1)
             search.search_from(strays[:, np.argsort(-integrand.log_density(strays))[:32]])
         raise IntractableModelError(
-            f"Quadrature over {names} failed its audit: new peaks keep turning up. {_WAY_OUT}"
+            f"Quadrature over {names} cannot be trusted: there are too many peaks to find. {_WAY_OUT}"
         )
 
     def _integrate(self) -> None:

@@ -202,3 +202,15 @@ def test_only_exact_values_are_shown_as_exact(seed):
     assert str(report).count("~0.") + str(report).count("~1") == estimated.sum() == 3
     pair = report.table.loc["joint: dependence"]
     assert abs(pair["exact"] - (0.3**2 + 0.7**2)) < 4 * pair["exact_se"] < 0.011
+
+
+@pytest.mark.parametrize("shape", [0.001, 0.01])
+def test_right_draws_that_underflow_to_zero_are_possible(shape):
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", shape, shape), observed=[0, 0, 0])
+    rates = np.random.default_rng(0).gamma(shape, 1 / (3 + shape), (4, 2000))
+    assert (rates == 0).any()
+    draws = xr.DataTree.from_dict({"posterior": xr.Dataset({"rate": (("chain", "draw"), rates)})})
+    assert pb.check_draws(draws, model).verdict == "agrees"
+    draws["posterior"]["rate"][0, 0] = -1e-9
+    assert "probability zero" in pb.check_draws(draws, model).reasons[0]

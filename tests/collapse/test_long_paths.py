@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -64,3 +66,47 @@ def test_sums_along_a_path_match_dense_algebra(seed, monkeypatch):
         assert exact.sd(name).values == pytest.approx(sds, rel=1e-6)
         gaps = exact.mean(name).values - rows @ covariance @ y / noise**2
         assert np.abs(gaps / sds).max() < 1e-5
+
+
+@pytest.mark.parametrize("seed", trials(4, 120))
+def test_sums_of_running_sums_match_dense_algebra(seed):
+    rng = np.random.default_rng(seed)
+    size, unit = int(rng.integers(15, 300)), 10 ** rng.uniform(-3, 3)
+    bend, step, noise = unit * 10 ** rng.uniform([-3, -2, -1], [-1, 0, 0])
+    step, gaps = step * (seed % 2), rng.uniform(0.5, 2, size) ** (seed // 2 % 2)
+    y = rng.normal(np.cumsum(gaps * rng.normal(0, bend, size).cumsum()), noise)
+    with pm.Model():
+        slope = pm.Deterministic("slope", bend * pm.Normal("bends", shape=size).cumsum())
+        moves = gaps * slope + step * pm.Normal("steps", shape=size) if step else gaps * slope
+        pm.Normal("y", pm.Deterministic("level", moves.cumsum()), noise, observed=y)
+        exact = pb.exact_posterior()
+    running = np.tri(size)
+    to_slope = np.hstack([bend * running, 0 * running])
+    to_level = running @ (gaps[:, None] * to_slope) + np.hstack([0 * running, step * running])
+    root = np.linalg.inv(np.linalg.qr(np.vstack([to_level / noise, np.eye(2 * size)]), mode="r"))
+    mean = root @ (root.T @ (to_level.T @ y)) / noise**2
+    squares = ((y - to_level @ mean) ** 2).sum() / noise**2 + mean @ mean
+    log_evidence = (
+        np.log(np.abs(np.diag(root))).sum() - (squares + size * np.log(2 * np.pi * noise**2)) / 2
+    )
+    assert exact.log_evidence == pytest.approx(log_evidence, abs=1e-5)
+    for name, rows in {
+        "slope": to_slope,
+        "level": to_level,
+        "bends": np.eye(size, 2 * size),
+    }.items():
+        sds = np.linalg.norm(rows @ root, axis=1)
+        assert exact.sd(name).values == pytest.approx(sds, rel=1e-5)
+        assert np.abs((exact.mean(name).values - rows @ mean) / sds).max() < 1e-4
+
+
+def test_a_large_simplex_is_solved_in_linear_room():
+    counts = np.random.default_rng(0).poisson(2, 6000)
+    with pm.Model():
+        pm.Multinomial("y", counts.sum(), pm.Dirichlet("p", np.ones(6000)), observed=counts)
+        tracemalloc.start()
+        mean = pb.exact_posterior().mean("p").values
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert mean == pytest.approx((counts + 1) / (counts + 1).sum())
+    assert peak < 8 * 6000**2 / 2

@@ -219,8 +219,8 @@ class Setting:
 
     def slots_of(self, scope: Scope) -> Indices:
         """Where the values of these discrete and outer sites are given."""
-        site_scopes, outer = self.coordinates.site_scopes, set(self.outer)
-        found = {slot for x in scope for slot in (site_scopes[x] if x in outer else (x,))}
+        outer = set(self.outer).intersection(scope)
+        found = self.coordinates.slots_of(outer) | set(scope) - outer
         return np.array(sorted(found), int)
 
 

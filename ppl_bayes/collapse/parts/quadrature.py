@@ -116,6 +116,7 @@ class Quadrature(Part):
                     self.integral(state),
                     Conditioned(program, state).log_density,
                     Conditioned(self._natural, state),
+                    likelihood_of=None if terms is None else self._integrand(state),
                 )
                 for state in self._states(given).T
             ]

@@ -163,15 +163,18 @@ def _stable_forms(tape: Tape, op: int, a: NodeIds, *others: NodeIds) -> Iterator
             )
 
 
-def are_equal(tape: Tape, a: NodeIds, b: NodeIds, depth: int = 8) -> Mask:
+def are_equal(tape: Tape, a: NodeIds, b: NodeIds, depth: int = 60) -> Mask:
     """Whether two nodes are one expression, which may have been written twice."""
     same = (a == b) | (tape.is_const(a) & tape.is_const(b) & (tape.value[a] == tape.value[b]))
     alike = (
         ~same & (tape.op[a] == tape.op[b]) & (tape.level[a] > 1) & (tape.level[a] == tape.level[b])
     )
     if depth and alike.any():
-        pairs = [(column[a[alike]], column[b[alike]]) for column in (tape.a, tape.b, tape.c)]
-        same[alike] = np.all([are_equal(tape, *pair, depth - 1) for pair in pairs], axis=0)
+        left, right = (
+            np.array([tape.a[x], tape.b[x], tape.c[x]], int) for x in (a[alike], b[alike])
+        )
+        pairs, which = np.unique(left << 32 | right, return_inverse=True)
+        same[alike] = are_equal(tape, pairs >> 32, pairs & 0xFFFFFFFF, depth - 1)[which].all(axis=0)
     return same
 
 

@@ -5,6 +5,7 @@ degree(a * b) = degree(a) + degree(b). No value is tried, so what is found holds
 The rules can miss a form: x * x - x * x is not seen to be affine. A *slot* numbers an input.
 """
 
+from bisect import bisect
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
@@ -23,8 +24,8 @@ _LISTED_SLOTS, _SHORT_SCOPE = 2_000_000, 16
 _MAX_DEPTH = 150  # levels of an expression, which only a written-out scan exceeds by much
 
 
-class _SharedScope(tuple[int, ...]):
-    """It is long and a key very often, so it keeps its hash."""
+class _LongScope(tuple[int, ...]):
+    """Many outputs share it, and use it as a key, so it keeps its hash."""
 
     @cached_property
     def _hash(self) -> int:
@@ -51,7 +52,10 @@ def scopes(program: Program) -> list[Scope]:
         ):
             in_shared.update((low, high))
             return shared
+        if len(one := sets[low]) == 1 and one[0] == sets[high][bisect(sets[high], one[0]) - 1]:
+            return high  # as for each share of a simplex
         members = tuple(sorted({*sets[low], *sets[high]}))
+        members = _LongScope(members) if len(members) > _SHORT_SCOPE else members
         if (number := numbers.setdefault(members, len(sets))) == len(sets):
             sets.append(members)
             n_listed += len(members)
@@ -67,7 +71,7 @@ def scopes(program: Program) -> list[Scope]:
                 pairs, inverse = np.unique(low[differ] << 32 | merged[differ], return_inverse=True)
                 merged[differ] = np.array([*map(union, pairs.tolist())])[inverse]
         scope[step.out] = merged
-    widened = _SharedScope(sorted(set().union(*(sets[each] for each in in_shared - {shared}))))
+    widened = _LongScope(sorted(set().union(*(sets[each] for each in in_shared - {shared}))))
     return [widened if each == shared else sets[each] for each in scope[program.outputs].tolist()]
 
 

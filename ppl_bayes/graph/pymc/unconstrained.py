@@ -1,6 +1,6 @@
 """Coordinates that range over the whole real line, for the continuous variables."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -215,6 +215,10 @@ class Unconstrained:
     @cached_property
     def site_scopes(self) -> list[Scope]:
         return scopes(self.to_natural)
+
+    def slots_of(self, sites: Iterable[int]) -> set[int]:
+        """Those that these sites are functions of."""
+        return set().union(*{self.site_scopes[site] for site in sites})
 
     def inside_supports(self, states: States) -> States:
         """Move off the ends of their ranges the real sites that rounding has put there."""

@@ -2,8 +2,8 @@
 
 Newton's method starts from the prior's draws; from the best and from scattered points of a wide
 quasi-random scan; from the peaks of each component of a mixture; from fits to a few random rows;
-from the places that the data single out; from the far side of any valley along an axis; and from
-every relabelling of each peak found.
+from the places that the data single out; from the far side of any valley along an axis, however
+fine; and from every relabelling of each peak found.
 
 Where that finds several weighty peaks, or the rows lead to a new one,
 rounds of new starts go on until two in a row add none.
@@ -15,7 +15,7 @@ methods", for choosing starts that no better point lies near.
 """
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import scipy
@@ -26,6 +26,7 @@ from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, Points
 from ppl_bayes.base.streams import stream
 from ppl_bayes.integrate.landscape import Landscape, Region, defined
 from ppl_bayes.integrate.peaks.lbfgs import climbed
+from ppl_bayes.integrate.peaks.lines import Line
 from ppl_bayes.integrate.peaks.newton import ROUGH, Newton, Peak, are_one
 from ppl_bayes.integrate.peaks.relabelling import relabelled, relabellings
 
@@ -45,6 +46,8 @@ _MAX_COMPONENTS = 27
 _MAX_ROUNDS, _BARREN_ROUNDS = 24, 2
 _ROW_WORK, _ROW_ITERATIONS, _MAX_ROW_DIMENSIONS = 2.5e8, 4, 8  # nodes in one round; Newton's steps
 _AXIS_POINTS, _AXIS_SOURCES = 65, 16
+_LINE_WORK, _LINE_POINTS = 1e9, (2**12, 2**21)  # nodes: about a second; the least and the most
+_LINE_DEPTH, _MOST_TOPS = 20.0, 1000  # nats below the best peak's mass; starts on one line
 _DROP = 2.0  # nats, over two standard deviations of a Gaussian
 
 
@@ -65,7 +68,9 @@ class PeakSearch:
         self._affordable = _NEWTON_WORK / self.cost_of_start
         self._n_starts = int(np.clip(self._affordable, min(4 + 4 * size, 16), min(16 * size, 64)))
         self._relabellings = relabellings(landscape.placements, size)
-        starts = [self._from_scan(), self._from_components(), self._from_cycles()]
+        self._is_tame, starts = True, [self._from_scan()]
+        if not landscape.is_log_concave:
+            starts += [self._from_components(), self._from_cycles()]
         self.search_from(np.hstack(starts))
         self.is_settled = landscape.is_log_concave or self._settle(stream("starts"))
 
@@ -79,6 +84,8 @@ class PeakSearch:
         )
         for _ in range(_MAX_ROUNDS):
             known = self._that_count()
+            if not self._is_tame:
+                return False
             if (
                 (len(known) <= 1 and not use_rows)
                 or len(known) > MAX_PEAKS
@@ -181,23 +188,48 @@ class PeakSearch:
             points, values = points[:, dips < values], values[dips < values]
         return self._best(points, values, count)
 
+    def _lines(self, peak: Peak) -> list[Line]:
+        """Through the peak along each axis, with points at every scale from it and all over the prior."""
+        widths, region = np.linalg.norm(peak.frame, axis=1), self.region
+        reach = np.arcsinh((np.abs(peak.point - region.centre) + 6 * region.scale) / widths)
+        steps = widths[:, None] * np.sinh(reach[:, None] * np.linspace(-1, 1, _AXIS_POINTS))
+        scores = special.ndtri(np.arange(1, _AXIS_POINTS, 2) / _AXIS_POINTS)
+        places = np.sort(np.hstack([peak.point[:, None] + steps, region.points(scores)]))
+        points = np.hstack([_along(peak, axis, own) for axis, own in enumerate(places)])
+        values = region.log_density(self.landscape, points).reshape(places.shape)
+        return list(map(Line, places, values, peak.value + np.log(widths) - _LINE_DEPTH))
+
     def _from_axes(self, sources: list[Peak]) -> Points:
-        """Other local maxima of the lines through these peaks along each axis."""
+        """Other local maxima of the lines through these peaks, all of whose zigzags are followed up."""
         found = [np.zeros((self._size, 0))]
         for peak in sources:
-            widths = np.linalg.norm(peak.frame, axis=1)
-            reach = np.arcsinh(
-                (np.abs(peak.point - self.region.centre) + 6 * self.region.scale) / widths
-            )
-            steps = widths[:, None] * np.sinh(reach[:, None] * np.linspace(-1, 1, _AXIS_POINTS))
-            lines = peak.point[:, None, None] + np.eye(self._size)[..., None] * steps
-            values = self.region.log_density(self.landscape, lines.reshape(self._size, -1))
-            values = values.reshape(steps.shape)
-            is_top = (values[:, 1:-1] > values[:, :-2]) & (values[:, 1:-1] > values[:, 2:])
-            found.append(lines[..., 1:-1][:, is_top & (steps[:, 1:-1] != 0)])
+            lines = self._lines(peak)
+            found += [_along(peak, axis, x.places[x.tops]) for axis, x in enumerate(lines)]
+            if peak is self.peaks[0] and self._is_tame:
+                self._is_tame = self._resolve(peak, lines)
         points = np.hstack(found)
         points = points[:, self._is_new(points)]
         return self._best(points, self.region.log_density(self.landscape, points), self._n_starts)
+
+    def _resolve(self, peak: Peak, lines: list[Line]) -> bool:
+        """Climb each top that matters where a line zigzags. False if that cannot find them all."""
+        most, n_rugged = np.clip(_LINE_WORK / self.landscape.cost, *_LINE_POINTS), 0
+        for axis in np.flatnonzero(self._cycles == 0).tolist():  # a cycle has had its own start
+
+            def height(places: Floats, axis: int = axis) -> LogValues:
+                return self.region.log_density(self.landscape, _along(peak, axis, places))
+
+            if (line := lines[axis].resolved(height, most)) is None:
+                return False
+            if line is not lines[axis]:
+                n_rugged += len(tops := line.tops) > MAX_PEAKS
+                tops = tops[line.values[tops] + np.log(line.widths[tops]) > line.floor]
+                if n_rugged > 1 or len(tops) > _MOST_TOPS:
+                    return False  # with two rugged axes, there are peaks on no line
+                frames = np.tile(np.diag(np.linalg.norm(peak.frame, axis=1)), (len(tops), 1, 1))
+                frames[:, axis, axis] = line.widths[tops]
+                self._ascend(_along(peak, axis, line.places[tops]), frames)
+        return True
 
     def search_from(self, starts: Points) -> None:
         """Add the peaks above these points, and above the relabellings of those."""
@@ -316,13 +348,14 @@ class PeakSearch:
                 distinct.append(peak)
         return np.reshape([peak.point for peak in distinct], (-1, self._size)).T
 
+    @cached_property
+    def _cycles(self) -> Floats:
+        return self.landscape.cycles(*self.region.bulk)
+
     def _from_cycles(self) -> Points:
         """A periodic likelihood has a peak for every cycle, and each must have a point on it."""
-        low, high = self.region.draws.min(axis=1), self.region.draws.max(axis=1)
-        margin = np.maximum((high - low) / 2, np.where(self.landscape.warped, 2, self.region.scale))
-        low, high = low - margin, high + margin
-        cycles = self.landscape.cycles(low, high)
-        if not cycles.any():
+        low, high = self.region.bulk
+        if not (cycles := self._cycles).any():
             return np.zeros((self._size, 0))
         count = np.prod(3 + _POINTS_PER_CYCLE * cycles)
         if not count <= min(_MAX_PERIODIC_SCAN, _MAX_PERIODIC_WORK / self.landscape.cost):
@@ -355,6 +388,12 @@ class PeakSearch:
             for peak, ratio in zip(peaks, ratios)
             if np.isfinite(peak.log_mass)
         ]
+
+
+def _along(peak: Peak, axis: int, places: Floats) -> Points:
+    points = np.repeat(peak.point[:, None], len(places), axis=1)
+    points[axis] = places
+    return points
 
 
 @cache

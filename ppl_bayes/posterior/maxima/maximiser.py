@@ -29,7 +29,8 @@ from ppl_bayes.posterior.solution import Solution, part_table
 def no_maximum(names: str, *, likelihood: bool) -> IntractableModelError:
     return IntractableModelError(
         f"The {'likelihood' if likelihood else 'posterior density'} has no single maximum over {names}: "
-        "it is level along some direction, or rises without end, as when classes are separable."
+        "it is level or periodic along some direction, or rises without end, as when classes are "
+        "separable."
     )
 
 
@@ -151,7 +152,8 @@ class Maximiser:
         further = Region.of(collapsed).spread_out() if is_joint and len(collapsed.outer) else None
         if further is not None and rises_without_end(score, solution.outer, collapsed.warped):
             raise self._no_maximum(sites)
-        height, best = maximum_over(solution.outer, score, states, further)
+        landscape = collapsed if self._likelihood else None
+        height, best = maximum_over(solution.outer, score, states, further, landscape)
         if np.isnan(best).any() or not np.isfinite(height):
             raise self._no_maximum(sites)
         ties = tuple(map(self._labelled, best.T))
