@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
+import pytensor.tensor as pt
 
 from ppl_bayes.base.arrays import Floats
 from ppl_bayes.base.errors import ImpossibleDataError
 from ppl_bayes.base.words import listing
 from ppl_bayes.graph.pymc.density import Density
+from ppl_bayes.graph.pymc.interpreter import evaluate
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
 
 type Initvals = Mapping[Any, Any] | Sequence[Mapping[Any, Any] | None] | None
@@ -53,11 +55,14 @@ def untransformed(coordinates: Unconstrained, initvals: Initvals) -> Initvals:
     found = {key: value for key, value in initvals.items() if _name(key) not in maps}
     typical = density.state_of(density.snapshot.typical_point)[:, None]
     point = with_initvals(coordinates, np.nan_to_num(coordinates.from_natural(typical)).T, found).T
-    given = {_name(key): value for key, value in initvals.items() if _name(key) in maps}
-    for name, value in given.items():
-        point[np.searchsorted(coordinates.slots, maps[name].slots), 0] = value
-    state = coordinates.to_natural(point)[:, 0]
-    return found | {maps[x].variable.name: state[maps[x].variable.sites] for x in given}
+    values = density.point_of(coordinates.to_natural(point)[:, 0])
+    given = {_name(key): value for key, value in initvals.items()}
+    for name, (rv, transform, shape) in maps.items():
+        if name in given:
+            start = pt.as_tensor(np.full(shape, given[name], float))
+            graph = transform.backward(start, *rv.owner.inputs)
+            found[rv.name] = values[rv] = evaluate([graph], density.constants | values)[0]
+    return found
 
 
 def sets_everything(density: Density, initvals: Initvals) -> bool:

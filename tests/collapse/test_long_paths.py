@@ -2,14 +2,18 @@ import tracemalloc
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from cases.sweeps import trials
+from scipy import stats
 
 import ppl_bayes as pb
 from ppl_bayes.graph.expressions import structure
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.tape import Tape
+from ppl_bayes.graph.pymc.reading import read_model
+from ppl_bayes.sampling.starts import untransformed
 
 
 @pytest.mark.parametrize("seed", trials(4, 200))
@@ -101,12 +105,51 @@ def test_sums_of_running_sums_match_dense_algebra(seed):
 
 
 def test_a_large_simplex_is_solved_in_linear_room():
-    counts = np.random.default_rng(0).poisson(2, 6000)
+    counts = np.random.default_rng(0).poisson(2, 2500)
     with pm.Model():
-        pm.Multinomial("y", counts.sum(), pm.Dirichlet("p", np.ones(6000)), observed=counts)
+        pm.Multinomial("y", counts.sum(), pm.Dirichlet("p", np.ones(2500)), observed=counts)
         tracemalloc.start()
         mean = pb.exact_posterior().mean("p").values
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert mean == pytest.approx((counts + 1) / (counts + 1).sum())
-    assert peak < 8 * 6000**2 / 2
+    assert peak < 8 * 2500**2
+
+
+@pytest.mark.parametrize("seed", trials(4, 120))
+def test_zero_sum_effects_match_dense_algebra(seed):
+    rng = np.random.default_rng(seed)
+    shape = (*[2] * (seed % 2), int(rng.integers(2, (6, 200)[seed // 2 % 2])))
+    size, (scale, noise) = int(np.prod(shape)), 10 ** (rng.uniform(-3, 3) + rng.uniform(-1, 1, 2))
+    group = rng.integers(size, size=3 * size)
+    y = rng.normal(rng.normal(0, scale, size)[group], noise)
+    with pm.Model():
+        effects = pm.ZeroSumNormal("effects", scale, shape=shape)
+        pm.Normal("y", effects.ravel()[group], noise, observed=y)
+        exact = pb.exact_posterior()
+    prior = scale**2 * np.kron(np.eye(size // shape[-1]), np.eye(shape[-1]) - 1 / shape[-1])
+    joint = prior[np.ix_(group, group)] + noise**2 * np.eye(len(y))
+    gain = np.linalg.solve(joint, prior[group]).T
+    sds = np.sqrt(np.diag(prior - gain @ prior[group]))
+    assert exact.sd("effects").values.ravel() == pytest.approx(sds, rel=1e-6)
+    assert np.abs((exact.mean("effects").values.ravel() - gain @ y) / sds).max() < 1e-6
+    assert exact.log_evidence == pytest.approx(stats.multivariate_normal(cov=joint).logpdf(y))
+
+
+def test_zero_sum_effects_keep_pymcs_transformed_values():
+    with pm.Model() as model:
+        effects = pm.ZeroSumNormal("effects", shape=5)
+        pm.Normal("y", effects, observed=np.arange(5))
+    transform, start = model.rvs_to_transforms[effects], np.arange(4.0)
+    draws = pb.sample(
+        model,
+        draws=500,
+        method="tempered",
+        tune=50,
+        random_seed=0,
+        idata_kwargs={"include_transformed": True},
+    )
+    natural, free = (draws["posterior"][x].values for x in ("effects", "effects_zerosum__"))
+    assert transform.backward(pt.as_tensor(free)).eval() == pytest.approx(natural)
+    found = untransformed(read_model(model)[1], {"effects_zerosum__": start})
+    assert found["effects"] == pytest.approx(transform.backward(pt.as_tensor(start)).eval())

@@ -65,7 +65,7 @@ def on_grid(log_density, low, high, count):
 def require_right(exact, log_density, ends, rate):
     allowed = max(1e-4, 5 * exact.error)
     for reach in 10.0 ** np.arange(-10, -2, 2):  # part of the mass, where it may be too fine a peak
-        part = on_grid(log_density, rate - reach, rate + reach, 20_000)[0]
+        part = on_grid(log_density, *np.clip([rate - reach, rate + reach], *ends), 20_000)[0]
         assert exact.log_evidence > part - 0.01 - allowed
     coarse, fine = (on_grid(log_density, *ends, count) for count in (1_000_003, 1_700_000))
     if np.allclose(coarse, fine, 1e-6, 1e-9):

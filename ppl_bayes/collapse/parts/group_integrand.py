@@ -37,9 +37,11 @@ class Terms:
         self.warped, self.program = warped, for_lanes(whole, TYPICAL_EVALUATIONS[len(warped)])
         self.without_checks = Program(tape, terms, slots)
         self.has_bounds = is_transparent(tape, np.append(terms, checks))
-        self.components, self.n_components = by_component(tape, self.program)
         moving = np.array(slots[len(slots) - len(warped) :])
         self.is_concave = bool(are_concave(self.without_checks, moving).all())
+        self.components, self.n_components = (
+            (self.program, 0) if self.is_concave else by_component(tape, self.program)
+        )
         self.landmarks = (
             [] if self.is_concave else features.landmarks(tape, self.program, moving, warped)
         )

@@ -20,6 +20,7 @@ from pytensor.graph.basic import Variable
 from pytensor.tensor.linalg import cholesky, solve_triangular
 
 from ppl_bayes.graph.pymc.sites import FreeVariable
+from ppl_bayes.graph.pymc.zero_sum import sparse_if_zero_sum
 
 _MAX_ORDER = 12  # of a covariance matrix that is factorised at every point
 _LOCATION_SCALE = {
@@ -59,8 +60,9 @@ class _Elementwise(NonCentred):
 class _ZeroSum(NonCentred):
     ndim_supp = 1
 
-    def __init__(self, rv: Variable) -> None:
-        self._plain, self.scale = _default_transform(rv.owner.op, rv), rv.owner.inputs[2]
+    def __init__(self, rv: Variable, shape: tuple[int, ...]) -> None:
+        self._plain = sparse_if_zero_sum(_default_transform(rv.owner.op, rv), shape)
+        self.scale = rv.owner.inputs[2]
 
     def forward(self, value: Variable, *inputs: Any) -> Variable:
         return self._plain.forward(value, *inputs) / self.scale
@@ -122,7 +124,7 @@ def non_centring(variable: FreeVariable) -> NonCentred | None:
     if type(op) in _LOCATION_SCALE:
         return _Elementwise(rv, is_log=variable.family == "LogNormal")
     if variable.family == "ZeroSumNormal":
-        return _ZeroSum(rv)
+        return _ZeroSum(rv, shape)
     if variable.family == "MvNormal" and shape[-1] <= _MAX_ORDER:
         return _Whitened(rv)
     if isinstance(op, AutoRegressiveRV):

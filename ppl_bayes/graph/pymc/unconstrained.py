@@ -1,6 +1,6 @@
 """Coordinates that range over the whole real line, for the continuous variables."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +24,7 @@ from ppl_bayes.graph.pymc.non_centred import non_centring
 from ppl_bayes.graph.pymc.reader import Reader
 from ppl_bayes.graph.pymc.sites import FreeVariable
 from ppl_bayes.graph.pymc.verify import agrees, lanes_of, mismatch
+from ppl_bayes.graph.pymc.zero_sum import sparse_if_zero_sum
 
 _PRIOR_DRAWS = 24  # enough to place a prior; each takes the interpreter about a millisecond
 _TESTING_THEIR_SUPPORT = ("_LKJCholeskyCovRV", "LKJCorrRV", "StickBreakingWeightsRV")
@@ -128,7 +129,8 @@ class Unconstrained:
         transform = chosen or default
         if isinstance(transform, CircularTransform):
             return IntervalTransform(lambda *inputs: (-np.pi, np.pi))
-        return transform
+        is_own = variable.name in self.restricted
+        return transform if is_own else sparse_if_zero_sum(transform, variable.sites.shape)
 
     def _simplex(self, free: NodeIds) -> NodeIds:
         """PyMC's map, written so that each share provably lies in [0, 1]."""
@@ -251,43 +253,40 @@ class Unconstrained:
 
     def from_natural(self, states: States) -> Points:
         """In the order of ``slots``; not finite where a transform rules a state out."""
-        real = self._transformed(states, list(self._forward)).values()
+        real = self._transformed(states, self._forward).values()
         return np.vstack([states[self.density.discrete], *real])
 
     @property
-    def transformed_names(self) -> dict[str, _Map]:
-        """By PyMC's names, such as ``sigma_log__``."""
-        transforms = self.density.snapshot.transforms
+    def transformed_names(self) -> dict[str, tuple[Variable, Any, tuple[int, ...]]]:
+        """By PyMC's names, such as ``sigma_log__``: the variable, PyMC's transform, and its shape."""
         return {
-            f"{x.variable.name}_{transform.name}__": x
+            f"{x.variable.name}_{transform.name}__": (x.variable.rv, transform, x.slots.shape)
             for x in self._maps
-            if (transform := transforms[x.variable.rv])
-            and not isinstance(transform, CircularTransform)
+            if (transform := self.density.snapshot.transforms[x.variable.rv])
         }
 
     def by_transformed_name(self, states: States) -> dict[str, Points]:
         """Each has its own shape, and then the lanes."""
-        points = self.from_natural(states)
-        return {
-            name: points[np.searchsorted(self.slots, each.slots)]
-            for name, each in self.transformed_names.items()
-        }
+        named = self.transformed_names
+        graphs = {rv.name: x.forward(rv, *rv.owner.inputs) for rv, x, _ in named.values()}
+        found = self._transformed(states, graphs)
+        return {name: found[rv.name].reshape(*shape, -1) for name, (rv, _, shape) in named.items()}
 
     def ruled_out(self, states: States) -> dict[str, Mask]:
         """For each variable whose transform, such as ``ordered``, rules out some states, which."""
-        names = [name for name in self._forward if name in self.restricted]
+        graphs = {name: x for name, x in self._forward.items() if name in self.restricted}
         found = {
-            name: np.isnan(x).any(axis=0) for name, x in self._transformed(states, names).items()
+            name: np.isnan(x).any(axis=0) for name, x in self._transformed(states, graphs).items()
         }
         return {name: mask for name, mask in found.items() if mask.any()}
 
-    def _transformed(self, states: States, names: Sequence[str]) -> dict[str, Points]:
-        """The coordinates of these continuous variables, by PyMC's own transforms."""
+    def _transformed(self, states: States, graphs: Mapping[str, Variable]) -> dict[str, Points]:
+        """The coordinates of some continuous variables, by the graph of each one's transform."""
         n_lanes, found = states.shape[1], {}
         known = lanes_of(self.density, self._reader, states)
-        for name in names:
+        for name, graph in graphs.items():
             interpreter = LaneInterpreter(n_lanes)
-            values = interpreter.evaluate(self._forward[name], known) if n_lanes else None
+            values = interpreter.evaluate(graph, known) if n_lanes else None
             found[name] = np.full((len(self.coordinates[name]), n_lanes), np.nan)
             if values is not None:
                 found[name][:, ~interpreter.failed] = values.reshape(n_lanes, -1)[
