@@ -33,6 +33,7 @@ _EDGE = 45.0  # in t: 10^19 widths
 _PEAK_WIDTHS = 6.0  # of a box whose nodes cannot all miss a peak
 _ROUGH, _HIDDEN = 2.0, 0.02  # nats, from which a box is in doubt
 _MAX_WORK = 4e9  # nodes of the tape
+_BATCH_WORK = 2**23  # for the boxes that are measured together
 _OVERTIME = 2  # times the work, for an error that is nearly small enough to accept
 _MAX_NODES = {1: 2**17, 2: 2**24, 3: 2**24}
 
@@ -149,7 +150,7 @@ class Cubature:
             yield part, np.exp(part.log_density - self.log_mass) * self.rule.weights
 
     def _evaluate(self, low: Floats, high: Floats) -> Boxes:
-        step = max(1, 2**19 // (self.integrand.cost * len(self.rule.weights)))
+        step = max(1, _BATCH_WORK // (self.integrand.cost * len(self.rule.weights)))
         with np.errstate(all="ignore"), single_threaded_blas():
             parts = [
                 self._measure(low[i : i + step], high[i : i + step])

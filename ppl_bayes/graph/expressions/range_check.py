@@ -7,6 +7,7 @@ from ppl_bayes.graph.expressions.operations import OPERATIONS, Op
 from ppl_bayes.graph.expressions.program import Program, Step
 
 _FEW_SAMPLES = 12
+_CACHED_VALUES = 2**19  # doubles that one pass should keep within the processor's cache
 _MAY_HIDE = (
     Op.SQR,
     Op.ABS,
@@ -31,12 +32,16 @@ def check_ranges(program: Program, states: Floats) -> tuple[Floats, Floats, Floa
     sample met, is not: what it may hide is carried to the outputs.
     """
     with np.errstate(all="ignore"):
-        values = program.run(states.reshape(len(states), -1))
-        outputs = program.rows(values, program.outputs).reshape(-1, *states.shape[1:])
-        values = values.reshape(-1, *states.shape[1:])
-        seen = np.empty((2, len(program.nodes), states.shape[1]))
+        _, n_boxes, n_samples = states.shape
+        outputs = np.empty((len(program.outputs), n_boxes, n_samples))
+        seen = np.empty((2, len(program.nodes), n_boxes))
         seen[:, program.n_variable :] = program.value[program.n_variable :, None]
-        seen[:, : program.n_variable] = extremes(values)
+        width = 1 + _CACHED_VALUES // (program.cost * n_samples)
+        for start in range(0, n_boxes, width):
+            some = states[:, (boxes := slice(start, start + width))]
+            values = program.run(some.reshape(len(some), -1))
+            outputs[:, boxes] = program.rows(values, program.outputs).reshape(-1, *some.shape[1:])
+            seen[:, : program.n_variable, boxes] = extremes(values.reshape(-1, *some.shape[1:]))
         ends = seen.copy()
         for step in program.steps:
             if not (step.opaque or step.op == Op.TABLE):
