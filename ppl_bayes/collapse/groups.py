@@ -50,8 +50,9 @@ def _connected(coordinates: Unconstrained, outer: Scope) -> list[Group]:
     of_jacobians = scopes(Program(density.tape, coordinates.jacobians))
     # The elements of a simplex share one long scope, to which any one of its slots ties them.
     tied = zip([*sites.tolist(), *coordinates.jacobian_sites.tolist()], of_sites + of_jacobians)
-    ties = {x: next(((slot,) for slot in x if real[slot]), x) for x in {*of_sites, *of_jacobians}}
-    own = [*((site, *ties[scope]) for site, scope in tied), *ties]
+    longer = {x for x in of_sites + of_jacobians if len(x) > 1}
+    ties = {x: next(((slot,) for slot in x if real[slot]), x) for x in longer}
+    own = [(site, *ties.get(scope, scope)) for site, scope in tied] + list(ties)
     # A link is a term's scope, or one of these. Each entry is a link and a slot in it.
     (links, slots), more = density.entries, entries_of(own)
     links, slots = np.append(links, more[0] + len(density.terms)), np.append(slots, more[1])

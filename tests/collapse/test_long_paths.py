@@ -34,6 +34,14 @@ def test_widened_scopes_hold_every_slot_that_is_used(seed, monkeypatch):
     assert all(own == set(scope) for own, scope in zip(used, widened) if len(own) <= 8)
 
 
+def test_rows_with_their_own_indicators_stay_apart(monkeypatch):
+    monkeypatch.setattr(structure, "_LISTED_SLOTS", 0)
+    tape = Tape()
+    mean = tape.reduce(Op.ADD, tape.inputs(np.arange(16), -np.inf, np.inf))
+    rows = tape.apply(Op.MUL, mean, tape.inputs(np.arange(16, 50), 0, 1))
+    assert structure.scopes(Program(tape, rows)) == [(*range(16), z) for z in range(16, 50)]
+
+
 def test_a_long_running_sum_is_read_in_linear_room():
     tape = Tape()
     sums = tape.accumulate(Op.ADD, tape.inputs(np.arange(20_000), -np.inf, np.inf))

@@ -38,7 +38,8 @@ def _gaussian(groups: list[Group], density: Density, n_terms: int) -> list[Group
     own_terms = [x[:: 1 + len(x) // (n_terms + 1)] for x in gaussian_terms(density, groups)]
     sites = np.concatenate([x.sites for x in groups])
     try:
-        found = split_squares(density.tape, density.terms[np.concatenate(own_terms)], sites)
+        terms = density.terms[np.concatenate(own_terms)]
+        found = split_squares(density.tape, terms, sites, density.program)
     except NotScalarError:
         return []
     fits = np.split(found.is_gaussian, np.cumsum([len(each) for each in own_terms]))

@@ -40,9 +40,10 @@ class Expansion:
         return tape.apply(Op.SWITCH, is_on, product, tape.zero)
 
 
-def degrees_within(tape: Tape, nodes: NodeIds, slots: Indices) -> Array:
-    """For each node of the tape that these nodes use, its degree in the slots; else zero."""
-    program, degree = Program(tape, nodes), np.zeros(tape.size, np.int8)
+def degrees_within(tape: Tape, nodes: NodeIds | Program, slots: Indices) -> Array:
+    """For each node of the tape that these use, its degree in the slots; else zero."""
+    program = nodes if isinstance(nodes, Program) else Program(tape, nodes)
+    degree = np.zeros(tape.size, np.int8)
     degree[program.nodes] = all_degrees(program, slots)
     return degree
 

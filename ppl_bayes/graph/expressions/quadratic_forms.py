@@ -7,6 +7,7 @@ import numpy as np
 from ppl_bayes.base.arrays import Indices, Mask, NodeIds
 from ppl_bayes.graph.expressions.linear_forms import degrees_within, expand
 from ppl_bayes.graph.expressions.operations import Op
+from ppl_bayes.graph.expressions.program import Program
 from ppl_bayes.graph.expressions.squares import Squares
 from ppl_bayes.graph.expressions.tape import Tape
 
@@ -20,8 +21,11 @@ class SplitSquares:
     is_gaussian: Mask
 
 
-def split_squares(tape: Tape, terms: NodeIds, sites: Indices) -> SplitSquares:
-    degree = degrees_within(tape, terms, sites)
+def split_squares(
+    tape: Tape, terms: NodeIds, sites: Indices, whole: Program | None = None
+) -> SplitSquares:
+    """A program of the ``whole`` that they belong to saves making one."""
+    degree = degrees_within(tape, whole or terms, sites)
     # An affine summand is no square, however long it is.
     found = expand(tape, terms, varies := degree > 0, whole=degree == 1)
     is_inner = np.pad(varies, (0, tape.size - len(varies)))[found.leaves]

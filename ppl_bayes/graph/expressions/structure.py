@@ -38,17 +38,21 @@ class _LongScope(tuple[int, ...]):
 def scopes(program: Program) -> list[Scope]:
     """The sorted slots that each output depends on.
 
-    If there are millions to list, all further long scopes are widened to one: their union.
+    If there are millions to list, all further long scopes are widened to one: their union. That spares
+    those with a bounded input, such as a row's own indicator, which must stay apart to be summed.
     """
     sets: list[Scope] = [(), *zip(program.value[program.inputs].astype(int).tolist())]
     numbers, n_listed = dict(zip(sets, range(len(sets)))), 0
+    is_spared = [False, *np.isfinite(program.low[program.inputs]).tolist()]
     shared, in_shared = 2**31 - 1, set[int]()  # the number of that union, and of the sets in it
 
     def union(pair: int) -> int:
         nonlocal n_listed
         low, high = pair >> 32, pair & 0xFFFFFFFF
         if high == shared or (
-            n_listed > _LISTED_SLOTS and len(sets[low]) + len(sets[high]) > _SHORT_SCOPE
+            n_listed > _LISTED_SLOTS
+            and len(sets[low]) + len(sets[high]) > _SHORT_SCOPE
+            and not (is_spared[low] or is_spared[high])
         ):
             in_shared.update((low, high))
             return shared
@@ -58,7 +62,8 @@ def scopes(program: Program) -> list[Scope]:
         members = _LongScope(members) if len(members) > _SHORT_SCOPE else members
         if (number := numbers.setdefault(members, len(sets))) == len(sets):
             sets.append(members)
-            n_listed += len(members)
+            is_spared.append(is_spared[low] or is_spared[high])
+            n_listed += 0 if is_spared[-1] else len(members)
         return number
 
     scope = np.zeros(len(program.nodes), np.int64)
