@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ppl_bayes.base.arrays import Array
-from ppl_bayes.base.errors import IntractableModelError
+from ppl_bayes.base.errors import IntractableModelError, unless_refused
 from ppl_bayes.checking.comparisons import Comparison
 from ppl_bayes.checking.memory import remembered
 from ppl_bayes.posterior.laws import choice as laws
@@ -82,11 +82,12 @@ def elements_of(
             return ask(solution, quantity.nodes, *levels)
         return np.full((*map(len, levels), *shape), np.nan)
 
-    means, sds, cuts = remembered(
-        exact,
-        ("law", name),
-        lambda: (attempt(laws.mean), attempt(laws.sd), attempt(laws.quantile, LEVELS)),
-    )
+    def law() -> tuple[Array, Array, Array]:
+        if (rows := unless_refused(lambda: laws.summary(solution, quantity.nodes, LEVELS))) is None:
+            return attempt(laws.mean), attempt(laws.sd), attempt(laws.quantile, LEVELS)
+        return rows[0, ...], rows[1, ...], rows[2:]
+
+    means, sds, cuts = remembered(exact, ("law", name), law)
     slack = error + (0 if exact.error == 0 and name in solution.density.variables else 2e-4)
     # Where single values have mass of their own, a quantile overshoots its level.
     usable = [
