@@ -59,9 +59,9 @@ def suits_block(collapser: Collapser) -> bool:
 
 
 def _funnels(
-    coordinates: Unconstrained, outer: tuple[int, ...]
+    coordinates: Unconstrained, outer: tuple[int, ...], *, undone: bool = False
 ) -> Iterator[tuple[FreeVariable, Indices]]:
-    """Each outer variable that is still centred, with the outer sites that may set its scale."""
+    """Each outer variable that is still centred, or else each that is not, with the sites of its scale."""
     density = coordinates.density
     variables = {x.name: x for x in density.variable_of[list(outer)]}
     is_warped = {
@@ -69,7 +69,7 @@ def _funnels(
     }
     for name, variable in variables.items():
         transform = non_centring(variable)
-        if name in coordinates.non_centred | coordinates.restricted:
+        if name in coordinates.restricted or (name in coordinates.non_centred) != undone:
             continue
         if not transform and (is_warped[name] or variable.sites.size < 2):
             continue
@@ -88,9 +88,9 @@ def _funnels(
 
 
 @np.errstate(all="ignore")
-def open_neck(collapsed: Collapsed, points: Points) -> str | None:
-    """Why these typical points may lack the neck of a funnel, if they may."""
-    for variable, scales in _funnels(collapsed.coordinates, tuple(collapsed.outer)):
+def open_neck(collapsed: Collapsed, points: Points, *, undone: bool = False) -> str | None:
+    """Why these typical points may lack the neck of a funnel, or would if it were not ``undone``."""
+    for variable, scales in _funnels(collapsed.coordinates, tuple(collapsed.outer), undone=undone):
         values = collapsed.to_natural(points)[np.isin(collapsed.outer, scales)]
         low, high = np.quantile(values, [0.01, 0.99], axis=1)
         if ((values.min(axis=1) > 0) & (high > _OPEN_RANGE * low)).any():

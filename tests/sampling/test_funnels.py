@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import ppl_bayes as pb
+from ppl_bayes.sampling.collapsed.sampler import CollapsedSampler
 
 SIZE = 4
 CORRELATION = 0.6 ** np.abs(np.subtract.outer(np.arange(SIZE), np.arange(SIZE)))
@@ -68,11 +69,24 @@ def test_the_neck_of_a_funnel_gets_its_share(number, seed):
     assert "non-centring `u`" in draws.attrs["sampling_reason"]
     shares = (draws.posterior["s"].values.reshape(-1, 1) <= cuts).mean(axis=0)
     assert (np.abs(shares - [0.04, 0.5]) < [0.02, 0.05]).all()
-    if "ZeroSum" not in type(model["u"].owner.op).__name__:  # whose density lacks a dimension
+    has_evidence = "tree_depth" not in draws.sample_stats  # NUTS gives none
+    if (
+        has_evidence and "ZeroSum" not in type(model["u"].owner.op).__name__
+    ):  # which lacks a dimension
         noise = weights.std() / weights.mean() / len(weights) ** 0.5
         found = draws.sample_stats.attrs
         tolerance = 5 * np.hypot(noise, found["log_evidence_se"])
         assert_allclose(found["log_evidence"], np.log(weights.mean()), atol=tolerance)
+
+
+def test_a_funnel_stays_undone_where_no_mixture_fits(seed, monkeypatch):
+    monkeypatch.setattr(CollapsedSampler, "_by_metropolis", lambda *_: None)
+    with pm.Model() as model:  # the data say nothing, so the scale keeps its prior
+        u = pm.StudentT("u", 5, mu=0, sigma=pm.HalfNormal("s"), shape=SIZE)
+        pm.Bernoulli("y", logit_p=u.sum(), observed=1)
+    draws = pb.sample(model, draws=400, tune=300, chains=2, random_seed=seed, n_jobs=1)
+    assert "non-centring `u`" in draws.attrs["sampling_reason"]
+    assert (draws.posterior["s"] < stats.halfnorm.ppf(0.1)).mean() == pytest.approx(0.1, abs=0.06)
 
 
 def test_a_funnel_that_cannot_be_undone_is_not_trusted(seed):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
+from scipy.special import softmax
 
 from ppl_bayes.base.arrays import Indices, Points, Probabilities, States
 from ppl_bayes.base.errors import IntractableModelError
@@ -24,6 +25,7 @@ from ppl_bayes.graph.expressions.features import Roughness
 from ppl_bayes.integrate.landscape import Region, defined
 from ppl_bayes.integrate.peaks.lbfgs import climbed
 from ppl_bayes.integrate.proposal import NOTHING_POSSIBLE, NoProposalError, Proposal
+from ppl_bayes.integrate.weights import resampled
 from ppl_bayes.sampling.collapsed.hamiltonian import WEIGHTY, nuts_chains
 from ppl_bayes.sampling.collapsed.independence import OuterDraws, independence_chains
 from ppl_bayes.sampling.disagreement import disagreement
@@ -155,7 +157,10 @@ class CollapsedSampler:
     ) -> OuterDraws:
         is_large = len(collapsed.slots) >= _LEAST_FOR_NUTS
         if self.may_decline and not (
-            collapsed.gradient and collapsed.sums.discrete.sizes and is_large
+            collapsed.gradient
+            and (
+                (collapsed.sums.discrete.sizes and is_large) or self._has_neck(collapsed, proposal)
+            )
         ):
             raise NoProposalError("no mixture of Student's t laws fits the posterior")
         if proposal:
@@ -179,6 +184,14 @@ class CollapsedSampler:
             advance,
         )
         return replace(outer, doubts=doubts + outer.doubts)
+
+    def _has_neck(self, collapsed: Collapsed, proposal: Proposal | None) -> bool:
+        """Whether NUTS on the model as it is written would meet a funnel that is undone here."""
+        if not (proposal and collapsed.coordinates.non_centred):
+            return False
+        points = proposal.mixture.draw(self.chains * self.draws, self.rng)
+        chosen = resampled(softmax(proposal.log_weights(points)), points.shape[1], self.rng)
+        return bool(open_neck(collapsed, points[:, chosen], undone=True))
 
     def _doubted(self, doubt: str | None) -> list[str]:
         if doubt and self.may_decline:
