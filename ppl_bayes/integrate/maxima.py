@@ -9,17 +9,18 @@ import scipy
 from ppl_bayes.base.arrays import Floats, Mask, Points
 from ppl_bayes.base.ties import tie_margin
 from ppl_bayes.graph.expressions.features import widest_ends
-from ppl_bayes.integrate.landscape import Landscape, Region, defined
+from ppl_bayes.integrate.landscape import Landscape, defined
 from ppl_bayes.integrate.nodes import WeightedNodes
 from ppl_bayes.integrate.peaks.newton import Newton, Peak
-from ppl_bayes.integrate.peaks.search import PeakSearch
+from ppl_bayes.integrate.peaks.search import PeakSearch, TooPeriodicError
 
 type Objective = Callable[[Points], Floats]
 
 _FAR_STEPS = np.array([14.0, 17.0, 20.0])  # any further, log-gammas are rounding noise
 _LEAST_RISE = 0.05  # nats in one such step, well above that noise
 _MOST_SEARCHED = 24  # dimensions; a model with more has one nearly Gaussian peak
-_ENDLESS = 10  # times the cycles within the prior's bulk, which a bounded support keeps under
+_ENDLESS = 10  # times the cycles within nearer ends, which a bounded support keeps under
+_NEARLY = 0.01  # nats, by which a search may stop short of a peak
 SEARCH_ERROR = 1e-9  # in the height of a maximum that was found numerically
 
 
@@ -74,8 +75,17 @@ def is_attained(objective: Objective, natural: Objective, peak: Peak, start: Flo
         same = np.isclose(points, points[:, -1:], rtol=1e-7, atol=1e-7).all(axis=0)
     # A short step from a smooth top changes nothing that can be measured.
     long = np.tile(np.abs(np.linalg.pinv(peak.frame) @ steps).max(axis=0) > 0.01, 2)
-    level = (change[:-1] > -1e-11 * (1 + abs(peak.value))) & (long | (not peak.smooth))
+    slack = max(1e-11 * (1 + abs(peak.value)), _rounding(objective, peak.point))
+    level = (change[:-1] > -slack) & (long | (not peak.smooth))
     return not ((level & ~same[:-1]).any() or (change > 1e-5).any())
+
+
+def _rounding(objective: Objective, point: Floats) -> float:
+    """How far the values scatter about a line. Where log-gammas cancel, that can pass for a peak."""
+    steps = 1e-11 * np.outer(np.abs(point), np.arange(16))
+    with np.errstate(invalid="ignore"):
+        bends = np.abs(np.diff(defined(objective(point[:, None] + steps)), 2))
+    return 5 * float(np.quantile(np.where(bends < np.inf, bends, 0), 0.75))
 
 
 def _rises_to_a_pole(objective: Objective, natural: Objective, peak: Peak, start: Floats) -> bool:
@@ -112,7 +122,11 @@ def maximum_over(
     if likelihood_of and not likelihood_of.is_log_concave and integral.size <= _MOST_SEARCHED:
         if (found := _peaks_without_prior(likelihood_of, objective)) is None:
             return np.nan, nowhere
-        starts += _highest(found, objective)
+        # Far out along a scale, rounding can look higher than any peak, so a start must earn its place.
+        reach = np.where(likelihood_of.warped, _FAR_STEPS[0], np.inf)
+        near = [np.clip(x, centre - reach, centre + reach) for x in _highest(found, objective)]
+        least = local_maximum(objective, centre).value - _NEARLY
+        starts += [x for x in near if objective(x[:, None])[0] > least]
     if further is not None:
         if ((heights := objective(np.hstack([points[:, :20_000], further]))) == np.inf).any():
             return np.inf, nowhere
@@ -129,23 +143,31 @@ def _highest(peaks: Sequence[Peak], objective: Objective) -> list[Floats]:
 
 
 class _Reshaped:
-    """A landscape's region and landmarks, under another function."""
+    """A landscape's landmarks under another function, with its region around other points."""
 
     switch_sizes, gradient = (), None
 
-    def __init__(self, landscape: Landscape, objective: Objective) -> None:
-        self._landscape, self.log_density = landscape, objective
+    def __init__(self, landscape: Landscape, objective: Objective, prior_points: Points) -> None:
+        self._landscape, self.log_density, self.prior_points = landscape, objective, prior_points
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._landscape, name)
 
 
 def _peaks_without_prior(landscape: Landscape, objective: Objective) -> list[Peak] | None:
-    """None if it is periodic along an open axis, so that no search covers it."""
-    within = landscape.cycles(*Region.of(landscape).bulk)
-    if (landscape.cycles(*widest_ends(landscape.warped).T) > _ENDLESS * (1 + within)).any():
+    """None if it has too many cycles to search, as it does along an open axis."""
+    draws, (low, high) = landscape.prior_points, widest_ends(landscape.warped).T
+    nearer = np.where(landscape.warped, 0.5, 1e-4)
+    cycles = landscape.cycles(nearer * low, nearer * high)
+    if (landscape.cycles(low, high) > _ENDLESS * (1 + cycles)).any():
         return None
-    return PeakSearch(cast(Landscape, _Reshaped(landscape, objective))).peaks
+    draws = np.where(
+        cycles[:, None] > 0, np.linspace(-3, 3, draws.shape[1]), draws
+    )  # all the support
+    try:
+        return PeakSearch(cast(Landscape, _Reshaped(landscape, objective, draws))).peaks
+    except TooPeriodicError:
+        return None
 
 
 def rises_without_end(objective: Objective, integral: WeightedNodes, warped: Mask) -> bool:

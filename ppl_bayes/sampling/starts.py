@@ -31,10 +31,15 @@ def with_initvals(coordinates: Unconstrained, starts: Floats, initvals: Initvals
     if len(each) != len(starts):
         raise ValueError(f"`initvals` has {len(each)} entries, but there are {len(starts)} chains.")
     density, found = coordinates.density, []
-    for state, given in zip(coordinates.to_natural(starts.T).T, each):
+    for start, state, given in zip(starts, coordinates.to_natural(starts.T).T, each):
         for key, value in (given or {}).items():
             _set(density, state, _name(key), value)
-        found.append(coordinates.from_natural(state[:, None])[:, 0])
+        point = coordinates.from_natural(state[:, None])[:, 0]
+        # A variable that was not given follows its range, if that has moved from under it.
+        for name in coordinates.coordinates.keys() - set(map(_name, given or ())):
+            own = np.searchsorted(coordinates.slots, coordinates.coordinates[name])
+            point[own] = np.where(np.isfinite(point[own]), point[own], start[own])
+        found.append(point)
         if not (
             np.isfinite(found[-1]).all()
             and ((density.low <= state) & (state <= density.high)).all()

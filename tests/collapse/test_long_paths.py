@@ -8,6 +8,8 @@ from cases.sweeps import trials
 from scipy import stats
 
 import ppl_bayes as pb
+from ppl_bayes.collapse.groups import find_groups
+from ppl_bayes.collapse.parts.linear_maps import LinearMap
 from ppl_bayes.graph.expressions import structure
 from ppl_bayes.graph.expressions.operations import Op
 from ppl_bayes.graph.expressions.program import Program
@@ -161,3 +163,13 @@ def test_zero_sum_effects_keep_pymcs_transformed_values():
     assert transform.backward(pt.as_tensor(free)).eval() == pytest.approx(natural)
     found = untransformed(read_model(model)[1], {"effects_zerosum__": start})
     assert found["effects"] == pytest.approx(transform.backward(pt.as_tensor(start)).eval())
+
+
+def test_a_running_sum_that_is_read_twice_changes_its_variables_once():
+    with pm.Model() as model:
+        steps = pm.Normal("steps", shape=40)
+        pm.Normal("y", steps.cumsum(), observed=np.zeros(40))
+        pm.Normal("z", steps.cumsum(), observed=np.ones(40))
+    density, coordinates = read_model(model)
+    assert len(density.tape.running_sums) == 2
+    assert len(LinearMap(coordinates, find_groups(coordinates)).log_jacobian) == 40

@@ -132,3 +132,53 @@ def test_a_frequency_with_no_bound_has_no_likeliest_value():
     grid = np.linspace(0, 5, 100_001)
     squares = ((np.sin(np.outer(grid, times)) - y) ** 2).sum(axis=1)
     assert best == pytest.approx(grid[squares.argmin()], abs=1e-4)
+
+
+@pytest.mark.parametrize("steps", [30, 100])
+def test_steady_growth_is_solved_though_the_priors_tail_is_chaotic(steps):
+    def sizes(rate, xp):
+        size = 5.0
+        return [size := size * xp.exp(rate * (1 - size / 100)) for _ in range(steps)]
+
+    y = np.random.default_rng(2).normal(sizes(0.3, np), 8)
+    with pm.Model():
+        pm.Normal("y", pt.stack(sizes(pm.LogNormal("rate"), pt)), 8, observed=y)
+        exact = pb.exact_posterior()
+
+    def log_density(rates):
+        rows = stats.norm.logpdf(y[:, None], sizes(rates, np), 8)
+        return rows.sum(axis=0) + stats.lognorm.logpdf(rates, 1)
+
+    log_mass, mean, _ = on_grid(log_density, 0.05, 2, 20_000)
+    assert [exact.log_evidence, exact.mean("rate").item()] == pytest.approx([log_mass, mean])
+
+
+def test_a_narrow_prior_does_not_hide_the_likeliest_period_within_its_bounds():
+    rng = np.random.default_rng(0)
+    times = rng.uniform(0, 100, 50)
+    y = rng.normal(np.sin(2 * np.pi * times / 12), 0.7)
+    with pm.Model():
+        period = pm.TruncatedNormal("period", 30, 1, lower=2, upper=40)
+        pm.Normal("y", pt.sin(2 * np.pi * times / period), 0.7, observed=y)
+        best = pb.exact_posterior().ml()["period"]
+    grid = np.linspace(2, 40, 200_001)
+    squares = ((np.sin(2 * np.pi * times / grid[:, None]) - y) ** 2).sum(axis=1)
+    assert best == pytest.approx(grid[squares.argmin()], abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", trials(4, 60))
+def test_a_dispersion_has_a_likeliest_value_only_if_the_counts_are_overdispersed(seed):
+    rng = np.random.default_rng(seed)
+    y = rng.negative_binomial(3, 0.3, 30) if seed % 2 else rng.binomial(20, 0.4, 30)
+    with pm.Model():
+        prior = (pm.HalfCauchy, pm.Exponential)[seed // 2 % 2]
+        pm.NegativeBinomial("y", mu=prior("mean", 5), alpha=prior("alpha", 0.5), observed=y)
+        exact = pb.exact_posterior()
+    if y.var() < y.mean():
+        with pytest.raises(pb.IntractableModelError, match="no single maximum"):
+            exact.ml()
+        return
+    alphas = np.geomspace(0.1, 1e4, 20_001)
+    logs = stats.nbinom.logpmf(y[:, None], alphas, alphas / (alphas + y.mean())).sum(axis=0)
+    best = exact.ml()
+    assert [best["mean"], best["alpha"]] == pytest.approx([y.mean(), alphas[logs.argmax()]], 1e-3)

@@ -15,8 +15,9 @@ from scipy import special, stats
 
 import ppl_bayes as pb
 from ppl_bayes.graph import arviz_groups
-from ppl_bayes.graph.pymc.reading import read_snapshot
+from ppl_bayes.graph.pymc.reading import read_model, read_snapshot
 from ppl_bayes.graph.pymc.snapshot import Snapshot
+from ppl_bayes.sampling.starts import with_initvals
 
 SCORES, ERRORS = np.array([[28.0, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])
 QUICK = {"chains": 2, "tune": 100, "random_seed": 1, "cores": 1, "quiet": True}
@@ -214,3 +215,12 @@ def test_swapped_labels_are_pointed_out(schools, seed, caplog):
         )
         pb.exact_posterior().summary()
     assert "`mu` swap places" in caplog.text and "pt.sort" in caplog.text
+
+
+def test_a_start_for_a_bound_moves_what_lies_within_it():
+    with pm.Model() as model:
+        bound = pm.Gamma("bound", 50, 1)
+        pm.Uniform("inner", 0, bound)
+    coordinates = read_model(model)[1]
+    start = with_initvals(coordinates, np.array([[np.log(50), 0.0]]), {"bound": 2.0})
+    assert coordinates.to_natural(start.T).ravel() == pytest.approx([2, 1])

@@ -64,7 +64,7 @@ class LinearMap:
         return self._natural[self.sites]
 
     def _add_chain(self, tape: Tape, written: NodeIds, sums: NodeIds) -> None:
-        """If each step has a Gaussian variable of its own, but for any at the start."""
+        """If each step has a Gaussian variable of its own, but for a few at the start."""
         used = np.intersect1d(Program(tape, written).slots, self.sites)
         if self._is_mapped[used].any():
             return
@@ -79,7 +79,7 @@ class LinearMap:
         rows, first = np.unique(forms.rows[entries], return_index=True)
         entries, n_leading = entries[first], len(steps) - len(rows)
         is_by_state = self._density.discrete[Program(tape, forms.coefficients[entries]).slots].any()
-        if not len(rows) or rows[0] != n_leading or is_by_state:
+        if len(rows) <= n_leading or rows[0] != n_leading or is_by_state:
             return
         own = forms.slots[entries]
         self._used.update(used.tolist())

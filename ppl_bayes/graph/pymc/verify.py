@@ -20,13 +20,30 @@ from ppl_bayes.graph.pymc.reader import Reader
 
 _TOLERANCE = 1e-6  # relative and absolute; compiled graphs have single-precision constants
 _SATURATED_TOLERANCE = 0.05  # what is left of log(1 - sigmoid(x)) just before it is -inf
+_NUDGE = 1e-14  # relative: more than two orders of the same operations differ by
 _MAX_ENDS = 40  # of supports that are tested, each of which takes a lane
 
 
 def verify_terms(density: Density, states: States) -> None:
     """Raise unless each owner's terms add up to PyMC's log density at these states."""
+    if _differing(density, states) and (
+        owner := _differing(density, _well_conditioned(density, density.program, states))
+    ):
+        raise mismatch(f"the density of `{owner}`")
+
+
+@np.errstate(all="ignore")
+def _well_conditioned(density: Density, program: Program, states: States) -> States:
+    """Those where the last digits do not matter. In a chaotic recursion, no two programs agree."""
+    nudged = states * np.where(density.discrete, 1, 1 + _NUDGE)[:, None]
+    here, there = (program(x[program.slots]) for x in (states, nudged))
+    return states[:, np.isclose(here, there, _TOLERANCE, _TOLERANCE, equal_nan=True).all(axis=0)]
+
+
+def _differing(density: Density, states: States) -> str | None:
+    """The name of the first owner that does."""
     if not states.shape[1]:
-        return
+        return None
     terms, known = density.program(states), lanes_of(density, density.reader, states)
     edges = np.searchsorted(density.owners, np.arange(len(density.owner_list) + 1))
     for number, owner in enumerate(density.owner_list):
@@ -35,7 +52,8 @@ def verify_terms(density: Density, states: States) -> None:
             continue  # PyTensor computes it anyway
         ours = add_logs(terms[edges[number] : edges[number + 1]])[:, None]
         if not agrees(density.reader, graph, known, ours, is_log_density=True):
-            raise mismatch(f"the density of `{owner.name}`")
+            return str(owner.name)
+    return None
 
 
 def verify_expression(
@@ -46,8 +64,14 @@ def verify_expression(
         return
     states = density.probes[:, : max(2, 2**20 // nodes.size)]
     program = Program(reader.tape, nodes)
-    ours = program(states[program.slots]).T
-    if not agrees(reader, variable, lanes_of(density, reader, states), ours):
+
+    def differs(states: States) -> bool:
+        ours = program(states[program.slots]).T
+        return len(ours) > 0 and not agrees(
+            reader, variable, lanes_of(density, reader, states), ours
+        )
+
+    if differs(states) and differs(_well_conditioned(density, program, states)):
         raise mismatch(what)
 
 

@@ -20,7 +20,8 @@ from ppl_bayes.base.arrays import Floats, Indices, LogValues
 _NEARBY = 9  # points
 _BUMP = 0.5  # nats, on both sides of a turn; a resolved peak is flatter
 _CUTS = np.array([0.27, 0.49, 0.76])  # uneven, so that no period can keep in step with them
-_HIGHEST = 100  # one in so many values shows how much higher the unseen ones may be
+# Unseen values may pass the highest by this share of its lead over the best one in so many.
+_FURTHER, _HIGHEST = 1 / 3, 100
 _FINEST = 1e-12  # of a cell, beside its place
 
 
@@ -62,7 +63,7 @@ class Line:
         while len(cells := line._unresolved()):
             if len(line.places) + len(_CUTS) * len(cells) > most:
                 heights = np.sort(np.maximum(line.values[cells], line.values[cells + 1]))
-                rise = heights[-1] - heights[-1 - len(heights) // _HIGHEST]
+                rise = _FURTHER * (heights[-1] - heights[-1 - len(heights) // _HIGHEST])
                 log_length = np.log(np.diff(line.places)[cells].sum())
                 return line if heights[-1] + rise + log_length < self.floor else None
             new = (line.places[cells, None] + np.diff(line.places)[cells, None] * _CUTS).ravel()
