@@ -75,16 +75,17 @@ def is_attained(objective: Objective, natural: Objective, peak: Peak, start: Flo
         same = np.isclose(points, points[:, -1:], rtol=1e-7, atol=1e-7).all(axis=0)
     # A short step from a smooth top changes nothing that can be measured.
     long = np.tile(np.abs(np.linalg.pinv(peak.frame) @ steps).max(axis=0) > 0.01, 2)
-    slack = max(1e-11 * (1 + abs(peak.value)), _rounding(objective, peak.point))
+    slack = max(1e-11 * (1 + abs(peak.value)), _rounding(objective, peak))
     level = (change[:-1] > -slack) & (long | (not peak.smooth))
     return not ((level & ~same[:-1]).any() or (change > 1e-5).any())
 
 
-def _rounding(objective: Objective, point: Floats) -> float:
+def _rounding(objective: Objective, peak: Peak) -> float:
     """How far the values scatter about a line. Where log-gammas cancel, that can pass for a peak."""
-    steps = 1e-11 * np.outer(np.abs(point), np.arange(16))
+    step = np.minimum(1e-11 * np.abs(peak.point), 1e-6 * np.linalg.norm(peak.frame, axis=1))
+    points = peak.point[:, None] + np.outer(step, np.arange(16))
     with np.errstate(invalid="ignore"):
-        bends = np.abs(np.diff(defined(objective(point[:, None] + steps)), 2))
+        bends = np.abs(np.diff(defined(objective(points)), 2))
     return 5 * float(np.quantile(np.where(bends < np.inf, bends, 0), 0.75))
 
 
@@ -161,9 +162,8 @@ def _peaks_without_prior(landscape: Landscape, objective: Objective) -> list[Pea
     cycles = landscape.cycles(nearer * low, nearer * high)
     if (landscape.cycles(low, high) > _ENDLESS * (1 + cycles)).any():
         return None
-    draws = np.where(
-        cycles[:, None] > 0, np.linspace(-3, 3, draws.shape[1]), draws
-    )  # all the support
+    # A periodic axis is scanned over all its support, however narrow the prior.
+    draws = np.where(cycles[:, None] > 0, np.linspace(-3, 3, draws.shape[1]), draws)
     try:
         return PeakSearch(cast(Landscape, _Reshaped(landscape, objective, draws))).peaks
     except TooPeriodicError:

@@ -182,3 +182,10 @@ def test_a_dispersion_has_a_likeliest_value_only_if_the_counts_are_overdispersed
     logs = stats.nbinom.logpmf(y[:, None], alphas, alphas / (alphas + y.mean())).sum(axis=0)
     best = exact.ml()
     assert [best["mean"], best["alpha"]] == pytest.approx([y.mean(), alphas[logs.argmax()]], 1e-3)
+
+
+def test_a_sharp_maximum_far_from_zero_is_no_rounding():
+    y = 1e9 + np.array([-2e-3, 0, 2e-3])
+    with pm.Model():
+        pm.StudentT("y", 4, mu=pm.Normal("time", 1e9, 1), sigma=2e-3, observed=y)
+        assert pb.exact_posterior().map()["time"] == pytest.approx(1e9, abs=1e-5, rel=0)

@@ -1,6 +1,7 @@
 """``read_model``: reads a model, chooses the states at which to verify it, and does so."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pymc as pm
@@ -11,7 +12,7 @@ from ppl_bayes.graph.pymc.density import Density
 from ppl_bayes.graph.pymc.missing import refuse_missing_numbers
 from ppl_bayes.graph.pymc.snapshot import Snapshot
 from ppl_bayes.graph.pymc.unconstrained import Unconstrained
-from ppl_bayes.graph.pymc.verify import verify_supports, verify_terms
+from ppl_bayes.graph.pymc.verify import verify_probes, verify_supports, verify_terms
 
 # PyTensor takes about 50 microseconds for one owner in one state, or for this many of its numbers.
 _NUMBERS_PER_OWNER = 2000
@@ -34,7 +35,7 @@ def read_snapshot(snapshot: Snapshot) -> tuple[Density, Unconstrained]:
     drawn = density.state_of(density.snapshot.prior_draw(rng))
     drawn = np.clip(drawn, density.low, density.high)
     density.probes = np.column_stack([drawn, coordinates.to_natural(points)])
-    verify_terms(density, density.probes)
+    verify_probes(density, density.program, partial(verify_terms, density))
     verify_supports(density)
     coordinates.verify(points)
     return density, coordinates

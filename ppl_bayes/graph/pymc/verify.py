@@ -4,7 +4,7 @@ PyTensor's graph is first interpreted, which is quick. An uncompiled graph is no
 where the two differ it is compiled, and that decides.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -26,24 +26,8 @@ _MAX_ENDS = 40  # of supports that are tested, each of which takes a lane
 
 def verify_terms(density: Density, states: States) -> None:
     """Raise unless each owner's terms add up to PyMC's log density at these states."""
-    if _differing(density, states) and (
-        owner := _differing(density, _well_conditioned(density, density.program, states))
-    ):
-        raise mismatch(f"the density of `{owner}`")
-
-
-@np.errstate(all="ignore")
-def _well_conditioned(density: Density, program: Program, states: States) -> States:
-    """Those where the last digits do not matter. In a chaotic recursion, no two programs agree."""
-    nudged = states * np.where(density.discrete, 1, 1 + _NUDGE)[:, None]
-    here, there = (program(x[program.slots]) for x in (states, nudged))
-    return states[:, np.isclose(here, there, _TOLERANCE, _TOLERANCE, equal_nan=True).all(axis=0)]
-
-
-def _differing(density: Density, states: States) -> str | None:
-    """The name of the first owner that does."""
     if not states.shape[1]:
-        return None
+        return
     terms, known = density.program(states), lanes_of(density, density.reader, states)
     edges = np.searchsorted(density.owners, np.arange(len(density.owner_list) + 1))
     for number, owner in enumerate(density.owner_list):
@@ -52,8 +36,23 @@ def _differing(density: Density, states: States) -> str | None:
             continue  # PyTensor computes it anyway
         ours = add_logs(terms[edges[number] : edges[number + 1]])[:, None]
         if not agrees(density.reader, graph, known, ours, is_log_density=True):
-            return str(owner.name)
-    return None
+            raise mismatch(f"the density of `{owner.name}`")
+
+
+def verify_probes(density: Density, program: Program, verify: Callable[[States], None]) -> None:
+    """At all the probes; or failing that, at those where the program's last digits do not matter.
+
+    A prior can reach into a recursion's chaos, where no two programs agree.
+    """
+    try:
+        verify(states := density.probes)
+    except VerificationError:
+        nudged = states * np.where(density.discrete, 1, 1 + _NUDGE)[:, None]
+        here, there = (program(x[program.slots]) for x in (states, nudged))
+        is_stable = np.isclose(here, there, _TOLERANCE, _TOLERANCE, equal_nan=True).all(axis=0)
+        if not is_stable.any():
+            raise
+        verify(states[:, is_stable])
 
 
 def verify_expression(
@@ -62,17 +61,15 @@ def verify_expression(
     """Raise unless the nodes have the variable's values at the density's probes."""
     if not nodes.size or (reader.tape.op[nodes] == Op.OPAQUE).all():
         return
-    states = density.probes[:, : max(2, 2**20 // nodes.size)]
     program = Program(reader.tape, nodes)
 
-    def differs(states: States) -> bool:
+    def verify(states: States) -> None:
+        states = states[:, : max(2, 2**20 // nodes.size)]
         ours = program(states[program.slots]).T
-        return len(ours) > 0 and not agrees(
-            reader, variable, lanes_of(density, reader, states), ours
-        )
+        if not agrees(reader, variable, lanes_of(density, reader, states), ours):
+            raise mismatch(what)
 
-    if differs(states) and differs(_well_conditioned(density, program, states)):
-        raise mismatch(what)
+    verify_probes(density, program, verify)
 
 
 def verify_supports(density: Density) -> None:

@@ -15,7 +15,8 @@ methods", for choosing starts that no better point lies near.
 """
 
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from itertools import compress
 
 import numpy as np
 import scipy
@@ -26,7 +27,7 @@ from ppl_bayes.base.arrays import Floats, Indices, LogValues, Mask, Points
 from ppl_bayes.base.streams import stream
 from ppl_bayes.integrate.landscape import Landscape, Region, defined
 from ppl_bayes.integrate.peaks.lbfgs import climbed
-from ppl_bayes.integrate.peaks.lines import Line
+from ppl_bayes.integrate.peaks.lines import Line, lines_through
 from ppl_bayes.integrate.peaks.newton import ROUGH, Newton, Peak, are_one
 from ppl_bayes.integrate.peaks.relabelling import relabelled, relabellings
 
@@ -45,9 +46,9 @@ HEAVY = 7.0  # nats, within which a peak has a thousandth of the best one's mass
 _MAX_COMPONENTS = 27
 _MAX_ROUNDS, _BARREN_ROUNDS = 24, 2
 _ROW_WORK, _ROW_ITERATIONS, _MAX_ROW_DIMENSIONS = 2.5e8, 4, 8  # nodes in one round; Newton's steps
-_AXIS_POINTS, _AXIS_SOURCES = 65, 16
+_AXIS_SOURCES = 16
 _LINE_WORK, _LINE_POINTS = 1e9, (2**12, 2**21)  # nodes: about a second; the least and the most
-_LINE_DEPTH, _MOST_TOPS = 20.0, 1000  # nats below the best peak's mass; starts on one line
+_MOST_TOPS = 1000  # starts on one line
 _DROP = 2.0  # nats, over two standard deviations of a Gaussian
 
 
@@ -60,6 +61,7 @@ class PeakSearch:
 
     def __init__(self, landscape: Landscape) -> None:
         self.landscape, self.region = landscape, Region.of(landscape)
+        self._log_density = partial(self.region.log_density, landscape)
         self.peaks: list[Peak] = []
         self._size = size = len(landscape.warped)
         self._gradient = landscape.gradient if size >= _GRADIENT_FROM else None
@@ -179,56 +181,38 @@ class PeakSearch:
 
     def _apart(self, points: Points, count: int) -> Points:
         """The highest of the points that a valley separates from each weighty peak."""
-        values = self.region.log_density(self.landscape, points)
+        values = self._log_density(points)
         order = np.argsort(-values, kind="stable")[: 8 * count]
         points, values = points[:, order], values[order]
         for peak in self.weighty(_WEIGHTY)[:_AXIS_SOURCES]:
             between = [share * points + (1 - share) * peak.point[:, None] for share in (0.5, 0.9)]
-            dips = np.min([self.region.log_density(self.landscape, x) for x in between], axis=0)
+            dips = np.min([self._log_density(x) for x in between], axis=0)
             points, values = points[:, dips < values], values[dips < values]
         return self._best(points, values, count)
 
-    def _lines(self, peak: Peak) -> list[Line]:
-        """Through the peak along each axis, with points at every scale from it and all over the prior."""
-        widths, region = np.linalg.norm(peak.frame, axis=1), self.region
-        reach = np.arcsinh((np.abs(peak.point - region.centre) + 6 * region.scale) / widths)
-        steps = widths[:, None] * np.sinh(reach[:, None] * np.linspace(-1, 1, _AXIS_POINTS))
-        scores = special.ndtri(np.arange(1, _AXIS_POINTS, 2) / _AXIS_POINTS)
-        places = np.sort(np.hstack([peak.point[:, None] + steps, region.points(scores)]))
-        points = np.hstack([_along(peak, axis, own) for axis, own in enumerate(places)])
-        values = region.log_density(self.landscape, points).reshape(places.shape)
-        return list(map(Line, places, values, peak.value + np.log(widths) - _LINE_DEPTH))
-
     def _from_axes(self, sources: list[Peak]) -> Points:
-        """Other local maxima of the lines through these peaks, all of whose zigzags are followed up."""
+        """Other local maxima of the lines through these peaks. The best one's zigzags are followed up."""
         found = [np.zeros((self._size, 0))]
         for peak in sources:
-            lines = self._lines(peak)
-            found += [_along(peak, axis, x.places[x.tops]) for axis, x in enumerate(lines)]
+            lines = lines_through(peak, self.region, self._log_density)
+            found += [line.points(line.places[line.tops]) for line in lines]
             if peak is self.peaks[0] and self._is_tame:
-                self._is_tame = self._resolve(peak, lines)
+                self._is_tame = self._resolve(lines)
         points = np.hstack(found)
         points = points[:, self._is_new(points)]
-        return self._best(points, self.region.log_density(self.landscape, points), self._n_starts)
+        return self._best(points, self._log_density(points), self._n_starts)
 
-    def _resolve(self, peak: Peak, lines: list[Line]) -> bool:
+    def _resolve(self, lines: list[Line]) -> bool:
         """Climb each top that matters where a line zigzags. False if that cannot find them all."""
         most, n_rugged = np.clip(_LINE_WORK / self.landscape.cost, *_LINE_POINTS), 0
-        for axis in np.flatnonzero(self._cycles == 0).tolist():  # a cycle has had its own start
-
-            def height(places: Floats, axis: int = axis) -> LogValues:
-                return self.region.log_density(self.landscape, _along(peak, axis, places))
-
-            if (line := lines[axis].resolved(height, most)) is None:
+        for coarse in compress(lines, self._cycles == 0):  # a cycle has had its own start
+            if (line := coarse.resolved(self._log_density, most)) is None:
                 return False
-            if line is not lines[axis]:
-                n_rugged += len(tops := line.tops) > MAX_PEAKS
-                tops = tops[line.values[tops] + np.log(line.widths[tops]) > line.floor]
-                if n_rugged > 1 or len(tops) > _MOST_TOPS:
+            if line is not coarse:
+                n_rugged, (points, frames) = n_rugged + (len(line.tops) > MAX_PEAKS), line.starts()
+                if n_rugged > 1 or len(frames) > _MOST_TOPS:
                     return False  # with two rugged axes, there are peaks on no line
-                frames = np.tile(np.diag(np.linalg.norm(peak.frame, axis=1)), (len(tops), 1, 1))
-                frames[:, axis, axis] = line.widths[tops]
-                self._ascend(_along(peak, axis, line.places[tops]), frames)
+                self._ascend(points, frames)
         return True
 
     def search_from(self, starts: Points) -> None:
@@ -255,7 +239,7 @@ class PeakSearch:
         """The new peaks, and which of the relabellings ``tried`` kept a source's height."""
         points = np.column_stack([peak.point for peak in sources])
         images = np.hstack([relabelled(self._relabellings[k], points) for k in tried])
-        values, is_new = self.region.log_density(self.landscape, images), self._is_new(images)
+        values, is_new = self._log_density(images), self._is_new(images)
         is_level = is_new & (values > self.peaks[0].value - _WEIGHTY)
         # A true mirror image falls only by its prior. In few dimensions, any image is a fair start.
         floor = -np.inf if self._size <= 3 else self.peaks[0].value - _WORTH_RELABELLING
@@ -317,7 +301,7 @@ class PeakSearch:
 
     def _local_bests(self, points: Points, count: int) -> Points:
         """The highest of the points that are higher than their nearest neighbours."""
-        values, region = self.region.log_density(self.landscape, points), self.region
+        values, region = self._log_density(points), self.region
         scaled = np.arcsinh((points.T - region.centre) / region.scale)
         high = np.argsort(-values, kind="stable")[:4096]
         neighbours = KDTree(scaled).query(scaled[high], 2 + 2 * self._size)[1]
@@ -388,12 +372,6 @@ class PeakSearch:
             for peak, ratio in zip(peaks, ratios)
             if np.isfinite(peak.log_mass)
         ]
-
-
-def _along(peak: Peak, axis: int, places: Floats) -> Points:
-    points = np.repeat(peak.point[:, None], len(places), axis=1)
-    points[axis] = places
-    return points
 
 
 @cache
