@@ -79,6 +79,7 @@ def test_the_neck_of_a_funnel_gets_its_share(number, seed):
         assert_allclose(found["log_evidence"], np.log(weights.mean()), atol=tolerance)
 
 
+@pytest.mark.filterwarnings("ignore:Do not trust.*diverged")  # a step or two, in the heavy tails
 def test_a_funnel_stays_undone_where_no_mixture_fits(seed, monkeypatch):
     monkeypatch.setattr(CollapsedSampler, "_by_metropolis", lambda *_: None)
     with pm.Model() as model:  # the data say nothing, so the scale keeps its prior
