@@ -1,5 +1,6 @@
 """Timing, fresh processes, the hard cases and the public data, for all benchmarks."""
 
+import compileall
 import importlib
 import json
 import os
@@ -57,6 +58,7 @@ def in_fresh_process(
 ) -> Any:
     """Call a function of the running script anew. Returns its result and peak MB, or None if late."""
     script = Path(sys.argv[0]).resolve()
+    compileall.compile_dir(ROOT / "ppl_bayes", quiet=2)  # as installing does, and as the peers are
     code = (
         f"import json, sys; sys.path.insert(0, {str(script.parent)!r}); import _common, {script.stem}; "
         f"result = {script.stem}.{function.__name__}(*{args!r}); "
